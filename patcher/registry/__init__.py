@@ -1,0 +1,1 @@
+"""Patches and configuration: their formats, where they are found, which are selected."""

@@ -1,0 +1,1 @@
+"""The built-in patches, a folder each. Shipped as `patcher._patches`."""
