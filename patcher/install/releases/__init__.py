@@ -1,0 +1,1 @@
+"""Releases of vLLM as targets: a wheel file, or one that an index serves."""

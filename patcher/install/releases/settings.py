@@ -1,0 +1,242 @@
+"""Where pip and uv are set to find packages, read without running either."""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from patcher.errors import CannotRun
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+PYPI = "https://pypi.org/simple"
+
+_Options = dict[str, str]
+"""Settings under pip's names, spelled as in a pip.conf: a list is words with space between."""
+
+_PIP_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+_UV_VARIABLES = {
+    "UV_FIND_LINKS": "find-links",
+    "UV_INSECURE_HOST": "trusted-host",
+    "UV_HTTP_TIMEOUT": "timeout",
+    "UV_HTTP_RETRIES": "retries",
+    "SSL_CLIENT_CERT": "client-cert",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """URLs may hold credentials, so they stay out of the repr."""
+
+    indexes: tuple[str, ...] = field(repr=False)
+    """Extra indexes, then the main one: of two that have a version, the earlier serves it."""
+    find_links: tuple[str, ...] = field(repr=False)
+    proxy: str | None = field(repr=False)
+    cert: str | None
+    client_cert: str | None
+    trusted_hosts: tuple[str, ...]
+    timeout: float
+    retries: int
+
+
+def read_settings() -> Settings:
+    """Variables outrank files, and pip outranks uv. The two tools' lists are joined."""
+    pip_variables, uv_variables = _pip_variables(), _uv_variables()
+    pip_files, uv_files = _pip_files(), _uv_files()
+    ranked = pip_files | uv_variables | pip_variables
+    options = uv_files | ranked
+
+    def words(key: str) -> tuple[str, ...]:
+        tools = (pip_files | pip_variables, uv_files | uv_variables)
+        return tuple(dict.fromkeys(word for tool in tools for word in tool.get(key, "").split()))
+
+    indexes = (*words("extra-index-url"), options.get("index-url", PYPI))
+    no_index = options.get("no-index", "").lower() in ("1", "true", "yes", "on")
+    return Settings(
+        indexes=() if no_index else tuple(dict.fromkeys(map(_as_url, indexes))),
+        find_links=tuple(map(_as_url, words("find-links"))),
+        proxy=options.get("proxy"),
+        cert=options.get("cert") or _variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+        client_cert=options.get("client-cert"),
+        trusted_hosts=words("trusted-host"),
+        timeout=_number(options, "timeout", 15) or 15,
+        retries=int(_number(options, "retries", 3)),
+    )
+
+
+def redact(url: str) -> str:
+    """A URL without its credentials or its query, which may be a signature."""
+    # Not urlsplit: a password with a bare `/` or `#` in it must go too.
+    return re.sub(r"[?#].*", "", re.sub(r"^([a-zA-Z][\w+.-]*://)?.*@", r"\1", url, flags=re.S))
+
+
+def _variable(*names: str) -> str | None:
+    return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _number(options: _Options, key: str, default: float) -> float:
+    text = options.get(key, str(default))
+    if not re.fullmatch(r"\d+(\.\d*)?", text):
+        raise CannotRun(f"pip's or uv's {key} setting is {text!r}. Set it to a number.")
+    return float(text)
+
+
+def _as_url(location: str) -> str:
+    if "://" not in location and not location.startswith("file:") and "@" not in location:
+        return Path(os.path.expanduser(location)).absolute().as_uri()
+    try:
+        parts = urlsplit(location)
+        if parts.scheme == "file" or (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        ):
+            return location
+    except ValueError:
+        pass
+    raise CannotRun(
+        f"pip or uv is set to the index {redact(location)}, which is not a valid http, https or "
+        "file URL. Correct it; special characters in a password must be percent-encoded."
+    )
+
+
+def _config_folders() -> list[Path]:
+    """The system's and the user's, in rising rank."""
+    system = (_variable("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    user = _variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return [*map(Path, system), Path(user)]
+
+
+def _pip_options(pairs: Mapping[str, str]) -> _Options:
+    named = {key.lower().replace("_", "-").lstrip("-"): value for key, value in pairs.items()}
+    return {_PIP_ALIASES.get(key, key): value.strip() for key, value in named.items() if value}
+
+
+def _pip_variables() -> _Options:
+    return _pip_options({k[4:]: v for k, v in os.environ.items() if k.startswith("PIP_")})
+
+
+def _pip_paths() -> Iterator[Path]:
+    """pip's files, in rising rank."""
+    chosen = _variable("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return
+    *system, user = _config_folders()
+    yield from (folder / "pip/pip.conf" for folder in system)
+    yield Path("/etc/pip.conf")
+    if not (chosen and os.path.exists(chosen)):
+        yield Path(os.path.expanduser("~/.pip/pip.conf"))
+        yield Path(os.path.expanduser("~/Library/Application Support/pip/pip.conf"))
+        yield user / "pip/pip.conf"
+    yield Path(sys.prefix, "pip.conf")
+    if chosen:
+        yield Path(chosen)
+
+
+def _pip_files() -> _Options:
+    sections: dict[str, _Options] = {"global": {}, "install": {}}
+    for path in _pip_paths():
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(path, encoding="utf-8")
+        except (configparser.Error, UnicodeError):
+            # The parser's own message quotes the line, which may hold a password.
+            raise CannotRun(f"pip's configuration {path} does not parse. Correct it.") from None
+        for name in sections.keys() & parser.sections():
+            sections[name] |= _pip_options(parser[name])
+    return sections["global"] | sections["install"]
+
+
+def _uv_variables() -> _Options:
+    def urls(*names: str) -> str:
+        words = (word for name in names for word in os.environ.get(name, "").split())
+        named = (re.fullmatch(r"(?:([\w.-]+)=)?(.*)", word) for word in words)
+        return " ".join(_with_uv_login(match[1], match[2]) for match in named if match)
+
+    options = {key: os.environ.get(name, "") for name, key in _UV_VARIABLES.items()}
+    options["find-links"] = options["find-links"].replace(",", " ")
+    options["index-url"] = urls("UV_DEFAULT_INDEX") or urls("UV_INDEX_URL")
+    options["extra-index-url"] = urls("UV_INDEX", "UV_EXTRA_INDEX_URL")
+    return {key: value for key, value in options.items() if value}
+
+
+def _with_uv_login(name: str | None, url: str) -> str:
+    """Add the credentials that uv's variables give to a named index."""
+    prefix = "UV_INDEX_" + re.sub(r"\W", "_", name or "").upper()
+    login = [os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+    if not any(login) or "@" in url:
+        return url
+    return url.replace("://", "://" + ":".join(quote(part, safe="") for part in login) + "@", 1)
+
+
+def _uv_paths() -> list[Path]:
+    """uv's files, in rising rank."""
+    if chosen := _variable("UV_CONFIG_FILE"):
+        return [Path(chosen)]
+    if os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+        return []
+    here = Path.cwd()
+    nearby = (f / name for f in (here, *here.parents) for name in ("uv.toml", "pyproject.toml"))
+    project = next(([path] for path in nearby if _uv_table(path)), [])
+    return [Path("/etc/uv/uv.toml"), *(f / "uv/uv.toml" for f in _config_folders()), *project]
+
+
+def _uv_table(path: Path) -> dict[str, Any]:
+    shared = path.name == "pyproject.toml"
+    try:
+        table: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8"))
+        return dict(table.get("tool", {}).get("uv", {})) if shared else table
+    except OSError:
+        return {}
+    except (ValueError, AttributeError, TypeError) as error:
+        if shared:  # uv too passes over a broken pyproject.toml
+            return {}
+        raise CannotRun(f"uv's configuration {path} does not parse: {error}.") from error
+
+
+def _uv_files() -> _Options:
+    options: _Options = {}
+    for path in _uv_paths():
+        try:
+            higher = _uv_options(_uv_table(path), path.parent)
+        except (KeyError, AttributeError, TypeError):
+            raise CannotRun(
+                f"uv's configuration {path} has a malformed index. Correct it."
+            ) from None
+        for key in higher.keys() & options.keys() - {"index-url", "no-index"}:
+            higher[key] += f" {options[key]}"
+        options |= higher
+    return options
+
+
+def _uv_options(table: dict[str, Any], folder: Path) -> _Options:
+    def url(location: str, name: str | None = None) -> str:
+        if "://" in location:
+            return _with_uv_login(name, location)
+        return (folder / location).absolute().as_uri()
+
+    table = table | table.get("pip", {})
+    main = [url(table["index-url"])] if "index-url" in table else []
+    extra: list[str] = []
+    flat = [url(location) for location in table.get("find-links", [])]
+    sources = table.get("sources", {}).get("vllm", [])
+    pinned = {s.get("index") for s in (sources if isinstance(sources, list) else [sources])}
+    for index in table.get("index", []):
+        if index.get("explicit") and index.get("name") not in pinned:
+            continue
+        group = flat if index.get("format") == "flat" else main if index.get("default") else extra
+        group.append(url(index["url"], index.get("name")))
+    options = {
+        "index-url": main[-1] if main else "",
+        "extra-index-url": " ".join([*extra, *map(url, table.get("extra-index-url", []))]),
+        "find-links": " ".join(flat),
+        "trusted-host": " ".join(table.get("allow-insecure-host", [])),
+        "no-index": str(table.get("no-index", "")),
+    }
+    return {key: value for key, value in options.items() if value}
