@@ -1,0 +1,129 @@
+"""The keys of `patch.toml`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from patcher.registry.values import Parameter, Table
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+"""An ID or an edit's name. Both are written into markers."""
+
+
+def check_path(path: str) -> str:
+    """A path in a target: inside a package, or a `.pth` file beside one. Raises ValueError."""
+    package, *rest = steps = path.split("/")
+    if {"", ".", ".."} & set(steps) or "\\" in path or not path.isprintable():
+        raise ValueError(f"{path!r} must be a relative path with `/` and no `..`")
+    if not (package.isidentifier() if rest else package.endswith(".pth")):
+        raise ValueError(f"{path!r} must start with its package, as in `vllm/envs.py`")
+    return path
+
+
+def _matching(regex: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(regex, text):
+            raise ValueError(f"{text!r} is not {wanted}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, _matching(NAME, "a name of letters, digits, `-`, `_` and `.`")]
+TargetPath = Annotated[str, AfterValidator(check_path)]
+Text = Annotated[str, Field(min_length=1)]
+Strings = Annotated[list[Text], BeforeValidator(_listed)]
+"""One string will do for a list of one."""
+Scope = Annotated[str, _matching(r"(\w+(\.\w+)*)?", "a dotted name such as `Worker.init_device`")]
+Module = Annotated[str, _matching(r"[A-Za-z_]\w*\.py", "the name of a Python module's file")]
+
+
+class PlaceTable(Table):
+    """Where to look."""
+
+    file: Annotated[list[TargetPath], BeforeValidator(_listed)] = Field(
+        [], description="A path that starts with its package, or a list of candidates."
+    )
+    scope: Scope = Field("", description="Dotted classes and functions. Default: the module.")
+    find: Text | None = Field(None, description="The anchor: Python with $X and $$$X.")
+    find_text: Text | None = Field(None, description="The anchor as exact text.")
+    count: int | None = Field(None, ge=1, description="The exact number of sites.")
+    under: Strings = Field([], description="Block headers that a site must sit under.")
+
+
+class VariantTable(PlaceTable):
+    """One shape that upstream has had. Inherits from its edit the keys that it leaves out."""
+
+    replace: str | None = Field(None, description="New code in place of the site.")
+    before: Text | None = Field(None, description="New code above the site.")
+    after: Text | None = Field(None, description="New code below the site.")
+    imports: Strings = Field([], description="Import statements for the top of the module.")
+    fixed: Strings = Field([], description="Patterns that all match once upstream has the fix.")
+
+
+class EditTable(VariantTable):
+    """A change at an anchor."""
+
+    name: Name | None = None
+    only_with: Text | None = Field(None, description="Not needed where no file has this text.")
+    variant: list[VariantTable] = []
+
+
+class NeedTable(PlaceTable):
+    """Something that the new code relies on elsewhere."""
+
+    why: str = ""
+    only_with: Text | None = Field(None, description="Not needed where no file has this text.")
+    variant: list[PlaceTable] = []
+
+
+class FileTable(Table):
+    """A file to add, or to lay over the one that it was made from."""
+
+    path: TargetPath
+    source: Text = Field(description="The file in the patch's folder.")
+    base: Annotated[str, _matching(r"[0-9a-f]{64}", "the output of `sha256sum`")] | None = None
+
+
+class TripwireTable(Table):
+    """A text that no other file of the package may hold."""
+
+    why: str = ""
+    text: Text
+    package: Annotated[str, _matching(r"[A-Za-z_]\w*", "a package's name")] | None = None
+    allow: dict[TargetPath, int] = Field({}, description="The most that each file may hold.")
+
+
+class PatchTable(Table):
+    """A patch for an installed vLLM."""
+
+    format: Literal[1]
+    summary: str = ""
+    opt_in: bool = Field(False, description="Select it only when named or enabled.")
+    unaffected: str = Field("", description='Versions free of the fault, such as "<0.25".')
+    helpers: Annotated[list[Module], BeforeValidator(_listed)] = Field(
+        [], description="Python files to copy to vllm/_patcher/."
+    )
+    vet: Module | None = Field(None, description="A Python file with rules for `patcher run`.")
+    diff: Text | None = Field(None, description="A unified diff in the patch's folder.")
+    exclude: Strings = Field([], description="Glob patterns for paths of the diff to leave out.")
+    requires: Strings = []
+    follows: Strings = []
+    precedes: Strings = []
+    conflicts: Strings = []
+    variables: dict[str, str] = Field({}, description="Variables that the new code reads.")
+    param: dict[
+        Annotated[
+            str, _matching(r"(?!enabled$)[a-z]\w*", "a lower-case name other than `enabled`")
+        ],
+        Parameter,
+    ] = {}
+    edit: list[EditTable] = []
+    file: list[FileTable] = []
+    need: list[NeedTable] = []
+    tripwire: list[TripwireTable] = []

@@ -1,0 +1,79 @@
+"""Read the files that users write, as people and their editors save them."""
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from patcher.errors import CannotRun
+from patcher.registry.spelling import did_you_mean
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 1
+MAX_BYTES = 32 << 20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise CannotRun(f"{path} is not a regular file.")
+        if path.stat().st_size > MAX_BYTES:
+            raise CannotRun(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Split it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise CannotRun(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or the UTF-16 that a redirect in PowerShell writes."""
+    data = read_bytes(path)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CannotRun(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from None
+
+
+def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
+    """The TOML text of `path`, checked against its schema."""
+    try:
+        # A line may end in a bare CR, which TOML forbids.
+        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except RecursionError:
+        raise CannotRun(f"{path}: tables or lists are nested too deeply.") from None
+    except ValueError as error:
+        raise CannotRun(f"{path}: not valid TOML: {error}.") from None
+    version = table.get("format")
+    if version is None:
+        raise CannotRun(f"{path}: the first key must be `format = {FORMAT}`.")
+    if type(version) is int and version > FORMAT:
+        raise CannotRun(f"{path} is in format {version}. Upgrade patcher to read it.")
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        problems = dict.fromkeys(_explain(found, model) for found in error.errors())
+        raise CannotRun("\n".join(f"{path}: {problem}" for problem in problems)) from None
+
+
+def _explain(error: Any, model: type[BaseModel]) -> str:
+    key = "".join(f"[{s + 1}]" if isinstance(s, int) else f".{s}" for s in error["loc"])[1:]
+    if error["type"] == "extra_forbidden":
+        schema = model.model_json_schema()
+        tables = [schema, *schema.get("$defs", {}).values()]
+        name = str(error["loc"][-1])
+        keys = {known for table in tables for known in table.get("properties", ())}
+        if name in keys:
+            return f"{key}: `{name}` belongs in another table."
+        return f"{key}: unknown key.{did_you_mean(name, keys)}"
+    if error["type"] == "missing":
+        return f"{key}: this key is required."
+    return f"{key}: {error['msg'].removeprefix('Value error, ')}."
