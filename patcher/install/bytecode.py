@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from patcher.install.sites import names_in
+from patcher.install.reading import names_in, read_file
 
 _UNCHECKED_HASH_FLAGS = b"\x01\x00\x00\x00"
 
@@ -50,5 +50,4 @@ def _mirrors(mirror: str, mirrored: str, real: str) -> Iterator[str]:
 
 
 def _ignores_its_source(bytecode: str) -> bool:
-    with open(bytecode, "rb") as stream:
-        return stream.read(8)[4:] == _UNCHECKED_HASH_FLAGS
+    return (read_file(bytecode) or b"")[4:8] == _UNCHECKED_HASH_FLAGS

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from patcher.engine.target import Write
 from patcher.errors import CannotRun
 from patcher.install.bytecode import bytecode_of, cache_folders
-from patcher.install.installed import Install, read_file
+from patcher.install.installed import Install
+from patcher.install.reading import read_file
 from patcher.install.record import record_of, with_rows, without_rows
 from patcher.install.swap import Swap
 

@@ -1,15 +1,13 @@
 """Packages on disk as a target: list and read their files, and keep paths inside them."""
 
 import os
-import stat
 from collections.abc import Iterator, Sequence
 
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
 from patcher.install.metadata import version_of
+from patcher.install.reading import read_file, unreadable
 from patcher.install.sites import Package, find_package, packages_in
-
-MAX_FILE_BYTES = 16 * 2**20
 
 SCRATCH_PREFIX = ".patcher-"
 """Starts the name of every file that exists only while a run is writing."""
@@ -41,14 +39,11 @@ class Install:
         try:
             return sorted(_walk(found.folder, package)) if found else []
         except OSError as error:
-            raise _unreadable(error.filename, error) from error
+            raise unreadable(error.filename, error) from error
 
     def read(self, path: str) -> bytes | None:
         file = self.file_of(path)
-        try:
-            return read_file(file) if file else None
-        except OSError as error:
-            raise _unreadable(file, error) from error
+        return read_file(file) if file else None
 
     def patched_packages(self) -> Sequence[str]:
         others = {
@@ -87,32 +82,6 @@ class Install:
         return self._packages[name]
 
 
-def read_file(file: str) -> bytes | None:
-    """A file's bytes, through a symlink as uv makes them. None if there is no such file."""
-    try:
-        # Without O_NONBLOCK, opening a named pipe would hang.
-        descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
-    except (FileNotFoundError, NotADirectoryError):
-        if os.path.islink(file):
-            raise CannotRun(f"{file} is a broken symlink. Reinstall its package.") from None
-        return None
-    try:
-        status = os.fstat(descriptor)
-        if stat.S_ISDIR(status.st_mode):
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            raise CannotRun(f"{file} is not a regular file. Remove it or reinstall its package.")
-        if status.st_size > MAX_FILE_BYTES:
-            raise CannotRun(
-                f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a source file. "
-                "Leave out the patch that reads it."
-            )
-        with open(descriptor, "rb", buffering=0, closefd=False) as stream:
-            return stream.readall()
-    finally:
-        os.close(descriptor)
-
-
 def _contained(package: Package, folder: str) -> str:
     on_disk = package.folder + folder.removeprefix(package.name)
     real, root = os.path.realpath(on_disk), os.path.realpath(package.folder)
@@ -133,7 +102,3 @@ def _walk(folder: str, path: str) -> Iterator[str]:
                     yield from _walk(entry.path, f"{path}/{name}")
             elif not name.endswith((".pyc", ".pyo")) and not name.startswith(SCRATCH_PREFIX):
                 yield f"{path}/{name}"
-
-
-def _unreadable(file: str | None, error: OSError) -> CannotRun:
-    return CannotRun(f"Cannot read {file}: {error.strerror}. Check it and its permissions.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from patcher.errors import CannotRun
 from patcher.install.installed import SCRATCH_PREFIX, Install
-from patcher.install.sites import text_of
+from patcher.install.reading import text_of
 from patcher.install.swap import sync_folder
 
 _FORMAT = 1
@@ -24,7 +24,7 @@ def noted_paths(journal: str) -> set[str]:
             entry = json.loads(line)
         except ValueError:
             continue  # Its run died while writing this line, before it touched anything else.
-        if not isinstance(entry, dict) or entry.get("format") != _FORMAT:
+        if not (isinstance(entry, dict) and entry.get("format") == _FORMAT and "paths" in entry):
             raise CannotRun(
                 f"{journal} is from an unfinished run of another version of patcher. "
                 "Finish it with that version."

@@ -12,7 +12,8 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.install.installed import Install
 from patcher.install.interpreter import imports_of, python_of
-from patcher.install.sites import Package, find_package, is_package, text_of
+from patcher.install.reading import text_of
+from patcher.install.sites import Package, find_package, is_package
 
 MAIN_PACKAGE = "vllm"
 

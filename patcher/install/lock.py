@@ -1,5 +1,6 @@
 """Make runs on one install take turns."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Callable, Iterator
@@ -7,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 from patcher.errors import CannotRun
 from patcher.install.installed import Install
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOTSUP)
 
 
 @contextmanager
@@ -28,8 +31,10 @@ def locked(
                 on_wait()
                 fcntl.flock(descriptor, mode)
         except OSError as error:
-            raise CannotRun(
-                f"Cannot lock {install.location}: {error.strerror}. "
-                "It must be readable, and on a file system that supports flock."
-            ) from error
+            # Where there are no locks, no run can be writing.
+            if not (shared and error.errno in _NO_LOCKS):
+                raise CannotRun(
+                    f"Cannot lock {install.location}: {error.strerror}. "
+                    "It must be readable, and on a file system that supports flock."
+                ) from error
         yield

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from patcher.install.sites import Package, names_in, text_of
+from patcher.install.reading import names_in, text_of
+from patcher.install.sites import Package
 
 _HEADER = re.compile(r"^Version:[ \t]*(\S+)", re.MULTILINE)
 _ASSIGNMENT = re.compile(

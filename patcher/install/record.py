@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from patcher.install.installed import Install
 from patcher.install.metadata import dist_info_of
-from patcher.install.sites import text_of
+from patcher.install.reading import text_of
 
 _SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
 _MAX_COMPARED_BYTES = 2**21

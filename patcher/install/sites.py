@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+from patcher.install.reading import names_in, text_of
 
 _FINDER_MAPPING = re.compile(r"^MAPPING\b[^=\n]*=\s*(\{.*\})$", re.MULTILINE)
 
@@ -77,19 +78,3 @@ def _finder_packages(site: str) -> Iterator[Package]:
         for name, folder in mapping.items():
             if os.path.isdir(folder):
                 yield Package(name, folder, site)
-
-
-def names_in(folder: str) -> list[str]:
-    """A folder's entries, sorted. Like Python's importer, sees none where it may not look."""
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
-def text_of(file: str) -> str:
-    """The text of a file that need not be there."""
-    try:
-        return Path(file).read_text("utf-8", "surrogateescape") if os.path.isfile(file) else ""
-    except OSError:
-        return ""

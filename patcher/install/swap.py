@@ -7,12 +7,11 @@ import errno
 import os
 import re
 import stat
-import time
 from dataclasses import dataclass
 
 from patcher.errors import CannotRun
-from patcher.install.installed import SCRATCH_PREFIX, read_file
-from patcher.install.sites import names_in
+from patcher.install.installed import SCRATCH_PREFIX
+from patcher.install.reading import names_in, read_file
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}\d+\.(new|old)")
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP)
@@ -76,8 +75,9 @@ class Swap:
             stream.flush()
             _take_after(scratch, self.like)
             # Bytecode that we cannot find knows its source by size and whole seconds alone.
-            if time.time() - 1 < self.like.st_mtime < time.time() + 3600:
-                os.utime(scratch, (time.time(), int(self.like.st_mtime) + 1))
+            later = int(self.like.st_mtime) + 1
+            if os.stat(scratch).st_mtime < later:
+                os.utime(scratch, (later, later))
             os.fsync(stream.fileno())
 
 

@@ -1,0 +1,15 @@
+import pytest
+
+from patcher.install.locate import locate
+from tests.install.trees import distribution, lay_out
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A site folder with a small vLLM, as pip would install it."""
+    return lay_out(tmp_path / "site", distribution())
+
+
+@pytest.fixture
+def install(site):
+    return locate(str(site))
