@@ -1,0 +1,1 @@
+"""`patcher watch`: unload a server's least recently used model when memory runs short."""

@@ -1,0 +1,86 @@
+"""`patcher watch` as a process."""
+
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.watchdog.watching import COMMAND, until
+
+UNIT = Path(__file__).parents[2] / "examples/systemd/patcher-watch.service"
+
+
+@pytest.fixture
+def once(stage, machine):
+    def run(*options):
+        place = ["--url", stage.url, "--rootfs", machine.root, "--source", "amdgpu", "--once"]
+        return subprocess.run([*COMMAND, *options, *place], capture_output=True, text=True)
+
+    return run
+
+
+def test_once_says_its_source_and_unloads_one_model(router, machine, once):
+    router.load("a")
+    router.load("b")
+    machine.gtt(0.9)
+    result = once()
+    assert result.returncode == 0
+    assert "source amdgpu (card0)" in result.stdout
+    assert router.unloaded == ["a"]
+
+
+def test_once_fails_when_the_server_does(stage, once):
+    stage.routes["/models"] = 503
+    result = once()
+    assert result.returncode == 2
+    assert "status 503" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "valid"),
+    [
+        ("--threshold 80", "between 0 and 1"),
+        ("--threshold nan", "between 0 and 1"),
+        ("--force-threshold 0.7", "between --threshold (0.8) and 1"),
+        ("--interval 0", "above 0"),
+        ("--cooldown -1", "0 or more"),
+        ("--card card9", "card0"),
+    ],
+)
+def test_a_bad_option_fails_at_once_and_says_what_is_valid(stage, once, options, valid):
+    result = once(*options.split())
+    assert result.returncode == 2
+    assert valid in " ".join(result.stderr.split())
+    assert stage.requests == []
+
+
+def test_outlives_nonsense_and_a_lost_reading_and_logs_each_once(router, stage, machine, watch):
+    models, stage.routes["/models"] = stage.routes["/models"], {"data": "nonsense"}
+    dog = watch(stage.url)
+    until(lambda: len(stage.asked("/models")) > 4)
+    assert len(dog.events("error")) == 1
+    machine.write("sys/class/drm/card0/device/mem_info_gtt_used", "?")
+    assert "Cannot read card0" in dog.wait("error", 2)["message"]
+
+    router.load("a")
+    stage.routes["/models"] = models
+    machine.gtt(0.9)
+    assert dog.wait("unloading").items() >= {"format": 1, "model": "a", "pressure": 0.9}.items()
+
+
+def test_sigterm_ends_it_in_the_middle_of_a_request(stage, watch):
+    stage.routes["/models"] = lambda: time.sleep(60)
+    dog = watch(stage.url, "--timeout", "60")
+    until(lambda: stage.requests)
+    dog.process.terminate()
+    assert dog.process.wait(10) == 0
+    assert dog.events("stop")
+
+
+def test_the_command_of_the_systemd_unit_runs(router, once):
+    (line,) = (line for line in UNIT.read_text().splitlines() if line.startswith("ExecStart="))
+    _, command, *options = shlex.split(line)
+    assert command == "watch"
+    assert once(*options).returncode == 0
