@@ -78,8 +78,6 @@ def test_patched_packages_are_the_main_one_and_those_with_our_folder(site, insta
 
 GENERATED = "__version__: str\n__version__ = version = '0.1.dev20051+g487ecf187'\n"
 FALLBACK = 'try:\n    from ._version import __version__\nexcept:\n    __version__ = "dev"\n'
-    'try:\n    from ._version import __version__\nexcept Exception:\n    __version__ = "dev"\n'
-)
 
 
 @pytest.mark.parametrize(
