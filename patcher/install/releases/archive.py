@@ -95,7 +95,15 @@ class Archive:
         try:
             yield
         # RuntimeError is zipfile's word for an encrypted member or an unknown feature.
-        except (BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
+        except (
+            BadZipFile,
+            zlib.error,
+            EOFError,
+            KeyError,
+            OverflowError,
+            RuntimeError,
+            ValueError,
+        ) as error:
             raise DamagedWheel(
                 f"{self._name} is damaged or not a wheel ({error}). Download or build it again."
             ) from error

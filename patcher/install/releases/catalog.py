@@ -25,10 +25,12 @@ class Listing:
     wheels: Sequence[Wheel]
     failures: Sequence[CannotRun]
     """One for each place that could not be read."""
+    main_failure: CannotRun | None
+    """That of the main index. pip passes over the others, and images ship with dead ones."""
 
     @property
     def offline(self) -> bool:
-        return not self.wheels and any(isinstance(error, Unreachable) for error in self.failures)
+        return isinstance(self.main_failure, Unreachable)
 
     def versions(self, *, yanked: bool) -> list[Version]:
         return sorted({wheel.version for wheel in self.wheels if yanked or not wheel.link.yanked})
@@ -49,6 +51,9 @@ class Catalog:
     def __init__(self) -> None:
         self._settings = read_settings()
         self._client = Client(self._settings)
+
+    def cancel(self) -> None:
+        self._client.cancel()
 
     def close(self) -> None:
         self._client.close()
@@ -78,13 +83,13 @@ class Catalog:
 
     def listing(self, name: str) -> Listing:
         pages = [_project_page(index, name) for index in self._settings.indexes]
-        wheels, failures = [], []
+        wheels, failures = [], {}
         for url in (*self._settings.find_links, *pages):
             try:
                 wheels += wheels_at(self._client, url, name)
             except CannotRun as failure:
-                failures.append(failure)
-        return Listing(wheels, failures)
+                failures[url] = failure
+        return Listing(wheels, list(failures.values()), failures.get(pages[-1]) if pages else None)
 
 
 def _project_page(index: str, name: str) -> str:

@@ -4,13 +4,14 @@ import base64
 import netrc
 import os
 import ssl
-import time
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from posixpath import commonpath
 from typing import TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+import certifi
 import httpx
 
 from patcher import __version__
@@ -31,6 +32,10 @@ class NotFound(CannotRun):
     """A server answered that it has no such page or file."""
 
 
+class RangeRefused(CannotRun):
+    """A server answered a range request with an error, where most would send the whole file."""
+
+
 class CutShort(Exception):
     """Raised by a reader whose response is incomplete, to have it requested again."""
 
@@ -40,6 +45,7 @@ class Client:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._cancelled = threading.Event()
         self._http = httpx.Client(
             transport=_Router(settings),
             trust_env=False,
@@ -49,14 +55,17 @@ class Client:
             event_hooks={"request": [self._log_in]},
         )
 
+    def cancel(self) -> None:
+        """Make other threads' requests fail at their next chunk."""
+        self._cancelled.set()
+
     def close(self) -> None:
         self._http.close()
 
     def get(self, url: str, headers: Mapping[str, str], read: Callable[[httpx.Response], T]) -> T:
         """What `read` makes of a good response. It is called again after a cut."""
         for attempt in range(self._settings.retries + 1):
-            if attempt:
-                time.sleep(_FIRST_PAUSE * 2 ** min(attempt - 1, 4))
+            self._pause(_FIRST_PAUSE * 2 ** min(attempt - 1, 4) if attempt else 0)
             try:
                 with self._http.stream("GET", url, headers=headers) as response:
                     if response.is_success:
@@ -76,6 +85,15 @@ class Client:
             "Check the network, and pip's or uv's index and proxy settings."
         )
 
+    def chunks(self, response: httpx.Response) -> Iterator[bytes]:
+        for chunk in response.iter_bytes():
+            self._pause(0)
+            yield chunk
+
+    def _pause(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise CannotRun("The download was cancelled.")
+
     def _log_in(self, request: httpx.Request) -> None:
         """Runs for each hop of a redirect, so a login goes to its own server and no other."""
         if login := _login_for(urlsplit(str(request.url)), self._settings):
@@ -88,10 +106,11 @@ class _Router(httpx.BaseTransport):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._transports: dict[tuple[str | None, bool], httpx.HTTPTransport] = {}
+        self._transports: dict[tuple[str | None, bool, bool], httpx.HTTPTransport] = {}
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        route = self._proxy_for(request.url), self._is_trusted(request.url)
+        url = request.url
+        route = self._proxy_for(url), url.scheme == "https", self._is_trusted(url)
         if route not in self._transports:
             self._transports.setdefault(route, self._connect(*route))
         return self._transports[route].handle_request(request)
@@ -111,13 +130,19 @@ class _Router(httpx.BaseTransport):
         port = url.port or (443 if url.scheme == "https" else 80)
         return bool(trusted & {url.host, f"{url.host}:{port}"})
 
-    def _connect(self, proxy: str | None, trusted: bool) -> httpx.HTTPTransport:
-        context = _tls_context(self._settings, verify=not trusted)
+    def _connect(self, proxy: str | None, secure: bool, trusted: bool) -> httpx.HTTPTransport:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if trusted:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        secure_proxy = proxy is not None and proxy.startswith("https:")
+        if secure or secure_proxy:  # slow, and of no use to plain HTTP
+            _load_certificates(context, self._settings)
         if proxy is None:
             return httpx.HTTPTransport(verify=context)
-        url = proxy if "://" in proxy else f"http://{proxy}"
         try:
-            via = httpx.Proxy(url, ssl_context=context if url.startswith("https:") else None)
+            url = proxy if "://" in proxy else f"http://{proxy}"
+            via = httpx.Proxy(url, ssl_context=context if secure_proxy else None)
             return httpx.HTTPTransport(verify=context, proxy=via)
         except (ValueError, ImportError, httpx.InvalidURL):
             raise CannotRun(
@@ -126,13 +151,9 @@ class _Router(httpx.BaseTransport):
             ) from None
 
 
-def _tls_context(settings: Settings, *, verify: bool) -> ssl.SSLContext:
-    context = ssl.create_default_context()  # the system's store, or SSL_CERT_FILE and SSL_CERT_DIR
-    if not verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    import certifi  # httpx depends on it; slim images have no store of their own
-
+def _load_certificates(context: ssl.SSLContext, settings: Settings) -> None:
+    context.load_default_certs()  # the system's store, or SSL_CERT_FILE and SSL_CERT_DIR
+    # certifi comes with httpx, and slim images have no store of their own.
     file = os.path.expanduser(settings.cert or certifi.where())
     try:
         if os.path.isdir(file):
@@ -146,14 +167,13 @@ def _tls_context(settings: Settings, *, verify: bool) -> ssl.SSLContext:
         raise CannotRun(
             f"Cannot load the certificate {file}: {error.strerror}. Correct pip's or uv's setting."
         ) from error
-    return context
 
 
 def _login_for(url: SplitResult, settings: Settings) -> tuple[str, str] | None:
     """That of the closest configured URL on the same server, else that of .netrc."""
     known = [
         source
-        for source in map(urlsplit, (*settings.indexes, *settings.find_links))
+        for source in (url, *map(urlsplit, settings.indexes + settings.find_links))
         if (source.username or source.password) and _origin(source) == _origin(url)
     ]
     if known:
@@ -174,6 +194,8 @@ def _refusal(url: str, status: int) -> CannotRun:
     answer = f"{redact(url)} answered HTTP {status}."
     if status in (404, 410):
         return NotFound(f"{answer} Check pip's or uv's index settings.")
+    if status in (416, 501):
+        return RangeRefused(answer)
     if status in (401, 403):
         return CannotRun(f"{answer} Check the credentials in the index's URL or in .netrc.")
     if status == 407:

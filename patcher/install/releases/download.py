@@ -12,7 +12,7 @@ import httpx
 
 from patcher.errors import CannotRun
 from patcher.install.releases.archive import MAX_READ, Archive, DamagedWheel, Span
-from patcher.install.releases.client import Client, CutShort
+from patcher.install.releases.client import Client, CutShort, RangeRefused
 from patcher.install.releases.index import Link
 from patcher.install.releases.progress import Transfer
 
@@ -63,7 +63,9 @@ class _RemoteFile(io.RawIOBase):
         return self._spool.read(end - start)
 
     def prefetch(self, spans: Sequence[Span]) -> None:
-        wanted = [span for span in _bridged(spans) if not self._has(span)]
+        wanted = [
+            span for span in _bridged(spans) if 0 <= span[0] < span[1] and not self._has(span)
+        ]
         size = sum(end - start for start, end in wanted)
         if size > MAX_READ:
             raise DamagedWheel(f"{self._link.filename} is damaged: its sizes are absurd.")
@@ -80,8 +82,12 @@ class _RemoteFile(io.RawIOBase):
             partial = response.status_code == httpx.codes.PARTIAL_CONTENT
             return self._receive_span(response, span) if partial else self._receive_all(response)
 
-        headers = {"Range": f"bytes={span[0]}-{span[1] - 1}", "Accept-Encoding": "identity"}
-        self._filled.append(self._client.get(self._link.url, headers, receive))
+        whole = {"Accept-Encoding": "identity"}
+        part = whole | {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+        try:
+            self._filled.append(self._client.get(self._link.url, part, receive))
+        except RangeRefused:
+            self._filled.append(self._client.get(self._link.url, whole, self._receive_all))
         self._transfer.wheel_size = self._size
 
     def _receive_span(self, response: httpx.Response, span: Span) -> Span:
@@ -105,7 +111,7 @@ class _RemoteFile(io.RawIOBase):
         """Write a body to the spool. Gives the offset of its end, and its SHA-256."""
         digest = hashlib.sha256()
         self._spool.seek(start)
-        for chunk in response.iter_bytes():
+        for chunk in self._client.chunks(response):
             if self._spool.tell() + len(chunk) > limit:
                 raise CutShort("the server sent more than was asked for")
             self._spool.write(chunk)

@@ -33,7 +33,7 @@ def parse_requirement(text: str) -> Requirement:
         requirement = None
     if requirement is None or requirement.url or requirement.marker:
         raise CannotRun(
-            f"{text.rpartition('@')[2]!r} is not a release. "
+            f"{text.partition('@')[0].strip()!r} is not a release. "
             "Write one as vllm==0.31.0, or several as 'vllm>=0.25,<0.32'."
         )
     requirement.name = canonicalize_name(requirement.name)
@@ -58,6 +58,11 @@ class Fetcher:
         self._opened: Catalog | None = None
         self._listings: dict[str, Listing] = {}
 
+    def cancel(self) -> None:
+        """Make the downloads of other threads fail soon."""
+        if self._opened:
+            self._opened.cancel()
+
     def close(self) -> None:
         if self._opened:
             self._opened.close()
@@ -65,30 +70,24 @@ class Fetcher:
     def resolve(self, text: str, *, newest: int | None = None) -> list[Entry]:
         """The releases that meet a requirement, oldest first: at least one, at most `newest`."""
         requirement = parse_requirement(text)
-        name = requirement.name
         pinned = any(
             clause.operator in ("==", "===") and "*" not in clause.version
             for clause in requirement.specifier
         )
         if pinned and (entries := cached(requirement)):
             return entries[-1:]
-        listing = self._listing(name)
-        # As with pip, only an exact version gets a yanked release.
-        offered = listing.versions(yanked=pinned)
-        if not pinned and listing.wheels and not listing.failures:
-            cache.save_listing(name, offered)
-        # An old list cannot say which release is the newest.
-        remembered = listing.offline and not pinned and not newest
-        if remembered:
-            offered = cache.load_listing(name)
+        listing = self._listing(requirement.name)
+        if pinned:  # as with pip, only an exact version gets a yanked release
+            offered, newest = listing.versions(yanked=True), 1
+        else:
+            # An old list cannot say which release is the newest.
+            offered = _all_versions(requirement.name, listing, from_memory=newest is None)
         versions = list(requirement.specifier.filter(offered))
         if not versions:
             raise self._no_release(requirement, offered)
         for failure in listing.failures:
             note(f"Warning: {failure}")
-        if remembered:
-            note(f"Going by the last list of {name} releases; any after {offered[-1]} are missed.")
-        return [Entry(name, version) for version in versions[-(1 if pinned else newest or 0) :]]
+        return [Entry(requirement.name, version) for version in versions[-(newest or 0) :]]
 
     def fetch(self, entry: Entry) -> Release:
         stored = cache.load(entry)
@@ -158,3 +157,17 @@ class Fetcher:
             if name not in self._listings:
                 self._listings[name] = self._catalog().listing(name)
             return self._listings[name]
+
+
+def _all_versions(name: str, listing: "Listing", *, from_memory: bool) -> list[Version]:
+    """What a range is chosen from. Without the main index it would pass on too few releases."""
+    versions = listing.versions(yanked=False)
+    if listing.main_failure is None:
+        if versions:
+            cache.save_listing(name, versions)
+        return versions
+    remembered = cache.load_listing(name) if from_memory and listing.offline else []
+    if not remembered:
+        raise listing.main_failure
+    note(f"Going by the index's last answer: any {name} after {remembered[-1]} is left out.")
+    return sorted({*versions, *remembered})

@@ -51,17 +51,17 @@ def read_settings() -> Settings:
     """Variables outrank files, and pip outranks uv. The two tools' lists are joined."""
     pip_variables, uv_variables = _pip_variables(), _uv_variables()
     pip_files, uv_files = _pip_files(), _uv_files()
-    ranked = pip_files | uv_variables | pip_variables
-    options = uv_files | ranked
+    options = uv_files | pip_files | uv_variables | pip_variables
 
     def words(key: str) -> tuple[str, ...]:
         tools = (pip_files | pip_variables, uv_files | uv_variables)
         return tuple(dict.fromkeys(word for tool in tools for word in tool.get(key, "").split()))
 
     indexes = (*words("extra-index-url"), options.get("index-url", PYPI))
-    no_index = options.get("no-index", "").lower() in ("1", "true", "yes", "on")
     return Settings(
-        indexes=() if no_index else tuple(dict.fromkeys(map(_as_url, indexes))),
+        indexes=()
+        if _is_on(options.get("no-index"))
+        else tuple(dict.fromkeys(map(_as_url, indexes))),
         find_links=tuple(map(_as_url, words("find-links"))),
         proxy=options.get("proxy"),
         cert=options.get("cert") or _variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -75,11 +75,19 @@ def read_settings() -> Settings:
 def redact(url: str) -> str:
     """A URL without its credentials or its query, which may be a signature."""
     # Not urlsplit: a password with a bare `/` or `#` in it must go too.
-    return re.sub(r"[?#].*", "", re.sub(r"^([a-zA-Z][\w+.-]*://)?.*@", r"\1", url, flags=re.S))
+    scheme = match[0] if (match := re.match(r"\w+://", url)) else ""
+    login, at, rest = url.removeprefix(scheme).rpartition("@")
+    if re.search("[?#]", login):  # either side of the `@` could be the secret
+        return f"{scheme}***"
+    return scheme + ("***@" if at else "") + re.split("[?#]", rest)[0]
 
 
 def _variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _is_on(switch: str | None) -> bool:
+    return (switch or "").lower() in ("1", "true", "yes", "on")
 
 
 def _number(options: _Options, key: str, default: float) -> float:
@@ -90,7 +98,7 @@ def _number(options: _Options, key: str, default: float) -> float:
 
 
 def _as_url(location: str) -> str:
-    if "://" not in location and not location.startswith("file:") and "@" not in location:
+    if location.startswith(("/", ".", "~")) or not re.search("[:@]", location):
         return Path(os.path.expanduser(location)).absolute().as_uri()
     try:
         parts = urlsplit(location)
@@ -179,7 +187,7 @@ def _uv_paths() -> list[Path]:
     """uv's files, in rising rank."""
     if chosen := _variable("UV_CONFIG_FILE"):
         return [Path(chosen)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+    if _is_on(_variable("UV_NO_CONFIG")):
         return []
     here = Path.cwd()
     nearby = (f / name for f in (here, *here.parents) for name in ("uv.toml", "pyproject.toml"))
