@@ -1,0 +1,43 @@
+"""A vLLM platform that runs the GPU worker and its model runners on the fake device."""
+
+import torch
+from fake_device import memory, nothing
+from vllm.platforms.interface import Platform, PlatformEnum
+
+
+def _always(value):
+    return classmethod(lambda cls, *args, **kwargs: value)
+
+
+class FakePlatform(Platform):
+    _enum = PlatformEnum.OOT
+    device_name = device_type = "cpu"
+    dispatch_key = "CPU"
+    dist_backend = "gloo"
+    device_control_env_var = "CUDA_VISIBLE_DEVICES"
+
+    check_if_supports_dtype = import_kernels = manual_seed_all = set_device = classmethod(nothing)
+    get_attn_backend_cls = _always("fake_attention.Backend")
+    get_device_name = _always("fake device")
+    get_device_total_memory = _always(memory.total)
+    is_pin_memory_available = _always(False)
+    num_compute_units = _always(1)
+    support_hybrid_kv_cache = support_static_graph_mode = _always(True)
+
+    @classmethod
+    def check_and_update_config(cls, config):
+        config.parallel_config.worker_cls = "fake_worker.FakeWorker"
+        config.parallel_config.disable_custom_all_reduce = True
+        config.compilation_config.custom_ops = ["none"]
+
+    @classmethod
+    def get_current_memory_usage(cls, device=None):
+        return memory.live
+
+    @classmethod
+    def mem_get_info(cls, device=None):
+        return torch.cuda.mem_get_info()
+
+    @classmethod
+    def logical_device_id_to_visible_device_id(cls, index):
+        return index

@@ -1,0 +1,40 @@
+"""Fit Triton's interpreter to vLLM's kernels, and take the repeated work out of a launch."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+
+from triton.runtime import autotuner, interpreter
+
+
+@functools.cache
+def _interpret_language(function, patch=interpreter._patch_lang):
+    """The interpreter does this at each launch and undoes it after, which is most of the cost."""
+    return patch(function)
+
+
+def _launch(executor, *args, **kwargs):
+    _interpret_language(executor.fn)
+    known = {name: value for name, value in kwargs.items() if name in executor.arg_names}
+    given = inspect.getcallargs(executor.fn, *args, **known)
+    # Before the conversion below: vLLM's conv1d grid swaps tensors into the arguments.
+    grid = executor.grid(given) if callable(executor.grid) else executor.grid
+    grid = (*grid, 1, 1)[:3]
+    arguments = {
+        name: value if name in executor.constexprs else interpreter._implicit_cvt(value)
+        for name, value in given.items()
+    }
+    interpreter.interpreter_builder.set_grid_dim(*grid)
+    for program in itertools.product(*map(range, grid)):
+        interpreter.interpreter_builder.set_grid_idx(*program)
+        executor.fn(**arguments)
+
+
+def install():
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    interpreter._patch_lang = _interpret_language
+    interpreter.GridExecutor.__call__ = _launch
+    # There is no device to time a kernel on: take its first configuration.
+    autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0]

@@ -1,0 +1,121 @@
+"""vLLM's GPU worker, with faults to order and scratch memory that grows with the context."""
+
+import collections
+import json
+import os
+import sys
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from vllm.forward_context import get_forward_context
+from vllm.v1.worker.gpu_worker import Worker
+
+# As a sparse indexer does, attention takes this many bytes for each pair of chunk and context.
+SCRATCH = int(os.environ.get("RIG_SCRATCH", 0))
+
+
+class RigWorker(Worker):
+    def load_model(self, *args, **kwargs):
+        super().load_model(*args, **kwargs)
+        self.arm(**json.loads(os.environ.get("RIG_FAULT", "{}")))
+        runner = self.model_runner
+        for layer in self._layers():
+            if hasattr(layer, "impl"):
+                self._before(layer.impl, "forward", self._attention)
+        self._before(runner.get_model(), "compute_logits", lambda: self.visit("logits"))
+        self._after(runner, "sample" if hasattr(runner, "sample") else "_sample", "sampler")
+        if drafter := getattr(runner, "speculator", None) or getattr(runner, "drafter", None):
+            self._after(drafter, "propose", "drafter")
+
+    def arm(self, site=None, at=(), ranks=None, error="OutOfMemoryError"):
+        """Raise at those visits to a site, counted from now. Returns the counts until now."""
+        before = getattr(self, "_visits", {})
+        is_chosen = ranks is None or self.rank in ranks
+        self._site, self._at = site, at if is_chosen else ()
+        self._error = getattr(torch, error, RuntimeError)
+        self._visits = collections.Counter()
+        return dict(before)
+
+    def visit(self, site):
+        self._visits[site] += 1
+        if site == self._site and self._visits[site] in self._at:
+            self._visits["faults"] += 1
+            raise self._error(f"injected at {site} {self._visits[site]}")
+
+    def execute_model(self, *args):
+        return self._watching_operators(super().execute_model, *args)
+
+    def sample_tokens(self, *args):
+        return self._watching_operators(super().sample_tokens, *args)
+
+    @torch.inference_mode()
+    def scramble_cache(self):
+        """So that a block which was never computed cannot hold the right answer by luck."""
+        for layer in self._layers():
+            for cache in torch.utils._pytree.tree_leaves(getattr(layer, "kv_cache", ())):
+                cache.normal_()
+
+    def known_requests(self):
+        runner = self.model_runner
+        is_v2 = hasattr(runner, "req_states")
+        return sorted(runner.req_states.req_id_to_index if is_v2 else runner.requests)
+
+    def peak_bytes(self):
+        """The most that torch has held since the last call."""
+        peak = torch.cuda.max_memory_reserved(self.device)
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(self.device)
+        return peak
+
+    def _layers(self):
+        return self.vllm_config.compilation_config.static_forward_context.values()
+
+    def _attention(self):
+        if layers := get_forward_context().attn_metadata:
+            self.visit("attention")
+            shape = next(each for each in layers.values() if hasattr(each, "max_seq_len"))
+            size = SCRATCH * shape.max_query_len * shape.max_seq_len
+            torch.empty(size, dtype=torch.uint8, device=self.device)
+
+    def _before(self, owner, name, hook):
+        method = getattr(owner, name)
+
+        def hooked(*args, **kwargs):
+            hook()
+            return method(*args, **kwargs)
+
+        setattr(owner, name, hooked)
+
+    def _after(self, owner, name, site):
+        method = getattr(owner, name)
+
+        def hooked(*args, **kwargs):
+            result = method(*args, **kwargs)
+            self.visit(site)
+            return result
+
+        setattr(owner, name, hooked)
+
+    def _watching_operators(self, call, *args):
+        if self._site not in ("operator", "bookkeeping"):
+            return call(*args)
+        with _Operators(self):
+            return call(*args)
+
+
+class _Operators(TorchDispatchMode):
+    """Makes a site of every torch operator in a step that could allocate."""
+
+    def __init__(self, worker):
+        from vllm._patcher.oom_worker import BOOKKEEPING
+
+        super().__init__()
+        self._worker, self._bookkeeping = worker, BOOKKEEPING
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if not operator.is_view:
+            frame = sys._getframe()
+            while frame and frame.f_code.co_name not in self._bookkeeping:
+                frame = frame.f_back
+            self._worker.visit("bookkeeping" if frame else "operator")
+        return operator(*args, **(kwargs or {}))
