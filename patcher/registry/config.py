@@ -14,7 +14,9 @@ from patcher.registry.values import Setting, Table
 class RunTable(Table):
     """Settings of `patcher run`."""
 
-    flags: dict[str, Setting] = Field({}, description="Flags to add to the server's command.")
+    flags: dict[str, Setting] = Field(
+        default={}, description="Flags to add to the server's command."
+    )
 
 
 class ConfigTable(Table):
@@ -22,7 +24,7 @@ class ConfigTable(Table):
 
     format: Literal[1]
     patch: dict[str, dict[str, Setting]] = Field(
-        {}, description="For each patch's ID: `enabled`, and its parameters."
+        default={}, description="For each patch's ID: `enabled`, and its parameters."
     )
     run: RunTable | None = None
 

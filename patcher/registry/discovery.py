@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
-from patcher import _patches
 from patcher.errors import CannotRun
 from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, load_patch
 from patcher.registry.patch import Patch
 from patcher.registry.spelling import did_you_mean
 
-BUILT_IN = Path(_patches.__file__).parent
+BUILT_IN = Path(import_module("patcher._patches").__file__ or "").parent
 _LOOKS_LIKE_A_PATCH = (".py", ".sh", ".sed", ".toml", *DIFF_SUFFIXES)
 
 

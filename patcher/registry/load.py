@@ -87,7 +87,7 @@ def _build(table: PatchTable, path: Path, built_in: bool) -> Patch:
         conflicts=frozenset(table.conflicts),
     )
     _refuse_twice("edit: the name", [edit.name for edit in patch.edits])
-    _refuse_twice("file: the path", [whole.file for whole in (*patch.files, *patch.diffs)])
+    _refuse_twice("file: the path", [f.file for f in patch.files] + [d.file for d in patch.diffs])
     _refuse_unused(folder, table)
     return patch
 

@@ -11,13 +11,20 @@ from patcher.registry.values import Parameter, Value
 Action = Literal["replace", "before", "after"]
 
 
+@dataclass(frozen=True)
+class Binding:
+    """An anchor for every place that binds a name, however it is spelled."""
+
+    name: str
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     """One place where an edit or a need may be: a variant, in one of its candidate files."""
 
     file: str
     scope: str = ""
-    anchor: Pattern | str | None = None
+    anchor: Pattern | Binding | str | None = None
     """A string is exact text, and then so is `code`."""
     action: Action | None = None
     code: Pattern | str | None = None

@@ -57,9 +57,14 @@ class Pattern:
 
     @cached_property
     def word(self) -> str:
-        """The longest name that every match must hold, to skip code that lacks it."""
-        words = re.findall(r"\b[A-Za-z_]\w*\b(?!\")", mask(self.code), re.ASCII)
-        return max((w for w in words if not w.startswith((HOLE, RUN))), key=len, default="")
+        """The longest name in the first statement, to skip code that cannot match it."""
+        spelled = (
+            getattr(node, field, None)
+            for node in ast.walk(self.nodes[0])
+            for field in ("id", "attr", "arg", "name")
+        )
+        names = (name for name in spelled if isinstance(name, str) and name.isidentifier())
+        return max((n for n in names if not n.startswith((HOLE, RUN))), key=len, default="")
 
     def bind(self, values: Mapping[str, Value]) -> "Pattern":
         """The pattern with each parameter as a literal."""

@@ -47,39 +47,56 @@ class PlaceTable(Table):
     """Where to look."""
 
     file: Annotated[list[TargetPath], BeforeValidator(_listed)] = Field(
-        [], description="A path that starts with its package, or a list of candidates."
+        default=[], description="A path that starts with its package, or a list of candidates."
     )
-    scope: Scope = Field("", description="Dotted classes and functions. Default: the module.")
-    find: Text | None = Field(None, description="The anchor: Python with $X and $$$X.")
-    find_text: Text | None = Field(None, description="The anchor as exact text.")
-    count: int | None = Field(None, ge=1, description="The exact number of sites.")
-    under: Strings = Field([], description="Block headers that a site must sit under.")
+    scope: Scope = Field(
+        default="", description="Dotted classes and functions. Default: the module."
+    )
+    find: Text | None = Field(default=None, description="The anchor: Python with $X and $$$X.")
+    find_text: Text | None = Field(default=None, description="The anchor as exact text.")
+    under: Strings = Field(default=[], description="Block headers that a site must sit under.")
 
 
 class VariantTable(PlaceTable):
     """One shape that upstream has had. Inherits from its edit the keys that it leaves out."""
 
-    replace: str | None = Field(None, description="New code in place of the site.")
-    before: Text | None = Field(None, description="New code above the site.")
-    after: Text | None = Field(None, description="New code below the site.")
-    imports: Strings = Field([], description="Import statements for the top of the module.")
-    fixed: Strings = Field([], description="Patterns that all match once upstream has the fix.")
+    count: int = Field(default=1, ge=1, description="The exact number of sites.")
+    replace: str | None = Field(default=None, description="New code in place of the site.")
+    before: Text | None = Field(default=None, description="New code above the site.")
+    after: Text | None = Field(default=None, description="New code below the site.")
+    imports: Strings = Field(default=[], description="Import statements for the top of the module.")
+    fixed: Strings = Field(
+        default=[], description="Patterns that all match once upstream has the fix."
+    )
 
 
 class EditTable(VariantTable):
     """A change at an anchor."""
 
     name: Name | None = None
-    only_with: Text | None = Field(None, description="Not needed where no file has this text.")
-    variant: list[VariantTable] = []
+    only_with: Text | None = Field(
+        default=None, description="Not needed where no file has this text."
+    )
+    variant: list[VariantTable] = Field(default=[])
 
 
-class NeedTable(PlaceTable):
+class NeedVariantTable(PlaceTable):
+    """One way in which a need may hold. Inherits the keys that it leaves out."""
+
+    count: int | None = Field(default=None, ge=0, description="Exact. Default: one or more.")
+    binds: Name | None = Field(
+        default=None, description="The anchor: each place that binds this name."
+    )
+
+
+class NeedTable(NeedVariantTable):
     """Something that the new code relies on elsewhere."""
 
     why: str = ""
-    only_with: Text | None = Field(None, description="Not needed where no file has this text.")
-    variant: list[PlaceTable] = []
+    only_with: Text | None = Field(
+        default=None, description="Not needed where no file has this text."
+    )
+    variant: list[NeedVariantTable] = Field(default=[])
 
 
 class FileTable(Table):
@@ -96,7 +113,9 @@ class TripwireTable(Table):
     why: str = ""
     text: Text
     package: Annotated[str, _matching(r"[A-Za-z_]\w*", "a package's name")] | None = None
-    allow: dict[TargetPath, int] = Field({}, description="The most that each file may hold.")
+    allow: dict[TargetPath, int] = Field(
+        default={}, description="The most that each file may hold."
+    )
 
 
 class PatchTable(Table):
@@ -104,26 +123,30 @@ class PatchTable(Table):
 
     format: Literal[1]
     summary: str = ""
-    opt_in: bool = Field(False, description="Select it only when named or enabled.")
-    unaffected: str = Field("", description='Versions free of the fault, such as "<0.25".')
+    opt_in: bool = Field(default=False, description="Select it only when named or enabled.")
+    unaffected: str = Field(default="", description='Versions free of the fault, such as "<0.25".')
     helpers: Annotated[list[Module], BeforeValidator(_listed)] = Field(
-        [], description="Python files to copy to vllm/_patcher/."
+        default=[], description="Python files to copy to vllm/_patcher/."
     )
-    vet: Module | None = Field(None, description="A Python file with rules for `patcher run`.")
-    diff: Text | None = Field(None, description="A unified diff in the patch's folder.")
-    exclude: Strings = Field([], description="Glob patterns for paths of the diff to leave out.")
-    requires: Strings = []
-    follows: Strings = []
-    precedes: Strings = []
-    conflicts: Strings = []
-    variables: dict[str, str] = Field({}, description="Variables that the new code reads.")
+    vet: Module | None = Field(
+        default=None, description="A Python file with rules for `patcher run`."
+    )
+    diff: Text | None = Field(default=None, description="A unified diff in the patch's folder.")
+    exclude: Strings = Field(
+        default=[], description="Glob patterns for paths of the diff to leave out."
+    )
+    requires: Strings = Field(default=[])
+    follows: Strings = Field(default=[])
+    precedes: Strings = Field(default=[])
+    conflicts: Strings = Field(default=[])
+    variables: dict[str, str] = Field(default={}, description="Variables that the new code reads.")
     param: dict[
         Annotated[
             str, _matching(r"(?!enabled$)[a-z]\w*", "a lower-case name other than `enabled`")
         ],
         Parameter,
-    ] = {}
-    edit: list[EditTable] = []
-    file: list[FileTable] = []
-    need: list[NeedTable] = []
-    tripwire: list[TripwireTable] = []
+    ] = Field(default={})
+    edit: list[EditTable] = Field(default=[])
+    file: list[FileTable] = Field(default=[])
+    need: list[NeedTable] = Field(default=[])
+    tripwire: list[TripwireTable] = Field(default=[])

@@ -4,12 +4,12 @@ import ast
 from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
-from patcher.registry.patch import Action, Shape
+from patcher.registry.patch import Action, Binding, Shape
 from patcher.registry.pattern import BadPattern, Pattern, parse_pattern, run_name
 from patcher.registry.schema import EditTable, NeedTable, PlaceTable
 from patcher.registry.spelling import did_you_mean
 
-_ANCHORS = ("find", "find_text")
+_ANCHORS = ("find", "find_text", "binds")
 _ACTIONS: tuple[Action, ...] = get_args(Action)
 
 
@@ -48,10 +48,10 @@ class _Keys:
         given = self.given
         if not given.get("file"):
             raise BadKey(f"{self.key}.file: this key is required")
-        anchor_key = self.one_of(_ANCHORS, required=changes)
+        anchor_key = self.one_of(_ANCHORS[:2] if changes else _ANCHORS, required=changes)
         action = self.one_of(_ACTIONS, required=changes)
         is_python = all(file.endswith(".py") for file in given["file"])
-        for name in ("find", "scope", "under", "imports"):
+        for name in ("find", "binds", "scope", "under", "imports"):
             if given.get(name) and not is_python:
                 raise BadKey(f"{self.key}.{name}: only for Python files; use `find_text` alone")
         if anchor_key != "find" and given.get("under"):
@@ -60,8 +60,10 @@ class _Keys:
         anchor, code = given.get(anchor_key), given.get(action)
         fixed = tuple(given.get("fixed", ()))
         if anchor_key == "find":
-            anchor = self.anchor("find", anchor)
+            anchor = self.anchor("find", given["find"])
             code = self.new_code(anchor, action) if action else None
+        if anchor_key == "binds":
+            anchor = Binding(given["binds"])
         if is_python and anchor_key != "find_text":
             fixed = tuple(self.anchor("fixed", text) for text in fixed)
         under = tuple(map(self.header, given.get("under", ())))

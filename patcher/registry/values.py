@@ -59,10 +59,10 @@ class Parameter(Table):
 
     type: TypeName
     help: str = ""
-    default: Scalar | None = Field(None, description="Without one, the patch is opt-in.")
+    default: Scalar | None = Field(default=None, description="Without one, the patch is opt-in.")
     min: float | None = None
     max: float | None = None
-    multiple_of: int | None = Field(None, gt=0)
+    multiple_of: int | None = Field(default=None, gt=0)
     choices: list[Scalar] | None = None
 
     @model_validator(mode="after")
@@ -101,9 +101,13 @@ class Parameter(Table):
 class Setting(Table):
     """A value in `patcher.toml`: from a variable, with a default. A literal is a bare default."""
 
-    env: str | None = Field(None, description="The variable to read. Empty counts as unset.")
+    env: str | None = Field(
+        default=None, description="The variable to read. Empty counts as unset."
+    )
     default: Scalar | None = None
-    type: TypeName | None = Field(None, description="Unless given, the default's or parameter's.")
+    type: TypeName | None = Field(
+        default=None, description="Unless given, the default's or parameter's."
+    )
 
     @model_validator(mode="before")
     @classmethod

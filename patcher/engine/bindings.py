@@ -1,0 +1,69 @@
+"""The names that a scope binds at run time, and where."""
+
+import ast
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from patcher.engine.match import DEFINITIONS
+
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)
+
+
+@dataclass
+class Bindings:
+    places: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    """For each name, the nodes at whose end it is bound."""
+    outer: set[str] = field(default_factory=set)
+    """Declared `global` or `nonlocal`."""
+    is_open: bool = False
+    """Whether a `*` import may bind any name."""
+
+
+def is_type_checking(node: ast.AST) -> bool:
+    test = node.test if isinstance(node, ast.If) else None
+    return "TYPE_CHECKING" in (getattr(test, "id", None), getattr(test, "attr", None))
+
+
+def bindings(scope: Any) -> Bindings:
+    found = Bindings()
+    if isinstance(scope, COMPREHENSIONS):
+        roots: list[Any] = [generator.target for generator in scope.generators]
+    else:
+        roots = list(scope.body) if isinstance(scope.body, list) else [scope.body]
+        if arguments := getattr(scope, "args", None):
+            named = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
+            for argument in filter(None, (*named, arguments.vararg, arguments.kwarg)):
+                found.places[argument.arg].append(argument)
+
+    stack: list[tuple[Any, Any]] = [(root, None) for root in roots]
+    while stack:
+        node, assignment = stack.pop()
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                found.places[node.id].append(assignment or node)
+        elif isinstance(node, DEFINITIONS):
+            found.places[node.name].append(node)
+        elif isinstance(node, ast.alias):
+            found.is_open |= node.name == "*"
+            found.places[node.asname or node.name.partition(".")[0]].append(node)
+        elif isinstance(node, (ast.Global, ast.Nonlocal)):
+            found.outer.update(node.names)
+        else:
+            for name in (getattr(node, "name", None), getattr(node, "rest", None)):
+                if isinstance(name, str):  # `except … as`, and the captures of a `case`
+                    found.places[name].append(getattr(node, "type", node))
+            holder = node if isinstance(node, _ASSIGNMENTS) else assignment
+            stack += ((child, holder) for child in _binding_children(node))
+    return found
+
+
+def _binding_children(node: Any) -> list[Any]:
+    if is_type_checking(node):
+        return list(node.orelse)
+    if isinstance(node, ast.Lambda) or (isinstance(node, ast.AnnAssign) and not node.value):
+        return []
+    if isinstance(node, ast.comprehension):  # its target is the comprehension's own
+        return [node.iter, *node.ifs]
+    return list(ast.iter_child_nodes(node))

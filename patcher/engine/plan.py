@@ -1,0 +1,226 @@
+"""Plan a run: from a target and a selection to every patch's state, and the writes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from patcher.engine.damage import describe_damage
+from patcher.engine.document import writes_for
+from patcher.engine.draft import Drafts
+from patcher.engine.exports import Exports
+from patcher.engine.inventory import Inventory
+from patcher.engine.layer import Layer
+from patcher.engine.names import Import
+from patcher.engine.order import arrange
+from patcher.engine.outcome import Outcome, Problem, State, some_of
+from patcher.engine.target import Target, Write
+from patcher.engine.verdict import Verdict, watched_texts
+from patcher.engine.writes import flag_writes, in_safe_order
+from patcher.registry.selection import Selection
+
+_WORST_FIRST = (State.DAMAGED, State.CONFLICT, State.DRIFTED)
+
+
+@dataclass(frozen=True)
+class Plan:
+    inventory: Inventory
+    outcomes: tuple[Outcome, ...]
+    """The selected patches, and any other that is in place."""
+    writes: tuple[Write, ...]
+    """None at all, unless the plan is `ok`."""
+
+    @property
+    def target(self) -> Target:
+        return self.inventory.target
+
+    @property
+    def ok(self) -> bool:
+        return not any(outcome.fails for outcome in self.outcomes)
+
+    @property
+    def has_work(self) -> bool:
+        return any(outcome.state.has_work for outcome in self.outcomes)
+
+    def committed(self) -> "Plan":
+        """The plan as it reads once its writes are on disk."""
+
+        def after(outcome: Outcome) -> Outcome:
+            if not outcome.state.has_work:
+                return outcome
+            if outcome.state is State.UNWANTED:
+                return replace(outcome, state=State.PENDING, changed=True, notes=("taken out",))
+            return replace(outcome, state=outcome.settles_as, changed=True)
+
+        return replace(self, outcomes=tuple(map(after, self.outcomes)))
+
+
+def plan(target: Target, selection: Selection) -> Plan:
+    """Bring the selected patches into place, and take the unwanted ones out."""
+    watched = {
+        text for patch in selection.selected for text in watched_texts(patch, target.package)
+    }
+    return _Planner(Inventory(target, watched), selection, force=False).plan()
+
+
+def plan_revert(inventory: Inventory, ids: Collection[str], *, force: bool = False) -> Plan:
+    """Take patches out. With `force`, even blocks that someone has edited."""
+    return _about(_Planner(inventory, Selection(unwanted=frozenset(ids)), force).plan(), ids)
+
+
+def plan_report(inventory: Inventory, ids: Collection[str]) -> Plan:
+    """Change nothing: only say what is in place."""
+    return _about(_Planner(inventory, Selection(), force=False).plan(), ids)
+
+
+def _about(made: Plan, ids: Collection[str]) -> Plan:
+    """The plan with `ids` as what the user has chosen."""
+    chosen = (replace(o, selected=True, notes=()) if o.id in ids else o for o in made.outcomes)
+    return replace(made, outcomes=tuple(chosen))
+
+
+class _Planner:
+    def __init__(self, inventory: Inventory, selection: Selection, force: bool) -> None:
+        self.inventory, self.selection, self.force = inventory, selection, force
+        self.selected = {patch.id: patch for patch in selection.selected}
+        self.drafts = Drafts(inventory)
+        self.in_place = inventory.in_place()
+        self.managed = self.selected.keys() | (selection.unwanted & self.in_place)
+        self.kept = {
+            block.patch: (block.layer, block.on)
+            for document in inventory.documents.values()
+            for block in document.blocks
+            if block.patch not in self.managed
+        }
+        self.problems: dict[str, list[Problem]] = defaultdict(list)
+        self.verdicts: dict[str, Verdict] = {}
+
+    def plan(self) -> Plan:
+        order = arrange(self.selection, self.kept)
+        self.problems.update(order.problems)
+        numbers = {block.layer for d in self.drafts.values() for block in d.document.blocks}
+        imports, stranded = list[Import](), set[tuple[str, str]]()
+        for number in sorted(numbers | set(order.layers.values())):
+            layer = Layer(number, self.drafts, order, self.kept)
+            layer.run(
+                [patch for patch in self.selection.selected if order.layers[patch.id] == number]
+            )
+            self.verdicts |= layer.verdicts
+            imports += layer.imports
+            stranded |= layer.stranded
+            for patch, problems in layer.problems.items():
+                self.problems[patch] += problems
+
+        self._check_imports(imports)
+        changed = {patch for draft in self.drafts.values() for patch in draft.changed_patches()}
+        self._protect_kept(changed & self.managed, stranded)
+        self._check_damage()
+        writes = list(self._writes()) if not self._has_failed() else []
+        outcomes = tuple(self._outcomes(changed))
+        return Plan(self.inventory, outcomes, () if self._has_failed() else in_safe_order(writes))
+
+    def _has_failed(self) -> bool:
+        return any(self._problems_of(patch) for patch in self.managed)
+
+    def _problems_of(self, patch: str) -> list[Problem]:
+        verdict = self.verdicts.get(patch, Verdict())
+        problems = [*verdict.problems, *self.problems[patch]]
+        if any(problem.state is State.DAMAGED for problem in problems):
+            return [problem for problem in problems if problem.state is State.DAMAGED]
+        return sorted(problems, key=lambda problem: _WORST_FIRST.index(problem.state))
+
+    def _refuse(self, patch: str, state: State, message: str, *lines: str) -> None:
+        if (problem := Problem(state, message, lines)) not in self.problems[patch]:
+            self.problems[patch].append(problem)
+
+    def _check_imports(self, imports: list[Import]) -> None:
+        inventory = self.inventory
+        packages = {
+            inventory.target.package,
+            *(inventory.package_of(found.file) for found in imports),
+        }
+        ours = [found for found in imports if found.module.partition(".")[0] in packages]
+        if not ours:
+            return
+        files = {path for package in packages for path in inventory.target.files(package)}
+        files |= self.drafts.keys()
+        files -= {path for path, draft in self.drafts.items() if draft.lines is None}
+        exports = Exports(files, lambda path: self.drafts[path].lines)
+        for found in ours:
+            # A failed patch has not written all that its other files import.
+            if not self.verdicts[found.patch].problems and exports.lacks(found):
+                what = f"`{found.name}` from {found.module}" if found.name else found.module
+                message = f"the new code imports {what}, which is not there"
+                self._refuse(found.patch, State.DRIFTED, message, found.file)
+
+    def _protect_kept(self, changed: set[str], stranded: set[tuple[str, str]]) -> None:
+        """Refuse to change what a patch that is left alone rests on."""
+        under = {(lower, upper) for upper, (_, on) in self.kept.items() for lower in on}
+        for upper, path in stranded:
+            under |= {(lower, upper) for lower in self.drafts[path].changed_patches()}
+        for lower, upper in sorted(under):
+            if lower in changed:
+                message = f"{upper} is in place on top of it"
+                self._refuse(
+                    lower, State.CONFLICT, message, f"Name {upper} too, or revert it first."
+                )
+
+    def _check_damage(self) -> None:
+        for draft in self.drafts.values():
+            standing = set()
+            for damage in draft.document.damage:
+                if not (self.force and damage.can_undo and damage.patch in self.managed):
+                    self.problems[damage.patch].append(describe_damage(damage, draft))
+                    standing.add(damage.patch)
+            # Writing the file again would seal the damage under a fresh checksum.
+            for other in sorted(standing - self.managed):
+                for patch in draft.changed_patches() - standing:
+                    message = f"{draft.document.path} holds a damaged block of {other}"
+                    self._refuse(patch, State.CONFLICT, message)
+
+    def _writes(self) -> Iterator[Write]:
+        for path, draft in self.drafts.items():
+            document, changed = draft.document, draft.changed_patches() & self.managed
+            has_stale_undo = (
+                len(document.undo_files) > bool(document.blocks) and not document.damage
+            )
+            if not (changed or has_stale_undo):
+                continue
+            try:
+                package = self.inventory.package_of(path)
+                yield from writes_for(document, draft.blocks, draft.codec, package)
+            except ValueError as error:
+                for patch in changed:
+                    self._refuse(patch, State.DRIFTED, f"{path} cannot be written safely: {error}")
+        yield from flag_writes(self.drafts)
+
+    def _outcomes(self, changed: set[str]) -> Iterator[Outcome]:
+        known = {patch.id: patch for patch in self.selection.others} | self.selected
+        for name in sorted(self.selected.keys() | self.in_place):
+            verdict, patch = self.verdicts.get(name, Verdict()), known.get(name)
+            managed = name in self.managed
+            problems = [p for p in self._problems_of(name) if managed or p.state is State.DAMAGED]
+            settled, notes = verdict.excuse or State.APPLIED, verdict.notes
+            if problems:
+                state = problems[0].state
+            elif not managed:
+                state, notes = State.APPLIED, ("in place, but not selected: left alone",)
+            elif name not in self.selected:
+                state = State.UNWANTED
+            elif name in changed:
+                state = State.OUTDATED if name in self.in_place else State.PENDING
+            else:
+                state = settled
+            if patch and patch.skipped and name in self.selected:
+                notes += (f"skipped, as not installed or excluded: {some_of(patch.skipped)}",)
+            selected = name in self.selected
+            yield Outcome(
+                name,
+                state,
+                selected,
+                managed,
+                patch,
+                tuple(problems),
+                notes,
+                verdict.sites,
+                settled,
+            )

@@ -1,0 +1,67 @@
+"""Prove that rewritten text means what its changes intend, and nothing else."""
+
+import ast
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from patcher.engine.change import Intent
+from patcher.engine.source import Source
+from patcher.engine.tree import is_node, same, view
+
+
+def prove(old: Source, new: Source, intents: Sequence[Intent]) -> None:
+    """Raise SyntaxError unless `new` is `old` with the intents, given in the order of the text."""
+    by_node = defaultdict(list)
+    for intent in reversed(intents):  # from the end, so that a suite's indexes stay true
+        by_node[id(intent.place.node)].append(intent.becomes)
+    touched = {id(step.node) for intent in intents for step in intent.place.upwards()}
+
+    pairs: list[tuple[Any, Any]] = [(old.tree, new.tree)]
+    while pairs:
+        wanted, found = pairs.pop()
+        if isinstance(wanted, list) and isinstance(found, list) and len(wanted) == len(found):
+            pairs += zip(wanted, found, strict=True)
+        elif is_node(wanted) and is_node(found):
+            if id(wanted) not in touched and _is_copied(old, wanted, new, found):
+                continue
+            goal, actual = view(wanted), view(found)
+            for becomes in by_node.get(id(wanted), ()):
+                goal = becomes(goal)
+            pairs.append((goal.kind, actual.kind))
+            pairs += ((part, actual.parts.get(name)) for name, part in goal.parts.items())
+        elif not same(wanted, found):
+            raise SyntaxError("the text would not mean what the patch says")
+
+
+def _is_copied(old: Source, wanted: Any, new: Source, found: Any) -> bool:
+    """Equal text gives an equal tree, which spares walking most of a file."""
+    return (
+        isinstance(wanted, ast.stmt)
+        and isinstance(found, ast.stmt)
+        and old.text[old.top(wanted) : old.end(wanted)] == new.text[new.top(found) : new.end(found)]
+    )
+
+
+def check_compiles(source: Source, rows: Collection[int]) -> None:
+    """Raise the SyntaxErrors that only compiling finds, such as `await` in a plain function.
+
+    Only the statements with one of `rows` are compiled: they are where such an error can be new.
+    """
+    changed = set(rows)
+
+    def pruned(node: Any) -> Any:
+        kept = [child for child in node.body if matters(child)] or node.body[:1]
+        node = copy.copy(node)
+        node.body = [pruned(child) if isinstance(child, ast.ClassDef) else child for child in kept]
+        return node
+
+    def matters(node: Any) -> bool:
+        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+        return is_future or not changed.isdisjoint(range(node.lineno - 1, node.end_lineno))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        compile(pruned(source.tree), source.path, "exec", dont_inherit=True)

@@ -1,0 +1,90 @@
+"""A file's text, with its rows, offsets and syntax tree. Rows count from 0."""
+
+import ast
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from patcher.registry.lexical import STRING, indentation, mask
+from patcher.registry.pattern import parse_python
+
+Lines = Sequence[str]
+"""Each with its line end, the last one too."""
+
+
+def is_python(path: str) -> bool:
+    return path.endswith(".py")
+
+
+def newline_of(lines: Lines) -> str:
+    return "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
+
+
+class Source:
+    def __init__(self, path: str, lines: Lines) -> None:
+        self.path = path
+        self.lines = lines
+        self.newline = newline_of(lines)
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(self.lines)
+
+    @cached_property
+    def masked(self) -> str:
+        """The text with its strings and comments blotted out."""
+        return mask(self.text)
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """Raises SyntaxError."""
+        return parse_python(self.text)
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The offset of each row, and of the end."""
+        return [0, *accumulate(map(len, self.lines))]
+
+    def row(self, offset: int) -> int:
+        return bisect_right(self.starts, offset) - 1
+
+    def start(self, node: Any) -> int:
+        return self._offset(node.lineno - 1, node.col_offset)
+
+    def end(self, node: Any) -> int:
+        return self._offset(node.end_lineno - 1, node.end_col_offset)
+
+    def top(self, node: Any) -> int:
+        """Where a node starts, decorators and all."""
+        if decorators := getattr(node, "decorator_list", None):
+            return self.masked.rindex("@", 0, self.start(decorators[0]))
+        return self.start(node)
+
+    def header_end(self, node: Any) -> int:
+        """Just after the colon that opens a node's body."""
+        return self.masked.rindex(":", 0, self.top(node.body[0])) + 1
+
+    def indent(self, offset: int) -> str:
+        """The indentation of the line that holds `offset`."""
+        return indentation(self.lines[self.row(offset)])
+
+    def opens_line(self, offset: int) -> bool:
+        return not self.text[self.starts[self.row(offset)] : offset].strip()
+
+    def is_elif(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
+
+    def takes_marker(self, row: int) -> bool:
+        """Whether a comment line can go above `row` and change nothing."""
+        if not is_python(self.path) or not 0 < row < len(self.lines):
+            return True
+        above = self.masked[self.starts[row - 1] : self.starts[row]]
+        return above[-1] != STRING and not above.rstrip("\r\n").endswith("\\")
+
+    def _offset(self, row: int, column: int) -> int:
+        line = self.lines[row]
+        if not line.isascii():  # `ast` counts bytes
+            column = len(line.encode()[:column].decode(errors="ignore"))
+        return self.starts[row] + column

@@ -1,0 +1,189 @@
+"""Look for one shape of an edit or a need in a source."""
+
+import ast
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patcher.engine.bindings import bindings
+from patcher.engine.change import Change, of_text
+from patcher.engine.finding import Finding, Fit
+from patcher.engine.match import Place, Site, find, find_scope, find_text, is_redefined
+from patcher.engine.source import Source
+from patcher.engine.splice import Gap, Splice, is_whole_statement
+from patcher.engine.tree import same
+from patcher.registry.lexical import split_lines
+from patcher.registry.patch import Binding, Shape
+from patcher.registry.pattern import Pattern
+
+IMPORTS = "imports"
+"""The edit's name on a block of imports."""
+
+
+def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, list[Site]]:
+    """What the shape finds, and the sites to change if it fits."""
+    miss = Finding(edit, shape.file, Fit.MISS, expected=shape.count, shape=shape)
+    if source is None:
+        return replace(miss, fit=Fit.NO_FILE), []
+    by_tree = shape.scope or any(
+        not isinstance(anchor, str) for anchor in filter(None, (shape.anchor, *shape.fixed))
+    )
+    try:
+        scopes = find_scope(source, shape.scope) if by_tree else None
+    except SyntaxError as error:
+        return replace(miss, fit=Fit.UNREADABLE, message=unparsable(source, error)), []
+    if scopes == []:
+        return replace(miss, fit=Fit.NO_SCOPE), []
+    if scopes and is_redefined(scopes):
+        rows = tuple(scope.node.lineno - 1 for scope in scopes)
+        message = f"{shape.scope} is defined {len(rows)} times"
+        return replace(miss, rows=rows, found=len(rows), message=message), []
+
+    sites = _sites(shape, source, scopes)
+    fit, shown = _judge(edit, shape, source, scopes, sites)
+    finding = replace(
+        miss, fit=fit, rows=tuple(source.row(s.start) for s in shown), found=len(sites)
+    )
+    return finding, sites if fit is Fit.SITES else []
+
+
+def unparsable(source: Source, error: SyntaxError) -> str:
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return f"{source.path}:{error.lineno or 1} does not parse under Python {python}: {error.msg}"
+
+
+def changes_for(
+    edit: str, shape: Shape, source: Source, sites: Sequence[Site], pins: Sequence[int]
+) -> list[Change]:
+    """`pins` are the rows of the edit's blocks that are in place already."""
+    if isinstance(shape.code, str):
+        spans = {
+            "replace": [(site.start, site.end) for site in sites],
+            "before": [(site.start, site.start) for site in sites],
+            "after": [(site.end, site.end) for site in sites],
+        }
+        return [of_text(edit, source, *span, shape.code) for span in spans[shape.action or ""]]
+    return [
+        change
+        for index, site in enumerate(sites)
+        for change in _splice(edit, shape, source, site).changes(
+            pins[index] if len(pins) == len(sites) else None
+        )
+    ]
+
+
+def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[int]) -> list[Change]:
+    """Add the imports that the module lacks, below those that it opens with."""
+    body = source.tree.body
+    wanted = {pattern.text: pattern for pattern in imports}.values()
+    lacking = [pattern for pattern in wanted if not _has_import(body, pattern.nodes[0])]
+    index = int(ast.get_docstring(source.tree) is not None)
+    while index < len(body) and isinstance(body[index], (ast.Import, ast.ImportFrom)):
+        index += 1
+    gap = Gap(Place(source.tree), "body", index)
+    return [
+        change
+        for number, code in enumerate(lacking)
+        for change in Splice(IMPORTS, source, code, Site(0, 0), "after", code).insert(
+            gap, pins[number] if len(pins) == len(lacking) else None, either_side=True
+        )
+    ]
+
+
+def _has_import(body: Sequence[ast.stmt], wanted: ast.AST) -> bool:
+    def origin(node: ast.AST) -> tuple[object, ...]:
+        return type(node), getattr(node, "module", None), getattr(node, "level", None)
+
+    there = [
+        alias
+        for node in body
+        if origin(node) == origin(wanted)
+        for alias in getattr(node, "names", ())
+    ]
+    return all(any(same(alias, other) for other in there) for alias in getattr(wanted, "names", ()))
+
+
+def _splice(edit: str, shape: Shape, source: Source, site: Site) -> Splice:
+    assert isinstance(shape.anchor, Pattern) and isinstance(shape.code, Pattern) and shape.action
+    return Splice(edit, source, shape.anchor, site, shape.action, shape.code)
+
+
+def _search(
+    anchor: Pattern | str, source: Source, scopes: list[Place] | None, under: Sequence[Pattern] = ()
+) -> list[Site]:
+    if isinstance(anchor, str):
+        return find_text(source, scopes, anchor)
+    return find(source, scopes or (), anchor, under)
+
+
+def _sites(shape: Shape, source: Source, scopes: list[Place] | None) -> list[Site]:
+    anchor, code = shape.anchor, shape.code
+    if anchor is None:
+        return []
+    if isinstance(anchor, Binding):
+        bound = [
+            node for s in scopes or () for node in bindings(s.node).places.get(anchor.name, ())
+        ]
+        return [Site(source.start(node), source.end(node)) for node in bound]
+    sites = _search(anchor, source, scopes, shape.under)
+    if shape.action == "replace" and isinstance(anchor, Pattern) and isinstance(code, Pattern):
+        needs_statement = anchor.kind == "expression" and code.kind == "statements"
+        return [site for site in sites if not needs_statement or is_whole_statement(site)]
+    return sites
+
+
+def _judge(
+    edit: str, shape: Shape, source: Source, scopes: list[Place] | None, sites: list[Site]
+) -> tuple[Fit, list[Site]]:
+    """How the shape fits, and the sites or the fix to point at."""
+    if not sites and shape.fixed:
+        fixes = [_search(pattern, source, scopes) for pattern in shape.fixed]
+        if all(fixes):
+            return Fit.FIXED, fixes[-1][:1]
+    counted = len(sites) == shape.count if shape.count is not None else bool(sites)
+    if shape.action is None:
+        holds = counted if shape.anchor is not None else not shape.fixed
+        return Fit.SITES if holds else Fit.MISS, sites
+
+    results = _results(edit, shape, source, scopes, sites)
+    telling = bool(results) and _is_evidence(shape)
+    done = [site for site in sites if telling and any(result.holds(site) for result in results)]
+    if telling and len(results) == shape.count and len(done) == len(sites):
+        return Fit.RESULT, results
+    if counted and not done:
+        return Fit.SITES, sites
+    is_deletion = not (shape.code.nodes if isinstance(shape.code, Pattern) else shape.code)
+    if not sites and (is_deletion or (results and not telling)):
+        return Fit.GONE, []
+    return Fit.MISS, sites
+
+
+def _results(
+    edit: str, shape: Shape, source: Source, scopes: list[Place] | None, sites: list[Site]
+) -> list[Site]:
+    """Where the edit's own result is already."""
+    anchor, code = shape.anchor, shape.code
+    if isinstance(anchor, str) and isinstance(code, str):
+        result = {"replace": code, "before": code + anchor, "after": anchor + code}
+        return find_text(source, scopes, result[shape.action or ""]) if code else []
+    assert isinstance(code, Pattern)
+    if shape.action != "replace":
+        return [site for site in sites if _splice(edit, shape, source, site).is_inserted()]
+    return find(source, scopes or (), code, shape.under) if code.nodes else []
+
+
+def _is_evidence(shape: Shape) -> bool:
+    """Whether finding the result says that the edit was made.
+
+    Not if it is as common as a bare name, nor if the anchor has it too, as when code is removed.
+    """
+    anchor, code = shape.anchor, shape.code
+    if shape.action != "replace":
+        return True
+    if isinstance(anchor, str) and isinstance(code, str):
+        return code not in anchor and not code.strip().replace("_", "").isalnum()
+    assert isinstance(anchor, Pattern) and isinstance(code, Pattern)
+    if code.kind == "expression" and isinstance(code.expression, (ast.Name, ast.Constant)):
+        return False
+    as_code = Source(shape.file, split_lines(anchor.lead_in + anchor.code + anchor.lead_out + "\n"))
+    return not find(as_code, [Place(as_code.tree)], code)
