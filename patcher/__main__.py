@@ -1,0 +1,5 @@
+"""`python -m patcher`."""
+
+from patcher.cli.main import main
+
+main()

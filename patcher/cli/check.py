@@ -1,0 +1,45 @@
+"""`patcher check`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from patcher.cli import options
+from patcher.cli.steps import finish, held, plan_selection
+from patcher.install.commit import unfinished
+from patcher.install.installed import Install
+from patcher.install.record import foreign_edits
+from patcher.report.states import count, foreign_lines
+
+
+def check(
+    ids: options.Ids = None,
+    applied: Annotated[bool, Option("--applied", help="Also fail if work is left.")] = False,
+    target: options.TargetOption = None,
+    skip: options.Skip = None,
+    assignments: options.Assignments = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+) -> None:
+    """Exit as `apply` would, and write nothing."""
+    origin = options.load(config, patch_dirs)
+    selection = options.selection_of(origin, ids, skip, assignments)
+    with held(target, writing=False) as found:
+        plan = plan_selection(found, selection)
+        foreign, interrupted = list[str](), False
+        if isinstance(found, Install):
+            foreign, interrupted = foreign_edits(found, plan.inventory.baseline), unfinished(found)
+
+    left = sum(outcome.state.has_work for outcome in plan.outcomes)
+    closing = foreign_lines(foreign)
+    if interrupted:
+        closing.append("An earlier run was cut short. `patcher apply` or `revert` finishes it.")
+    elif plan.ok and left:
+        verdict = "Not applied" if applied else "Every patch fits"
+        closing.append(f"{verdict}: `patcher apply` has {count(left, 'patch')} to do.")
+    elif plan.ok:
+        closing.append("Nothing to do.")
+    ok = not (applied and (left or interrupted))
+    extra = {"foreign_edits": foreign, "unfinished": interrupted}
+    finish(plan, origin, closing, as_json=as_json, ok=ok, extra=extra)

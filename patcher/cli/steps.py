@@ -1,0 +1,96 @@
+"""The steps that commands share: hold a target, plan, commit, report."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from typer import Exit
+
+from patcher.engine.inventory import Inventory
+from patcher.engine.plan import Plan, plan
+from patcher.engine.target import Target
+from patcher.engine.writes import is_bookkeeping
+from patcher.errors import CannotRun, PatchFailed
+from patcher.install.commit import commit
+from patcher.install.installed import Install
+from patcher.install.locate import locate, open_target
+from patcher.install.lock import locked
+from patcher.registry.selection import Selection
+from patcher.report.console import Line, show
+from patcher.report.diffs import diff_of_writes, print_diff
+from patcher.report.github import annotate_plan
+from patcher.report.machine import plan_json, print_json
+from patcher.report.origin import Origin, heading
+from patcher.report.states import count, next_steps, state_lines
+
+
+@contextmanager
+def held(spec: str | None, *, writing: bool) -> Iterator[Target]:
+    """The target, which no other run changes meanwhile."""
+    target = locate(spec) if writing else open_target(spec)
+    if not isinstance(target, Install):
+        yield target
+        return
+    waiting = f"Waiting for another run of patcher on {target.location}"
+    with locked(target, lambda: show([waiting], sys.stderr), shared=not writing):
+        yield target
+
+
+def plan_selection(target: Target, selection: Selection) -> Plan:
+    planned = plan(target, selection)
+    if not any(outcome.managed for outcome in planned.outcomes):
+        raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
+    return planned
+
+
+def carry_out(planned: Plan, origin: Origin, *, dry_run: bool, as_json: bool) -> None:
+    """Write a plan, or show what it would write, and report. Call it with the target held."""
+    if not planned.ok:
+        finish(planned, origin, as_json=as_json)
+        return
+    files = count(sum(not is_bookkeeping(write.path) for write in planned.writes), "file")
+    if not dry_run:
+        assert isinstance(planned.target, Install)
+        commit(planned.target, planned.writes)
+        closing = f"Changed {files}." if planned.has_work else "Nothing to do."
+        finish(planned.committed(), origin, [closing], as_json=as_json)
+        return
+    closing = f"Dry run: {files} would change." if planned.has_work else "Nothing to do."
+    finish(planned, origin, [closing], as_json=as_json, diff=diff_of_writes(planned.writes))
+
+
+def finish(
+    planned: Plan,
+    origin: Origin,
+    closing: Sequence[Line] = (),
+    *,
+    as_json: bool,
+    ok: bool = True,
+    diff: str | None = None,
+    extra: dict[str, Any] | None = None,
+) -> None:
+    """Print the report, and exit 1 if the plan fails or is otherwise not `ok`."""
+    ok = ok and planned.ok
+    if as_json:
+        shown = {} if diff is None else {"diff": diff}
+        print_json(plan_json(planned, ok) | origin.as_json() | shown | (extra or {}))
+    else:
+        show([*heading(planned.target, origin), ""])
+        if diff:
+            print_diff(diff + "\n")
+        states = [*state_lines(planned), ""] if planned.outcomes else []
+        show([*states, *(() if planned.ok else next_steps(planned)), *closing])
+    annotate_plan(planned, ok=ok, stdout_is_data=as_json)
+    if not ok:
+        raise Exit(PatchFailed.exit_code)
+
+
+def in_place_among(
+    inventory: Inventory, origin: Origin, ids: list[str] | None, skip: list[str] | None
+) -> set[str]:
+    """Those of `ids` that are in place, or with no IDs all, even ones that the registry lacks."""
+    in_place = inventory.in_place()
+    for name in {*(ids or ()), *(skip or ())} - in_place:
+        origin.registry.get(name)
+    return in_place.intersection(ids or in_place).difference(skip or ())

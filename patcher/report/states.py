@@ -1,0 +1,77 @@
+"""A plan as people read it: each patch's state, and what to do next."""
+
+from collections.abc import Iterator, Sequence
+
+from patcher.engine.outcome import Outcome, State, some_of
+from patcher.engine.plan import Plan
+from patcher.report.console import Line, Span
+
+_MOST_PROBLEMS = 10
+
+
+def style_of(state: State) -> str:
+    return "bold red" if state.fails else "yellow" if state.has_work else "green"
+
+
+def state_lines(plan: Plan) -> Iterator[Line]:
+    width = max((len(_word(outcome)) for outcome in plan.outcomes), default=0)
+    margin = " " * (width + 4)
+    for outcome in plan.outcomes:
+        texts = [(problem.message, problem.lines) for problem in outcome.problems[:_MOST_PROBLEMS]]
+        if (more := len(outcome.problems) - _MOST_PROBLEMS) > 0:
+            texts.append((f"and {more} more problems, which --json lists", ()))
+        texts += [
+            (note, ())
+            for note in outcome.notes
+            if not outcome.changed or outcome.state is not State.PENDING
+        ]
+        values = outcome.patch.values if outcome.patch else {}
+        name = outcome.id + "".join(f" {key}={value!r}" for key, value in values.items())
+        lead: list[Span] = [
+            "  ",
+            (_word(outcome).ljust(width), style_of(outcome.state)),
+            "  ",
+            name,
+        ]
+        for number, (message, lines) in enumerate(texts):
+            yield [*lead, f": {message}"] if number == 0 else margin + message
+            yield from (margin + "  " * (number > 0) + line for line in lines)
+        if not texts:
+            yield lead
+
+
+def _word(outcome: Outcome) -> str:
+    return "removed" if outcome.changed and outcome.state is State.PENDING else outcome.state.value
+
+
+def next_steps(plan: Plan) -> Iterator[Line]:
+    """For a plan that is not `ok`. A damaged block's way out is shown with the damage."""
+    yield "Nothing was written."
+    failing = [outcome for outcome in plan.outcomes if outcome.fails]
+    drifted = [outcome for outcome in failing if outcome.state is State.DRIFTED]
+    missed = [
+        outcome.id
+        for outcome in drifted
+        if any(p.finding and p.finding.shape and p.finding.shape.action for p in outcome.problems)
+    ]
+    if missed:
+        yield f"Re-anchor with `patcher rebase {_one_of(missed)}`."
+    if any("no order declared" in outcome.detail for outcome in failing):
+        yield "Say which patch comes first, with `follows` or `precedes` in its patch.toml."
+    if selected := [
+        o.id for o in failing if o.selected and o.patch and o.state is not State.DAMAGED
+    ]:
+        it = "it" if len(selected) == 1 else "one"
+        yield f"To go on without {it}, add `--skip {_one_of(selected)}`."
+
+
+def _one_of(ids: Sequence[str]) -> str:
+    return ids[0] if len(ids) == 1 else "ID"
+
+
+def foreign_lines(paths: Sequence[str]) -> list[Line]:
+    return [f"Differs from RECORD, not by patcher's doing: {some_of(paths)}"] if paths else []
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

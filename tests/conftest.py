@@ -1,0 +1,62 @@
+"""Fixtures for every test: real releases, and the command line."""
+
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from patcher.cli.main import invoke
+from patcher.install.releases.fetch import fetch_release
+
+
+@cache
+def fetched(version):
+    return fetch_release(f"vllm=={version}")
+
+
+@pytest.fixture
+def release(tmp_path_factory):
+    """`release("0.31.0")` is a writable folder that holds that release's `vllm/` and dist-info."""
+    with tempfile.TemporaryDirectory(dir=tmp_path_factory.getbasetemp()) as scratch:
+
+        def unpack(version):
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            fetched(version).unpack(folder)
+            return folder
+
+        yield unpack
+
+
+@dataclass(frozen=True)
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def states(self):
+        return {patch["id"]: patch["state"] for patch in self.json["patches"]}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """`cli("apply", "--target", folder)` runs patcher in this process, from `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+    for name in os.environ:
+        if name in ("PATCHER_TARGET", "PATCHER_CONFIG") or name.startswith("GITHUB_"):
+            monkeypatch.delenv(name)
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = invoke([str(argument) for argument in arguments])
+        return Ran(code, *capfd.readouterr())
+
+    return run
