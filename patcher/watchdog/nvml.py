@@ -12,30 +12,32 @@ class _Memory(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_ulonglong) for name in ("total", "free", "used"))
 
 
+def count() -> int:
+    """The number of GPUs: none, without a working driver."""
+    number = ctypes.c_uint()
+    with suppress(OSError):
+        _call("nvmlInit_v2")
+        _call("nvmlDeviceGetCount_v2", ctypes.byref(number))
+    return number.value
+
+
 def gauges() -> dict[str, Callable[[], tuple[int, int]]]:
     """The GPUs with memory of their own, as `gpu0`, `gpu1`…. One with unified memory has none."""
-    count = ctypes.c_uint()
-    try:
-        library = ctypes.CDLL(LIBRARY)
-        _call(library, "nvmlInit_v2")
-        _call(library, "nvmlDeviceGetCount_v2", ctypes.byref(count))
-    except OSError:
-        return {}
     found: dict[str, Callable[[], tuple[int, int]]] = {}
-    for index in range(count.value):
+    for index in range(count()):
         with suppress(OSError):
-            _memory(library, index)
-            found[f"gpu{index}"] = partial(_memory, library, index)
+            _memory(index)
+            found[f"gpu{index}"] = partial(_memory, index)
     return found
 
 
-def _memory(library: ctypes.CDLL, index: int) -> tuple[int, int]:
+def _memory(index: int) -> tuple[int, int]:
     device, memory = ctypes.c_void_p(), _Memory()
-    _call(library, "nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(device))
-    _call(library, "nvmlDeviceGetMemoryInfo", device, ctypes.byref(memory))
+    _call("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(device))
+    _call("nvmlDeviceGetMemoryInfo", device, ctypes.byref(memory))
     return memory.used, memory.total
 
 
-def _call(library: ctypes.CDLL, function: str, *arguments: object) -> None:
-    if status := getattr(library, function)(*arguments):
+def _call(function: str, *arguments: object) -> None:
+    if status := getattr(ctypes.CDLL(LIBRARY), function)(*arguments):
         raise OSError(f"{function} failed with NVML error {status}")

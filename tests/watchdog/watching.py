@@ -57,6 +57,6 @@ class Watch:
         lines = self._log.read_text().split("\n")[:-1]
         return [event for event in map(json.loads, lines) if event["event"] == name]
 
-    def wait(self, name, count=1):
+    def wait(self, name, count=1, seconds=30):
         """The `count`th event of that name."""
-        return until(lambda: self.events(name)[count - 1 :])[0]
+        return until(lambda: self.events(name)[count - 1 :], seconds)[0]

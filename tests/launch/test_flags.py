@@ -1,0 +1,120 @@
+"""Reading and completing flags. test_real_vllm.py holds the reading to vLLM's own parser."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from patcher.install.locate import locate
+from patcher.launch.dialect import dialect_of
+from patcher.launch.flags import all_flags, masked
+from patcher.launch.problems import Problems
+from patcher.launch.settings import completed
+from patcher.registry.config import load_config
+
+
+@pytest.fixture
+def dialect(container, monkeypatch):
+    monkeypatch.chdir(container.folder)
+    return dialect_of(locate(str(container.site)))
+
+
+@pytest.fixture
+def added(container, dialect):
+    """The arguments that a `[run.flags]` table adds to a command, or else the refusals."""
+
+    def complete(table, typed="", **environ):
+        config = load_config(container.write("x.toml", f"format = 1\n[run.flags]\n{table}"), {})
+        command, problems = shlex.split(f"vllm serve M {typed}"), Problems()
+        arguments = completed(command, config, environ, dialect, problems)
+        assert arguments[: len(command)] == command
+        return problems.refusals or arguments[len(command) :]
+
+    return complete
+
+
+@pytest.mark.parametrize(
+    ("command", "caching"),
+    [
+        ("vllm serve M", None),
+        ("vllm serve M --no-enable-prefix-caching", False),
+        ("vllm serve M --no_enable_prefix_caching", False),
+        ("vllm serve M --disable-prefix-caching", False),
+        ("vllm serve M --no-enable-prefix-caching --enable-prefix-c", True),
+        ("vllm serve M --chat-template=--no-enable-prefix-caching", None),
+        ("wrap --no-enable -- vllm serve M", None),
+        ("python -m vllm.entrypoints.openai.api_server --no-enable-prefix-caching", False),
+        ("sh -c 'vllm serve M' sh --no-enable-prefix-caching", None),
+        ("""bash -ec 'vllm serve M "$@"' --no-enable-prefix-caching""", None),
+        ("""bash -ec 'vllm serve M "$@"' bash --no-enable-prefix-caching""", False),
+    ],
+)
+def test_a_switch_is_read_as_the_server_will_get_it(dialect, command, caching):
+    assert all_flags(shlex.split(command), dialect).switch("--enable-prefix-caching") is caching
+
+
+def test_false_in_a_config_file_counts_only_where_vllm_reads_it(container, dialect):
+    container.write("off.yaml", "enable-prefix-caching: false")
+    command = ["vllm", "serve", "M", "--config", "off.yaml"]
+    assert all_flags(command, dialect).switch("--enable-prefix-caching") is False
+    older = replace(dialect, reads_false=False)
+    assert all_flags(command, older).switch("--enable-prefix-caching") is None
+
+
+@pytest.mark.parametrize(
+    ("flag", "typed", "wins"),
+    [
+        ("--max-model-len", "--max-model-len 1", True),
+        ("--max-model-len", "--max_model_len=1", True),
+        ("--max-model-len", "--max-model 1", True),
+        ("--max_model_len", "--max-model-len 1", True),
+        ("--gpu-memory-utilization", "--device-memory-utilization 1", True),
+        ("--device-memory-utilization", "--gpu-mem 1", True),
+        ("--tensor-parallel-size", "-tp 1", True),
+        ("--speculative-config.method", "--speculative-config {}", True),
+        ("--speculative-config.method", "--speculative-config.model x", False),
+        ("--tokenizer-mode", "--tokenizer x", False),
+        ("--chat-template-content-format", "--chat-template x", False),
+        ("--async-scheduling", "--async-scheduling-depth 2", False),
+    ],
+)
+def test_a_typed_flag_wins_under_any_spelling(added, flag, typed, wins):
+    expected = [] if wins else [flag, "7"]
+    assert added(f'"{flag}" = {{ env = "X" }}', typed, X="7") == expected
+
+
+def test_vllms_config_file_outranks_a_default_but_not_a_variable(container, added):
+    container.write("vllm.yaml", "max_model_len: 100")
+    table = '"--max-model-len" = { env = "X", default = 1 }'
+    assert added(table, "--config vllm.yaml", X="") == []
+    assert added(table, "--config vllm.yaml", X="2") == ["--max-model-len", "2"]
+
+
+@pytest.mark.parametrize(("text", "expected"), [("1", ["--a"]), ("0", ["--no-a"]), ("", [])])
+def test_a_switch(added, text, expected):
+    assert added('"--a" = { env = "X", type = "switch" }', X=text) == expected
+
+
+def test_a_value_never_becomes_a_flag(added):
+    table = '"--name" = { env = "X" }'
+    assert added(table, X="a b; $(c)") == ["--name", "a b; $(c)"]
+    assert added(table, X="--trust-remote-code") == ["--name=--trust-remote-code"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ('"max-model-len" = 1', "long name"),
+        ('"--a b" = 1', "long name"),
+        ('"--a" = "\\u0000"', "NUL"),
+        ('"--a" = { env = "X", default = true }', "X: expected 0 or 1"),
+    ],
+)
+def test_a_bad_entry_is_refused(added, table, cause):
+    (refusal,) = added(table, X="true")
+    assert cause in refusal
+
+
+def test_keys_are_masked():
+    shown = masked(["vllm", "--api_key", "a", "b", "--port", "1", "--hf-token=c"])
+    assert shown == ["vllm", "--api_key", "***", "***", "--port", "1", "--hf-token=***"]

@@ -1,0 +1,146 @@
+"""The rules of the built-in patches, and of a user's. test_run.py shows a refusal's effect."""
+
+import importlib.util
+import itertools
+import shlex
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from patcher.install.locate import locate
+from patcher.launch.host import has_unified_memory
+from patcher.launch.problems import Problems
+from patcher.launch.review import Request, review
+from patcher.registry.config import Config
+from patcher.registry.discovery import BUILT_IN, discover
+from patcher.watchdog import nvml
+from tests.launch.tree import MAMBA, rewrite
+
+
+@pytest.fixture
+def reviewed(container):
+    def problems_of(flags="", skip=(), **environ):
+        command = shlex.split(f"vllm serve M {flags}")
+        environ.setdefault("PATCHER_UNIFIED_MEMORY", "0")
+        registry, skip = discover(container.folder), ["pinned-kv-profiling", *skip]
+        problems = Problems()
+        request = Request(command, environ, Config(), registry, skip, ())
+        review(request, locate(str(container.site)), problems)
+        return problems
+
+    return problems_of
+
+
+def test_mamba_seed_fix_may_be_left_out_only_with_caching_off(reviewed):
+    skip = ["mamba-seed-fix"]
+    assert "wrong mamba state" in reviewed(skip=skip).refusals[0]
+    assert reviewed("--enable-prefix-caching", skip).refusals
+    assert not reviewed("--no-enable-prefix-caching", skip).refusals
+
+
+def test_a_drifted_mamba_seed_fix_counts_as_needed(container, reviewed):
+    rewrite(container.site, MAMBA, "num_computed_tokens", "num_cached_tokens")
+    assert "wrong mamba state" in reviewed(skip=["mamba-seed-fix"]).refusals[0]
+
+
+def test_mamba_seed_fix_is_not_needed_once_it_is_upstream(container, reviewed):
+    rewrite(container.site, MAMBA, ".block_size", ".mamba_block_size")
+    assert not reviewed(skip=["mamba-seed-fix"]).refusals
+
+
+def test_mamba_seed_fix_is_not_needed_before_the_fault(container, reviewed):
+    (container.site / MAMBA).unlink()
+    rewrite(container.site, "vllm/_version.py", "0.31.0", "0.24.0")
+    assert not reviewed(skip=["mamba-seed-fix"]).refusals
+
+
+def test_a_skipped_patch_that_is_in_place_is_not_left_out(container, reviewed):
+    assert container.run().code == 0
+    (refusal,) = reviewed(skip=["mamba-seed-fix", "memory-cap"], TORCH_MEM_FRACTION="0.95").refusals
+    assert "No patch is selected" in refusal
+
+
+def test_the_cap_is_held_against_this_releases_default_utilization(container, reviewed):
+    assert "utilization of 0.92" in reviewed(TORCH_MEM_FRACTION="0.91").refusals[0]
+    rewrite(container.site, "vllm/config/cache.py", "Field(default=0.92, gt=0, le=1)", "0.9")
+    assert not reviewed(TORCH_MEM_FRACTION="0.91").refusals
+    rewrite(container.site, "vllm/config/cache.py", "float = 0.9", "float | None = None")
+    assert not reviewed(TORCH_MEM_FRACTION="0.5").refusals
+
+
+def test_the_launch_refuses_just_the_caps_that_the_worker_would(reviewed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", mock.Mock())
+    spec = importlib.util.spec_from_file_location("cap", BUILT_IN / "memory-cap/memory_cap.py")
+    memory_cap = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(memory_cap)
+    caps = [" ", "0", "0.7", "0.8", " .81 ", "1", "1.01", "nan", "85%"]
+    for cap, pin in itertools.product(caps, [0, 2**30]):
+        monkeypatch.setenv("TORCH_MEM_FRACTION", cap)
+        config = SimpleNamespace(gpu_memory_utilization=0.8, kv_cache_memory_bytes=pin)
+        try:
+            memory_cap.arm(SimpleNamespace(cache_config=config, device="cuda"))
+            worker_refuses = False
+        except ValueError:
+            worker_refuses = True
+        flags = f"--device-memory-utilization=0.8 --kv-cache-memory {pin}"
+        assert bool(reviewed(flags, TORCH_MEM_FRACTION=cap).refusals) == worker_refuses, (cap, pin)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cap", "left"),
+    [
+        ("", "", "8%"),
+        ("--gpu-memory-utilization 0.9", "", "10%"),
+        ("--gpu-memory-utilization 0.85", "", None),
+        ("--gpu-memory-utilization 0.8", "0.95", "5%"),
+        ("--gpu-memory-utilization 0.8", "0.85", None),
+        ("--kv-cache-memory-bytes 4G", "", None),
+    ],
+)
+def test_a_starved_unified_memory_host_gets_a_warning(reviewed, flags, cap, left):
+    problems = reviewed(flags, TORCH_MEM_FRACTION=cap, PATCHER_UNIFIED_MEMORY="1")
+    assert not problems.refusals
+    assert [f"host {left} of" in warning for warning in problems.warnings] == [True] * bool(left)
+    assert not reviewed(flags, TORCH_MEM_FRACTION=cap).warnings
+
+
+@pytest.mark.parametrize(
+    ("gpus", "reporting", "unified"), [(0, 0, False), (1, 1, False), (1, 0, True)]
+)
+def test_memory_is_unified_where_a_gpu_reports_none(monkeypatch, gpus, reporting, unified):
+    monkeypatch.setattr(nvml, "count", lambda: gpus)
+    monkeypatch.setattr(nvml, "gauges", lambda: dict.fromkeys(range(reporting)))
+    assert has_unified_memory({}) is unified
+
+
+def test_flags_that_vllm_would_not_get_draw_a_warning(reviewed):
+    assert "Write `--config FILE`" in reviewed("--config=x.yaml").warnings[0]
+
+
+@pytest.fixture
+def own_patch(container):
+    def write(rules):
+        container.write("patches/mine/vet.py", rules)
+        edit = 'file = "vllm/_version.py"\nfind = "__version__ = version = $_"\nafter = "x = 1"'
+        container.write("patches/mine/patch.toml", f'format = 1\nvet = "vet.py"\n[[edit]]\n{edit}')
+
+    return write
+
+
+def test_the_rule_in_the_docs_works(own_patch, reviewed):
+    manual = (BUILT_IN.parent / "docs/run.md").read_text()
+    own_patch(manual.split("```python\n")[1].split("```")[0])
+    assert not reviewed("-tp 2").refusals
+    (refusal,) = reviewed("-tp 2", skip=["mine"]).refusals
+    assert refusal.startswith("mine: ")
+
+
+@pytest.mark.parametrize(
+    "rules",
+    ["", "def vet(:", "def vet(launch): 1 / 0", "def vet(launch): yield", "raise SystemExit(0)"],
+)
+def test_broken_rules_refuse_the_launch(own_patch, reviewed, rules):
+    own_patch(rules)
+    assert "mine/vet.py failed" in reviewed().refusals[0]
