@@ -1,0 +1,1 @@
+"""Write patches for their authors: `new` and `rebase`."""
