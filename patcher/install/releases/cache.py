@@ -20,6 +20,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from patcher.errors import CannotRun
+from patcher.install.releases.archive import MAX_READ
 from patcher.install.releases.progress import note
 from patcher.install.releases.release import Contents
 
@@ -27,7 +28,7 @@ FORMAT = 1
 _RELEASE, _LISTING, _PARTIAL = ".release", ".listing", ".partial"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Entry:
     """The cache's place for one release."""
 
@@ -40,6 +41,13 @@ class Entry:
     @property
     def path(self) -> Path:
         return folder() / f"{self}{_RELEASE}"
+
+    @property
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError:  # another process has cleared it
+            return 0
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,7 @@ def entries() -> list[Entry]:
         name, _, version = path.stem.partition("==")
         with suppress(InvalidVersion):
             found.append(Entry(name, Version(version)))
-    return sorted(found, key=lambda entry: (entry.name, entry.version))
+    return sorted(found)
 
 
 def load(entry: Entry) -> Stored | None:
@@ -132,8 +140,10 @@ def _read(path: Path) -> tuple[dict[str, Any], BytesIO] | None:
         packed = path.read_bytes()
     except OSError:
         return None
+    # gzip ends with the unpacked size. A buffer of that size saves copying all of it once more.
+    size = min(int.from_bytes(packed[-4:], "little"), MAX_READ)
     with suppress(zlib.error, ValueError):
-        body = BytesIO(zlib.decompress(packed, wbits=zlib.MAX_WBITS | 16))
+        body = BytesIO(zlib.decompress(packed, wbits=zlib.MAX_WBITS | 16, bufsize=size))
         header = json.loads(body.readline())
         # The name is inside too, so that a file copied over another is not believed.
         if isinstance(header, dict) and header.get("file") == path.name:
