@@ -5,8 +5,6 @@ import math
 import os
 from typing import Any
 
-import torch
-
 logger = logging.getLogger(__name__)
 
 VARIABLE = "TORCH_MEM_FRACTION"
@@ -36,15 +34,17 @@ def arm(worker: Any) -> None:
     cap = configured()
     if cap is None:
         return
+    import torch  # only here, as `patcher run` reads this module too
+
     if not worker.cache_config.kv_cache_memory_bytes:
-        _budget_below(cap, worker.cache_config)
+        budget_below(cap, worker.cache_config)
     torch.cuda.set_per_process_memory_fraction(cap, worker.device)
     # For pinned-kv-profiling, which must make no CUDA-only call.
     worker.memory_cap = cap
     logger.info("%s: torch may use at most %g of %s.", VARIABLE, cap, worker.device)
 
 
-def _budget_below(cap: float, cache_config: Any) -> None:
+def budget_below(cap: float, cache_config: Any) -> None:
     """vLLM fills its budget with the KV cache, so the budget has to end short of the cap."""
     utilization = cache_config.gpu_memory_utilization
     if utilization is None:
