@@ -1,0 +1,185 @@
+"""The contract: commands, exit codes, JSON, and what a report says."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from patcher import __version__
+from tests.files import contents, edit, write, write_patch
+
+FILE = "site/vllm/m.py"
+
+
+@pytest.fixture(autouse=True)
+def site(cli, tmp_path, monkeypatch):
+    """A small vLLM as the target, and `mine` as a patch for it."""
+    metadata = "site/vllm-0.31.0.dist-info/METADATA"
+    files = {"site/vllm/__init__.py": "", FILE: "def f():\n    a = 1\n"}
+    write(tmp_path, files | {metadata: "Name: vllm\nVersion: 0.31.0\n"})
+    one = {"name": "one", "scope": "f", "find": "a = 1", "replace": "a = ['[bold]']"}
+    write_patch(tmp_path / "patches", "mine", one, summary="Make [red]a[/red] a list")
+    monkeypatch.setenv("PATCHER_TARGET", str(tmp_path / "site"))
+    return tmp_path / "site"
+
+
+def in_subprocess(*arguments, flags=(), env=None, **options):
+    command = [sys.executable, *flags, "-m", "patcher", *arguments]
+    options = options or {"capture_output": True, "text": True}
+    return subprocess.run(command, env=os.environ | (env or {}), check=False, **options)
+
+
+def test_the_json_of_apply(cli, site):
+    report = cli("apply", "mine", "--json").json
+    assert (report["format"], report["ok"]) == (1, True)
+    assert report["target"] == {"path": str(site / "vllm"), "version": "0.31.0"}
+    site_found = {"edit": "one", "file": "vllm/m.py", "line": 2, "expected": 1, "found": 1}
+    wanted = {"id": "mine", "state": "applied", "selected": True, "changed": True, "detail": ""}
+    assert report["patches"][0].items() >= (wanted | {"sites": [site_found]}).items()
+
+
+def test_a_dry_run_prints_the_very_diff_that_apply_makes(cli, site, tmp_path):
+    before, ran = contents(site), cli("apply", "mine", "--dry-run")
+    assert (ran.code, contents(site)) == (0, before)
+    copy = write(tmp_path / "copy", {"vllm/m.py": before["vllm/m.py"]})
+    subprocess.run(["git", "apply"], input=ran.out, text=True, cwd=copy, check=True)
+    cli("apply", "mine")
+    assert (copy / "vllm/m.py").read_bytes() == (site / "vllm/m.py").read_bytes()
+
+
+def test_check_applied_fails_until_nothing_is_left(cli):
+    assert (cli("check", "mine").code, cli("check", "mine", "--applied").code) == (0, 1)
+    assert cli("check", "mine", "--applied", "--json").json["ok"] is False
+    cli("apply", "mine")
+    assert cli("check", "mine", "--applied").code == 0
+
+
+def test_a_report_starts_with_the_target_and_names_what_it_read(cli, site, tmp_path):
+    write(tmp_path, {"patcher.toml": "format = 1"})
+    write_patch(tmp_path / "patches", "memory-cap", {"find": "a = 1", "after": "pass"})
+    assert cli("check", "mine").out.splitlines()[:4] == [
+        f"vllm 0.31.0 at {site}/vllm",
+        f"config: {tmp_path}/patcher.toml",
+        f"patches: built-in, {tmp_path}/patches",
+        "memory-cap: yours replaces the built-in one",
+    ]
+
+
+def test_drift_exits_1_and_says_what_to_do(cli, site, tmp_path):
+    edit(tmp_path / FILE, "a = 1", "a = 2")
+    before, ran = contents(site), cli("apply", "mine")
+    assert (ran.code, contents(site)) == (1, before)
+    for words in ("drifted  mine: expected 1 site in f, found 0", "vllm/m.py", "--skip mine"):
+        assert words in ran.out
+    assert cli("apply", "mine", "--json").states == {"mine": "drifted"}
+
+
+def test_diff_shows_code_and_no_markers(cli):
+    assert "Nothing is in place" in cli("diff").out
+    cli("apply", "mine")
+    assert "-    a = 1\n+    a = ['[bold]']\n" in cli("diff").out
+
+
+def test_revert_takes_out_a_patch_that_the_registry_has_lost(cli, site, tmp_path):
+    before = contents(site)
+    cli("apply", "mine")
+    (tmp_path / "patches/mine/patch.toml").unlink()
+    assert "+    a = 1" in cli("revert", "--dry-run").out
+    assert contents(site) != before
+    assert cli("revert", "mine", "--json").json["patches"][0]["changed"]
+    assert contents(site) == before
+    assert (cli("revert").code, cli("revert", "mine").code) == (0, 2)
+
+
+def test_a_damaged_block_is_shown_with_a_way_out(cli, site, tmp_path):
+    before = contents(site)
+    cli("apply", "mine")
+    edit(tmp_path / FILE, "[bold]", "theirs")
+    for command in (["apply", "mine"], ["check", "mine"], ["revert"]):
+        ran = cli(*command)
+        assert ran.code == 1
+        assert "theirs" in ran.out and "patcher revert --force mine" in ran.out
+    assert cli("revert", "--force").code == 0
+    assert contents(site) == before
+
+
+def test_switching_a_patch_off_takes_it_out(cli, site, tmp_path):
+    before = contents(site)
+    cli("apply", "mine")
+    off = (f"[patch.{p['id']}]\nenabled = false\n" for p in cli("list", "--json").json["patches"])
+    write(tmp_path, {"patcher.toml": "format = 1\n" + "".join(off)})
+    assert cli("check", "--applied", "--json").states == {"mine": "unwanted"}
+    assert (cli("apply").code, contents(site)) == (0, before)
+    assert "No patch is selected" in cli("apply").err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["apply", "mien"], "Did you mean `mine`?"),
+        (["show", "mien"], "Did you mean `mine`?"),
+        (["apply", "--nope"], "--nope"),
+        (["apply", "--target", "nowhere"], "does not exist"),
+        (["apply", "--target", "patches"], "No vLLM"),
+        (["apply", "--target", "vllm==0.31.0"], "--dry-run"),
+        (["apply", "--patch-dir", "nowhere"], "no such folder"),
+        (["apply", "--config", "nowhere.toml"], "nowhere.toml"),
+        (["apply", "mine", "--skip", "mine"], "No patch is selected"),
+    ],
+)
+def test_bad_input_exits_2_with_one_json_object(cli, site, arguments, message):
+    before, ran = contents(site), cli(*arguments, "--json")
+    assert (ran.code, ran.json["ok"], contents(site)) == (2, False, before)
+    assert message in ran.err and message in ran.json["error"]
+
+
+def test_a_source_that_does_not_parse_is_named(cli, tmp_path):
+    edit(tmp_path / FILE, "a = 1", "a = = 1")
+    ran = cli("apply", "mine")
+    assert ran.code == 1
+    assert "vllm/m.py:2 does not parse" in ran.out
+
+
+def test_list_and_show_need_no_vllm(cli, monkeypatch):
+    monkeypatch.setenv("PATCHER_TARGET", "nowhere")
+    assert "Make [red]a[/red] a list" in cli("list").out
+    assert "TORCH_MEM_FRACTION" in cli("show", "memory-cap").out
+    assert "a multiple of 64" in cli("show", "drafter-compact-block").out
+    assert cli("show", "mine", "--json").json["patches"][0]["sites"][0]["scope"] == "f"
+
+
+def test_version(cli):
+    assert cli("--version").out == f"patcher {__version__}\n"
+
+
+def test_the_shell_completes_ids():
+    words = {"COMP_WORDS": "patcher apply mi", "COMP_CWORD": "2"}
+    assert in_subprocess(env=words | {"_PATCHER_COMPLETE": "complete_bash"}).stdout == "mine\n"
+
+
+def test_a_run_with_nothing_to_do_loads_no_libcst():
+    def loads_libcst():
+        return "libcst" in in_subprocess("apply", "mine", flags=["-X", "importtime"]).stderr
+
+    assert [loads_libcst(), loads_libcst()] == [True, False]
+
+
+def test_output_survives_the_c_locale_and_control_characters(tmp_path):
+    write_patch(tmp_path / "patches", "odd", {"find": "a", "after": "a"}, summary="é \x1b[2J")
+    ran = in_subprocess("list", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert ran.returncode == 0
+    assert r"\xe9 \x1b[2J" in ran.stdout
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_colour_and_whole_paths(site, no_color):
+    ours, theirs = pty.openpty()
+    env = {"COLUMNS": "30", "TERM": "xterm", "NO_COLOR": no_color}
+    in_subprocess("apply", "mine", "--dry-run", env=env, stdout=theirs)
+    os.close(theirs)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    assert f"{site}/vllm" in shown and "['[bold]']" in shown
+    assert ("\x1b[32m" in shown) == (not no_color)
