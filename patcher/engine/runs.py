@@ -49,7 +49,7 @@ def comments_above(source: Source, row: int) -> int:
 def _items(
     source: Source, items: Sequence[Any], before: str, after: str, site_indent: str, indent: str
 ) -> str:
-    spans = [_balanced(source, *_span(source, item)) for item in items]
+    spans = [item_span(source, item) for item in items]
     if _depth(mask(before)) == 0:
         return before + ", ".join(source.text[start:end] for start, end in spans) + after
     start, end = _balanced(source, spans[0][0], spans[-1][1])
@@ -66,6 +66,11 @@ def _items(
         rest = rest and rest.removesuffix(",") + ","
     lines = f"{text},{_comment_after(source, end)}" + (rest and f"\n{inner}{rest}")
     return f"{before.rstrip()}{lines}\n{indent}{after[close:]}"
+
+
+def item_span(source: Source, item: Any) -> tuple[int, int]:
+    """Where an argument, a parameter or an entry is written."""
+    return _balanced(source, *_span(source, item))
 
 
 def _span(source: Source, item: Any) -> tuple[int, int]:
