@@ -103,8 +103,8 @@ class Recovery:
         if self._narrow_for(request, start, width):
             return {}
         logger.error(
-            "Out of memory: failing request %s, at %d tokens after %d; recomputing the rest.",
-            *(request_id, width, start),
+            "Out of memory: failing request %s, at %d tokens after %d; recomputing the other %d.",
+            *(request_id, width, start, len(self._scheduler.running) - 1),
         )
         self._scheduler.finish_requests(request_id, RequestStatus.FINISHED_ERROR)
         error = EngineCoreOutput(request_id, [], finish_reason=FinishReason.ERROR)

@@ -20,7 +20,6 @@ class Memory(TorchDispatchMode):
         self.total = total
         self.fraction = 1.0
         self.live = self.peak = 0
-        self.calls = []
         self.observers = []
         self._counted = set()
 
@@ -52,7 +51,6 @@ class Memory(TorchDispatchMode):
         self.live -= size
 
     def set_fraction(self, fraction, device=None):
-        self.calls.append(["cap", fraction, str(device)])
         self.fraction = fraction
 
     def reset_peak(self, device=None):
@@ -135,7 +133,7 @@ def install():
         shared,
         device_count=lambda: 2,
         current_device_index=lambda: 0,
-        set_device_index=lambda device: memory.calls.append(["select", str(device)]),
+        set_device_index=nothing,
     )
     vars(torch).update(Event=Event, Stream=Stream, zeros=_unpinned(torch.zeros))
     torch.Tensor.pin_memory = lambda tensor: tensor

@@ -1,5 +1,7 @@
 """A vLLM platform that runs the GPU worker and its model runners on the fake device."""
 
+import os
+
 import torch
 from fake_device import memory, nothing
 from vllm.platforms.interface import Platform, PlatformEnum
@@ -29,6 +31,10 @@ class FakePlatform(Platform):
         config.parallel_config.worker_cls = "fake_worker.FakeWorker"
         config.parallel_config.disable_custom_all_reduce = True
         config.compilation_config.custom_ops = ["none"]
+        if os.environ.get("RIG_OFFER_EXTENSIBLE_CACHE"):
+            # As on CUDA. vLLM settles it as off on any plugin's platform.
+            config.cache_config.enable_extensible_kv_cache = True
+            config.cache_config._extensible_kv_cache_resolved = True
 
     @classmethod
     def get_current_memory_usage(cls, device=None):

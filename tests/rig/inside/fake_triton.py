@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import math
 
 from triton.runtime import autotuner, interpreter
 
@@ -36,5 +37,5 @@ def install():
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     interpreter._patch_lang = _interpret_language
     interpreter.GridExecutor.__call__ = _launch
-    # There is no device to time a kernel on: take its first configuration.
-    autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0]
+    # With no device to time it on, a kernel takes its largest tiles: the fewest programs.
+    autotuner.Autotuner._bench = lambda *args, config, **kw: [-math.prod(config.kwargs.values())]

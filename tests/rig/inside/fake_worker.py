@@ -15,6 +15,7 @@ from vllm.v1.worker.gpu import buffer_utils
 fake_triton.install()
 # These compile and tune kernels for a real device.
 gpu_worker.kernel_warmup = gpu_worker.warmup_kernels = nothing
+gpu_worker.vmm_unavailable_reason = nothing
 # The interpreter fails on this kernel; vLLM has a torch path beside it.
 topk_topp_sampler.HAS_TRITON = False
 buffer_utils.is_uva_available = lambda: True

@@ -8,7 +8,7 @@ import random
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
-SITES = ("attention", "logits", "sampler", "drafter", "operator")
+SITES = ("attention", "logits", "sampler", "drafter")
 # Recomputing a token in a chunk rounds differently; a wrong state is off by far more.
 TOLERANCE = 5e-3
 
@@ -34,28 +34,31 @@ def _close(ours, theirs):
     return len(ours) == len(theirs) and all(math.isclose(*p, abs_tol=TOLERANCE) for p in pairs)
 
 
-def workload(plain):
+def workload(seeded):
     """Five requests for four seats: short and chunked, with and without a shared prefix."""
-    draw = random.Random(0)
-    shared, short, long, middling, tail = (draw.choices(range(256), k=n) for n in (35, 7, 75, 20, 9))
-    greedy = {"temperature": 0, "logprobs": 0, "max_tokens": 4}
-    seeded = {"temperature": 1, "seed": 7}
+    shared, short, long, middling = (prompt(length) for length in (33, 7, 50, 12))
+    greedy = {"temperature": 0, "logprobs": 0, "max_tokens": 3}
+    sampled = {"temperature": 1, "seed": 7} if seeded else {}
     grammar = {"structured_outputs": StructuredOutputsParams(regex="[a-z]+")}
     return [
-        (short, {**greedy, "max_tokens": 6, **({} if plain else seeded)}),
-        (shared + tail, greedy),
+        (short, {**greedy, "max_tokens": 6, **sampled}),
+        (shared, greedy),
         (long, greedy),
-        (shared + short, {**greedy, **({} if plain else grammar)}),
+        (shared + short, {**greedy, **grammar}),
         (middling, {**greedy, "prompt_logprobs": 0}),
     ]
+
+
+def prompt(length):
+    return random.Random(length).choices(range(256), k=length)
 
 
 def answer(llm, requests, cancel=None):
     """`cancel` is (step, request): the client leaves while that step runs."""
     engine, core = llm.llm_engine, _core(llm)
     names = [
-        engine.add_request(str(index), {"prompt_token_ids": prompt}, SamplingParams(**settings))
-        for index, (prompt, settings) in enumerate(requests)
+        engine.add_request(str(index), {"prompt_token_ids": tokens}, SamplingParams(**settings))
+        for index, (tokens, settings) in enumerate(requests)
     ]
     answers = [Answer("abort", [], [], [])] * len(requests)
     for step in itertools.count(1):
@@ -74,12 +77,12 @@ def answer(llm, requests, cancel=None):
 def _answer(output):
     (choice,) = output.outputs
     pairs = zip(choice.token_ids, choice.logprobs or (), strict=False)
-    prompt = zip(output.prompt_token_ids, output.prompt_logprobs or (), strict=False)
+    given = zip(output.prompt_token_ids, output.prompt_logprobs or (), strict=False)
     return Answer(
         choice.finish_reason or "abort",
         list(choice.token_ids),
         [entry[token].logprob for token, entry in pairs],
-        [entry[token].logprob for token, entry in prompt if entry],
+        [entry[token].logprob for token, entry in given if entry],
     )
 
 
@@ -111,53 +114,76 @@ def _start_clean(llm, **fault):
     llm.collective_rpc("arm", kwargs=fault)
 
 
-def _cases(visits, spot_checks):
-    """Each step in turn at a site in turn, then every kind of bad luck at random."""
+def _cases(visits, sweeps, spot_checks):
+    """(site, visits that fail, cancellation): every step in each sweep, then bad luck at random."""
     draw = random.Random(0)
     sites = [site for site in SITES if site in visits]
     steps = visits["logits"]
-    for step, site in itertools.product(range(1, steps + 1), sites[:-1]):
+    for sweep, step in itertools.product(range(min(sweeps, len(sites))), range(1, steps + 1)):
+        site = sites[(sweep + step) % len(sites)]
         yield site, [math.ceil(step * visits[site] / steps)], None
     for _ in range(spot_checks):
         step = draw.randint(1, steps - 1)
         yield "operator", [draw.randint(1, visits["operator"])], None
         yield "sampler", [step], (step + draw.randint(0, 1), draw.randrange(5))
-        yield draw.choice(sites[:-1]), [step, step + draw.randint(1, 2)], None
+        yield draw.choice(sites), [step, step + draw.randint(1, 2)], None
     yield "attention", list(range(1, 100)), None
 
 
-def inject(llm, spot_checks, plain=False):
-    """Returns how many errors were injected, at which sites, and all that went wrong."""
-    requests = workload(plain)
-    again = [(prompt, {**settings, "max_tokens": 1}) for prompt, settings in requests[:4]]
+def inject(llm, sweeps, spot_checks, seeded):
+    """Returns the count of errors injected and of requests failed, and all that went wrong."""
+    requests = workload(seeded)
+    # These would hit whatever a failed step left in the prefix cache.
+    again = [(tokens, {**settings, "max_tokens": 1}) for tokens, settings in requests[1:3]]
     _start_clean(llm, site="operator")
     right = answer(llm, requests)
     visits = llm.collective_rpc("arm")[0]
-    faults, wrong = dict.fromkeys(SITES, 0), []
-    for site, at, cancel in _cases(visits, spot_checks):
+    report = {"errors": 0, "failed": 0, "wrong": []}
+    for site, at, cancel in _cases(visits, sweeps, spot_checks):
         _start_clean(llm, site=site, at=at)
         answers = answer(llm, requests, cancel)
-        fired = llm.collective_rpc("arm")[0].get("faults", 0)
-        faults[site] += fired
-        problems = [*_judge(answers, right, fired, cancel), *leftovers(llm).items()]
-        # These hit whatever the failed step left in the prefix cache.
-        later = zip(answer(llm, again), right, strict=False)
-        problems += [f"later {a}, not {b}" for a, b in later if not (a.tokens and a.begins(b))]
-        wrong += [f"{site} {at[:2]}, cancel {cancel}: {problem}" for problem in problems]
-    return {"faults": faults, "wrong": wrong, "steps": visits["logits"]}
+        errors = llm.collective_rpc("arm")[0].get("faults", 0)
+        failed = sum(each.reason == "error" for each in answers)
+        problems = [*_differences(answers, right, cancel), *leftovers(llm).items()]
+        if failed > errors:
+            problems.append(f"{errors} errors failed {failed} requests")
+        for ours, theirs in zip(answer(llm, again), right[1:3], strict=True):
+            if not (ours.tokens and ours.begins(theirs)):
+                problems.append(f"a later request got {ours}, not the start of {theirs}")
+        report["errors"] += errors
+        report["failed"] += failed
+        report["wrong"] += [f"{site} {at[:2]}, cancel {cancel}: {each}" for each in problems]
+    return report
 
 
-def _judge(answers, right, fired, cancel):
+def _differences(answers, right, cancel):
     for index, (ours, theirs) in enumerate(zip(answers, right, strict=True)):
         may_end_early = ours.reason == "error" or (cancel and cancel[1] == index)
         if not ours.begins(theirs) or not (may_end_early or ours.tokens == theirs.tokens):
             yield f"request {index} got {ours}, not {theirs}"
-    failed = sum(each.reason == "error" for each in answers)
-    if failed > fired:
-        yield f"{fired} errors failed {failed} requests"
 
 
 def fail_once(llm, **fault):
     """One error that is meant to be fatal: returns only if the engine lives on."""
     llm.collective_rpc("arm", kwargs=fault)
-    return [each.reason for each in answer(llm, workload(plain=True))]
+    return [each.reason for each in answer(llm, workload(seeded=False))]
+
+
+def outlast(llm):
+    """A request has decoded past what a full chunk can recompute, when a big one arrives."""
+    engine, settings = llm.llm_engine, {"temperature": 0, "logprobs": 0, "max_tokens": 72}
+    (right,) = answer(llm, [(prompt(60), settings)])
+    _start_clean(llm)
+    engine.add_request("0", {"prompt_token_ids": prompt(60)}, SamplingParams(**settings))
+    for _ in range(68):
+        engine.step()
+    engine.add_request("1", {"prompt_token_ids": prompt(400)}, SamplingParams(**settings))
+    answers = {}
+    while engine.has_unfinished_requests():
+        answers |= {output.request_id: _answer(output) for output in engine.step()}
+    return {
+        "long_is_right": answers["0"].begins(right) and answers["0"].tokens == right.tokens,
+        "big": answers["1"].reason,
+        "budget": _core(llm).scheduler.max_num_scheduled_tokens,
+        "leftovers": leftovers(llm),
+    }

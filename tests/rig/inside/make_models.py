@@ -48,9 +48,9 @@ def main(root):
     hybrid = transformers.NemotronHConfig(
         hybrid_override_pattern="M*",
         mamba_num_heads=2,
-        mamba_head_dim=32,
+        mamba_head_dim=16,
         ssm_state_size=16,
-        n_groups=2,
+        n_groups=1,
         chunk_size=16,
         num_nextn_predict_layers=1,
         mtp_hybrid_override_pattern="*",

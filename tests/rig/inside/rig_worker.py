@@ -24,6 +24,7 @@ class RigWorker(Worker):
                 self._before(layer.impl, "forward", self._attention)
         self._before(runner.get_model(), "compute_logits", lambda: self.visit("logits"))
         self._after(runner, "sample" if hasattr(runner, "sample") else "_sample", "sampler")
+        self._after(runner, "initialize_kv_cache", "cache")
         if drafter := getattr(runner, "speculator", None) or getattr(runner, "drafter", None):
             self._after(drafter, "propose", "drafter")
 

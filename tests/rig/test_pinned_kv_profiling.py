@@ -1,0 +1,98 @@
+"""pinned-kv-profiling in a running engine."""
+
+import json
+import re
+
+import pytest
+
+from tests.rig.cases import TWO_RANKS, on_runner, scratch, thorough
+
+RUNNERS = pytest.mark.parametrize("runner", ["V1", "V2"])
+STARTED = "The engine has started."
+
+
+def pinned(rig, share):
+    return {"kv_cache_memory_bytes": int(share * rig.device_bytes)}
+
+
+def fault(site, **more):
+    return {"RIG_FAULT": json.dumps({"site": site, "at": [1], "error": "RuntimeError", **more})}
+
+
+def bytes_after(words, log):
+    return int(re.search(rf"{words} (\d+) bytes", log)[1])
+
+
+@RUNNERS
+def test_a_pin_that_dies_on_a_long_prompt_is_refused_and_one_under_the_bound_serves_it(
+    unpatched, patched, runner
+):
+    variables = on_runner(patched, runner) | scratch(patched, 0.3, chunk=64, context=512)
+
+    def serve_long_prompt(rig, options):
+        return rig.run("memory:generate", options=options, variables=variables, length=511)
+
+    dies = serve_long_prompt(unpatched, pinned(patched, 0.8))
+    assert dies.code != 0
+    assert "OutOfMemoryError" in dies.log.split(STARTED)[1]
+
+    refused = serve_long_prompt(patched, pinned(patched, 0.8))
+    assert refused.code != 0
+    assert STARTED not in refused.log
+    assert bytes_after("--kv-cache-memory-bytes is", refused.log) == int(0.8 * patched.device_bytes)
+    assert "an upper bound, not a safe setting" in refused.log
+
+    pin = int(0.95 * bytes_after("the profile admits is", refused.log))
+    serves = serve_long_prompt(patched, {"kv_cache_memory_bytes": pin})
+    assert len(serves.result["tokens"]) == 1
+    profiled, served = bytes_after("a step take", serves.log), serves.result["peak"] - pin
+    print(f"profiled {profiled} bytes, served {served}")
+    assert profiled == pytest.approx(served, rel=0.05)
+
+
+def test_the_cap_counts_and_the_refusal_can_be_made_a_warning(patched):
+    variables = {"TORCH_MEM_FRACTION": 0.5, "PINNED_KV_WARN_ONLY": 1}
+    variables |= scratch(patched, 0.3, chunk=64, context=512)
+    run = patched.run("memory:generate", options=pinned(patched, 0.3), variables=variables)
+    assert len(run.result["tokens"]) == 8
+    assert "does not fit: the cap of 0.5 allows" in run.log
+
+
+@thorough
+def test_running_out_in_the_attention_pass_is_a_refusal(patched):
+    variables = scratch(patched, 1.1, chunk=64, context=512)
+    run = patched.run("memory:generate", options=pinned(patched, 0.1), variables=variables)
+    assert STARTED not in run.log
+    assert "a step runs out of memory with a minimal cache" in run.log
+
+
+@RUNNERS
+@pytest.mark.parametrize(
+    ("model", "site"),
+    [
+        ("hybrid", None),
+        pytest.param("dense", "cache", marks=thorough),
+        pytest.param("dense", "attention", marks=thorough),
+    ],
+)
+def test_the_profile_leaves_the_engine_as_it_would_be(unpatched, patched, runner, model, site):
+    options, variables = pinned(patched, 0.05), on_runner(patched, runner)
+    before = unpatched.run("memory:generate", model, options, variables).result
+    run = patched.run("memory:generate", model, options, variables | fault(site))
+    for part in ("tokens", "blocks", "override"):
+        assert run.result[part] == before[part]
+    assert ("size without attention" in run.log) == bool(site)
+
+
+def test_when_one_rank_cannot_build_the_cache_both_skip_the_pass(patched):
+    options = pinned(patched, 0.05) | TWO_RANKS
+    run = patched.run("memory:generate", options=options, variables=fault("cache", ranks=[1]))
+    assert len(run.result["tokens"]) == 8
+    assert run.log.count("size without attention or CUDA graphs: RuntimeError on rank 1") == 2
+
+
+def test_when_one_rank_fails_in_a_step_the_other_is_not_left_in_its_collective(patched):
+    options = pinned(patched, 0.05) | TWO_RANKS
+    run = patched.run("memory:generate", options=options, variables=fault("attention", ranks=[1]))
+    assert run.code != 0
+    assert "Stopping: the profile of the pinned KV cache size failed" in run.log
