@@ -21,6 +21,7 @@ COMMANDS = (
     "revert",
     "list",
     "show",
+    "new",
     "matrix",
     "cache",
     "run",

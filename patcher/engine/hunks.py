@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from patcher.registry.lexical import indentation
 from patcher.registry.patch import Hunk
 
 
@@ -24,14 +25,36 @@ def locate(hunks: Sequence[Hunk], lines: Sequence[str]) -> list[list[Spot]]:
     for row, line in enumerate(lines):
         rows[line].append(row)
     spots = [_spots(hunk, lines, rows) for hunk in hunks]
-    floor, ceiling = 0, len(lines)
+    floor, ceiling = -1, len(lines) + 1
     for candidates in spots:
-        candidates[:] = [spot for spot in candidates if spot.first >= floor]
+        candidates[:] = [spot for spot in candidates if spot.first > floor]
         floor = min((spot.last for spot in candidates), default=floor)
     for candidates in reversed(spots):
-        candidates[:] = [spot for spot in candidates if spot.last <= ceiling] or candidates
+        candidates[:] = [spot for spot in candidates if spot.last < ceiling] or candidates
         ceiling = max((spot.first for spot in candidates), default=ceiling)
+    _pin(hunks, spots, len(lines))
     return spots
+
+
+def _pin(hunks: Sequence[Hunk], spots: list[list[Spot]], length: int) -> None:
+    """Settle hunks that fit twice, where the distance to both their neighbours is as stated.
+
+    One neighbour would not do: a twin inserted beside a site can take over its row. The top of the
+    file is a neighbour, and so is its end for a hunk that reaches it.
+    """
+    offset, unbroken, guesses = 0, True, list[tuple[list[Spot], Spot]]()
+    for hunk, candidates in zip(hunks, spots, strict=True):
+        stated = [spot for spot in candidates if spot.row == hunk.row + offset]
+        if len(stated) == 1:
+            guesses.append((candidates, stated[0]))
+        else:
+            unbroken = False
+        if len(candidates) == 1 or (stated and stated[0].last == length):
+            for settled, spot in guesses if unbroken else ():
+                settled[:] = [spot]
+            unbroken, guesses = True, []
+        for spot in stated or candidates[:1]:
+            offset = spot.row - hunk.row + (len(hunk.new) - len(hunk.old)) * spot.merged
 
 
 def as_stated(hunks: Sequence[Hunk], lines: Sequence[str]) -> list[list[Spot]]:
@@ -73,22 +96,21 @@ def _spots(hunk: Hunk, lines: Sequence[str], rows: dict[str, list[int]]) -> list
         return any(other.start <= span.start and span.stop <= other.stop for other in others)
 
     old, new = occurrences(hunk.old), occurrences(hunk.new)
+    before = [_spot(hunk, span.start, False) for span in old if not inside(span, new)]
+    after = [_spot(hunk, span.start, True) for span in new if not inside(span, old)]
     leading, trailing = _context(hunk)
-    # Context is missing on one side only at the edge of a file. There, the edge is the
-    # surroundings that tell removed lines from lines that have merely changed.
-    if len(hunk.new) == leading + trailing or len(old) + len(new) > 1:
-        at_edge = [
-            [
-                s
-                for s in spans
-                if (leading or not trailing or s.start == 0)
-                and (trailing or not leading or s.stop == len(lines))
-            ]
-            for spans in (old, new)
+    if len(hunk.new) == leading + trailing:
+        # Lines are known to be removed, and not merely changed, only by what is on both sides.
+        after = [
+            s for s in after if (leading or not s.first) and (trailing or s.last == len(lines))
         ]
-        old, new = at_edge[0] or (old if not at_edge[1] else []), at_edge[1]
-    before = [
-        _spot(hunk, s.start, False) for s in old if hunk.old == hunk.new or not inside(s, new)
-    ]
-    after = [_spot(hunk, s.start, True) for s in new if not inside(s, old)]
+    if leading and not trailing:
+        before = [spot for spot in before if not _splits_a_block(hunk, lines[spot.last :])]
     return sorted(before + after, key=lambda spot: spot.row)
+
+
+def _splits_a_block(hunk: Hunk, rest: Sequence[str]) -> bool:
+    """Whether lines meant for the end of a file would cut into a block that has grown since."""
+    added = [len(indentation(text)) for sign, text in hunk.lines if sign == "+" and text.strip()]
+    following = next((line for line in rest if line.strip()), "")
+    return bool(added) and min(added) < len(indentation(following))

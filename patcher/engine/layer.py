@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from patcher.engine.blocks import Block, apply_blocks
 from patcher.engine.change import Change
-from patcher.engine.codec import decode
+from patcher.engine.codec import Codec, decode
 from patcher.engine.draft import Draft, Drafts
 from patcher.engine.fence import claim_of, in_text_order
 from patcher.engine.finding import Finding
@@ -126,6 +126,7 @@ class Layer:
             else:
                 origin = self.drafts[part.origin].source() if part.origin else None
                 found, made = survey_diff(part, source, data, ours, origin)
+                draft.codec = draft.codec if source else Codec(final_newline=part.final_newline)
             record.of_files += found
             changes += made
         for edit, shape, sites in fitting:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from posixpath import basename
 
 from patcher.errors import CannotRun
-from patcher.registry.diff_paths import installed_path, is_left_out
+from patcher.registry.diff_paths import installed_path, is_excluded, is_left_out, roots_of
 from patcher.registry.patch import FileDiff, Hunk
 from patcher.registry.series import squash
 from patcher.registry.textfile import read_text
@@ -36,26 +37,41 @@ class _Section:
     line: int
     old: str
     new: str
-    git: bool = False
     flags: set[str] = field(default_factory=set)
     blobs: tuple[str, str] = ("", "")
     hunks: list[Hunk] = field(default_factory=list)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """Both sides' paths, with the file's own name in place of `/dev/null` or `x.py.orig`."""
+        old, new = (self.new if self.old == _NOTHING else self.old), self.new
+        new = old if new == _NOTHING else new
+        short, long = sorted((basename(old), basename(new)), key=len)
+        if long.startswith(short) and not self.is_move:
+            old, new = (path.removesuffix(basename(path)) + short for path in (old, new))
+        return old, new
+
+    @property
+    def is_move(self) -> bool:
+        return bool(self.flags & {"copy", "rename"})
 
 
 def read_diff(path: Path, exclude: Sequence[str] = ()) -> Diff:
     text = read_text(path).replace("\r\r\n", "\n").replace("\r\n", "\n")
     by_file: dict[str, list[FileDiff]] = {}
     skipped = []
-    for section in list(_sections(text.removesuffix("\n").split("\n"), path)):
-        old, new = installed_path(section.old, section.new, section.git)
+    sections = list(_sections(text.removesuffix("\n").split("\n"), path))
+    roots = roots_of(section.names for section in sections if not section.is_move)
+    for section in sections:
+        old, new = (installed_path(name, roots) for name in section.names)
         try:
-            if is_left_out(new, exclude):
-                skipped.append(new)
-                continue
-            for part in _parts(section, old, new):
-                by_file.setdefault(part.file, []).append(part)
+            parts = _parts(section, old, new, exclude)
         except ValueError as error:
             raise CannotRun(f"{path}:{section.line}: {error}.") from None
+        if all(part.file != new for part in parts):
+            skipped.append(new)
+        for part in parts:
+            by_file.setdefault(part.file, []).append(part)
     try:
         files = tuple(filter(None, map(squash, by_file.values())))
     except ValueError as error:
@@ -68,8 +84,13 @@ def read_diff(path: Path, exclude: Sequence[str] = ()) -> Diff:
     return Diff(files, tuple(dict.fromkeys(skipped)), summary)
 
 
-def _parts(section: _Section, old: str, new: str) -> list[FileDiff]:
-    flags, change = section.flags, FileDiff(new, "change", tuple(section.hunks), "", section.blobs)
+def _parts(section: _Section, old: str, new: str, exclude: Sequence[str]) -> list[FileDiff]:
+    """What a section does to installed files. Raises ValueError."""
+    flags = section.flags
+    drops = "rename" in flags and not is_left_out(old, exclude)
+    dropped = [FileDiff(old, "drop")] if drops else []
+    if is_left_out(new, exclude):
+        return [] if is_excluded(new, exclude) else dropped
     if "unseen" in flags:
         raise ValueError(
             f"the diff names {new} but does not hold its text. Make it with `diff -ruN`, "
@@ -77,18 +98,25 @@ def _parts(section: _Section, old: str, new: str) -> list[FileDiff]:
         )
     if "link" in flags:
         raise ValueError(f"{new} is a symlink or a submodule. Name it in `exclude`")
+
+    hunks = tuple(hunk for hunk in section.hunks if hunk.old != hunk.new)
+    change = FileDiff(new, "change", hunks, "", section.blobs)
     if "add" in flags:
-        return [replace(change, kind="add")]
+        return [replace(change, kind="add", final_newline="bare end" not in flags)]
     if "delete" in flags:
         return [replace(change, kind="delete")]
-    if flags & {"copy", "rename"}:
+    if section.is_move:
         if is_left_out(old, ()):
             raise ValueError(f"{new} comes from {old}, which is not installed. Use --no-renames")
-        copy = replace(change, kind="copy", origin=old)
-        return [copy, FileDiff(old, "drop")] if "rename" in flags else [copy]
+        return [replace(change, kind="copy", origin=old), *dropped]
     if not section.hunks and "mode" not in flags:
         raise ValueError(f"no hunk follows the header of {new}. The diff may have been cut short")
-    return [change] if section.hunks else []
+    if section.hunks and not hunks and not new.endswith(".py"):
+        raise ValueError(
+            f"the diff changes only line ends in {new}, and a patched file keeps its own. "
+            "Name it in `exclude`"
+        )
+    return [change] if hunks else []
 
 
 _GIT_FLAGS = {
@@ -109,11 +137,13 @@ def _sections(lines: list[str], path: Path) -> Iterator[_Section]:
         line = lines[row].rstrip(" ")
         row += 1
         if git := _GIT.match(line):
-            section, in_header = _Section(row, _name(git[1]), _name(git[2]), git=True), True
+            section, in_header = _Section(row, _name(git[1]), _name(git[2])), True
             yield section
         elif line.startswith("--- ") and row < len(lines) and lines[row].startswith("+++ "):
             old, new = line[4:], lines[row][4:].rstrip(" ")
-            if not (section and in_header):
+            if not (
+                section and in_header and {_name(old), _name(new)} & {section.old, section.new}
+            ):
                 section = _Section(row, _name(old), _name(new))
                 yield section
             for header, flag in ((old, "add"), (new, "delete")):
@@ -125,6 +155,10 @@ def _sections(lines: list[str], path: Path) -> Iterator[_Section]:
                 raise CannotRun(f"{path}:{row}: a hunk with no `---` and `+++` lines above it.")
             hunk, row = _hunk(lines, row, path)
             section.hunks.append(hunk)
+            if lines[row - 1 : row] and lines[row - 1].startswith("\\"):
+                section.flags.add("bare end")
+        elif line.startswith("\x1b[") and "--" in line:
+            raise CannotRun(f"{path}:{row}: the diff is in colour. Make it with --color=never.")
         elif section and in_header:
             if index := _INDEX.match(line):
                 section.blobs = (index[1], index[2])

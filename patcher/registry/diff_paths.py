@@ -1,8 +1,9 @@
 """Map the paths in a diff, which are a repository's or a scratch folder's, to installed ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from posixpath import basename, normpath
 
 from patcher.registry.schema import check_path
 
@@ -11,34 +12,67 @@ _NOT_INSTALLED = frozenset(
     "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905
 )
 _COMPILED = frozenset({"csrc", "cmake", "rust", "CMakeLists.txt"})
-_ABOVE_PACKAGES = re.compile(r"^.*/(site|dist)-packages/|^(src|python)/")
+_SITE = re.compile(r"^(.*/)?(site|dist)-packages/")
+_ABOVE_PACKAGES = re.compile(rf"^(src|python|{_MAIN_PACKAGE}(?=/{_MAIN_PACKAGE}/))/")
+_MAIN_FOLDER = re.compile(rf"(?:.*/)?({_MAIN_PACKAGE}/.*)")
+
+Roots = Mapping[str, str]
+"""Each folder that a diff compares, and what it is under site-packages: mostly nothing."""
 
 
-def installed_path(old: str, new: str, git: bool) -> tuple[str, str]:
-    """Both sides' paths as they would be under site-packages."""
-    old, new = (new if old == "/dev/null" else old), (old if new == "/dev/null" else new)
-    old_top, _, old_rest = old.removeprefix("./").partition("/")
-    new_top, _, new_rest = new.removeprefix("./").partition("/")
-    # `a/` and `b/`, or the two folders given to `diff -r`.
-    two_trees = old_top != new_top and new_top != _MAIN_PACKAGE and (git or old_rest == new_rest)
-    if new_rest and (new_top in ("a", "b") or (two_trees and not new_top.startswith(".."))):
-        old, new = old_rest, new_rest
-    return _from_package(old, git), _from_package(new, git)
+def roots_of(pairs: Iterable[tuple[str, str]]) -> Roots:
+    """`pairs` are the two names of each file that is not renamed. They differ in their roots."""
+    splits = [_split(*map(normpath, pair)) for pair in pairs]
+    holds_package = any(
+        _ABOVE_PACKAGES.sub("", rest).startswith(f"{_MAIN_PACKAGE}/") for *_, rest in splits
+    )
+    roots = {"a/": "", "b/": ""}
+    for old, new, rest in splits:
+        if rest:
+            package = "" if holds_package else _package_folder(old, new)
+            roots |= dict.fromkeys(filter(None, (old, new)), package)
+    return roots
 
 
-def _from_package(path: str, git: bool) -> str:
-    path = _ABOVE_PACKAGES.sub("", path.removeprefix("./"))
-    steps = path.split("/")
-    if git or steps[0] in _NOT_INSTALLED | _COMPILED or _MAIN_PACKAGE not in steps[:-1]:
-        return path
-    steps = steps[steps.index(_MAIN_PACKAGE) :]
-    # A checkout and the package inside it have the same name.
-    return "/".join(steps[1:] if steps[1] == _MAIN_PACKAGE else steps)
+def installed_path(path: str, roots: Roots) -> str:
+    """A path of the diff, as it would be under site-packages."""
+    path = normpath(path)
+    if _SITE.match(path):
+        return _SITE.sub("", path)
+    if root := max(filter(path.startswith, roots), key=len, default=""):
+        path = roots[root] + path.removeprefix(root)
+    elif path.startswith(("/", "../")) and (inside := _MAIN_FOLDER.match(path)):
+        path = inside[1]
+    return _ABOVE_PACKAGES.sub("", path)
+
+
+def _split(old: str, new: str) -> tuple[str, str, str]:
+    """The folders that two paths start with, and the end that they share."""
+    olds, news, shared = old.split("/"), new.split("/"), list[str]()
+    while olds and news and olds[-1] == news[-1]:
+        shared.insert(0, news.pop())
+        olds.pop()
+    return "".join(f"{s}/" for s in olds), "".join(f"{s}/" for s in news), "/".join(shared)
+
+
+def _package_folder(old: str, new: str) -> str:
+    """Which folder of a package two roots stand for, as `vllm.orig/` and `vllm/` do; else ""."""
+    for root in (new, old):
+        if _SITE.match(root):
+            return _SITE.sub("", root)
+        if inside := _MAIN_FOLDER.match(root):
+            return inside[1]
+    name, copy = sorted((basename(old[:-1]), basename(new[:-1])), key=len)
+    return f"{name}/" if name and re.match(rf"{re.escape(name)}[._-]", copy) else ""
+
+
+def is_excluded(path: str, exclude: Sequence[str]) -> bool:
+    return any(fnmatchcase(path, g) or path.startswith(g.rstrip("/") + "/") for g in exclude)
 
 
 def is_left_out(path: str, exclude: Sequence[str]) -> bool:
     """Whether a path is excluded or never installed. Raises ValueError if it cannot be patched."""
-    if any(fnmatchcase(path, glob) or path.startswith(glob.rstrip("/") + "/") for glob in exclude):
+    if is_excluded(path, exclude):
         return True
     top, *rest = steps = path.split("/")
     if top in _COMPILED:

@@ -104,6 +104,8 @@ class FileDiff:
     """The file that a `copy` starts from."""
     blobs: tuple[str, str] = ("", "")
     """Git's abbreviated hashes of the file before and after, where the diff has them."""
+    final_newline: bool = True
+    """Of a file that is added. Any other keeps its own."""
 
 
 @dataclass(frozen=True, eq=False)

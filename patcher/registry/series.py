@@ -30,7 +30,7 @@ def squash(parts: list[FileDiff]) -> FileDiff | None:
     if (first.kind, last.kind) == ("add", "delete") or (first.kind == "change" and not hunks):
         return None
     kind = last.kind if first.kind == "change" else first.kind
-    return replace(first, kind=kind, hunks=hunks, blobs=(first.blobs[0], last.blobs[1]))
+    return replace(last, kind=kind, hunks=hunks, blobs=(first.blobs[0], last.blobs[1]))
 
 
 def _play(hunk: Hunk, lines: list[_Line], file: str) -> None:

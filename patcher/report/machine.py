@@ -17,7 +17,7 @@ def print_json(report: dict[str, Any]) -> None:
 
 
 def plan_json(plan: Plan, ok: bool) -> dict[str, Any]:
-    patches = list(map(_outcome_json, plan.outcomes))
+    patches = list(map(outcome_json, plan.outcomes))
     return {"format": FORMAT, "ok": ok, "target": target_json(plan.target), "patches": patches}
 
 
@@ -29,7 +29,7 @@ def target_json(target: Target) -> dict[str, Any]:
     return {"path": target.location, "version": target.version(target.package)}
 
 
-def _outcome_json(outcome: Outcome) -> dict[str, Any]:
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
     return {
         "id": outcome.id,
         "state": outcome.state.value,

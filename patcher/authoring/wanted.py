@@ -1,0 +1,120 @@
+"""Work out what a new patch must do: from a hand edit, or from a diff."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patcher.authoring.revisions import Revision, means_the_same, revisions, source_of, suspects
+from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
+from patcher.engine.inventory import Inventory
+from patcher.engine.outcome import State
+from patcher.engine.plan import Plan, plan
+from patcher.engine.target import Target
+from patcher.errors import CannotRun, PatchFailed
+from patcher.registry.diff import read_diff
+from patcher.registry.diff_paths import is_excluded
+from patcher.registry.patch import Patch
+from patcher.registry.selection import Selection
+
+
+@dataclass(frozen=True)
+class Wanted:
+    base: Target
+    """Without blocks."""
+    revisions: Sequence[Revision]
+    left_out: Mapping[str, str]
+    """Files that differ and are not among the revisions, each with the reason."""
+    summary: str = ""
+    follows: Sequence[str] = ()
+
+    @property
+    def edited(self) -> Target:
+        return Snapshot(self.base, {revision.path: revision.new for revision in self.revisions})
+
+
+def from_hand_edit(
+    base: Target,
+    target: Target,
+    earlier: Sequence[Patch],
+    packages: Iterable[str],
+    exclude: Sequence[str],
+) -> Wanted:
+    """`earlier` are the user's patches: an edit that one of them makes is not made again."""
+    for package in packages:
+        for side in (base, target):
+            if not side.files(package):
+                raise CannotRun(
+                    f"There is no package {package} beside {side.location}. "
+                    "Give --base and --target environments that both have it."
+                )
+    inventory = Inventory(target)
+    _refuse_damage(inventory, exclude)
+    edited, before = without_blocks(inventory), without_blocks(Inventory(base))
+    made = _made_already(before, edited, earlier)
+    before = result_of(made) if made else before
+    paths = suspects(before, edited, {target.package, *packages}, origin=base)
+    wanted = _sorted_out(before, revisions(before, edited, paths), exclude)
+    changed = {revision.path for revision in wanted.revisions}
+    outcomes = made.outcomes if made else ()
+    follows = [o.id for o in outcomes if any(site.file in changed for site in o.sites)]
+    return replace(wanted, follows=follows)
+
+
+def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
+    diff, before = read_diff(path, exclude), without_blocks(Inventory(base))
+    planned = plan(before, Selection((Patch("diff", path, diffs=diff.files),)))
+    if not planned.ok:
+        lines = "".join(f"  {problem}\n" for problem in problems_of(planned))
+        raise PatchFailed(
+            f"{path} does not fit {base.location}:\n{lines}Nothing was written. Give --base the "
+            "release that it was made from, or leave a file out with `--exclude PATH`."
+        )
+    if not planned.has_work:
+        raise CannotRun(
+            f"{base.location} has the changes of {path} already. Give --base one that has not."
+        )
+    after = result_of(planned)
+    wanted = _sorted_out(before, revisions(before, after, sorted(after.replaced)), ())
+    skipped = dict.fromkeys(diff.skipped, "not installed, or excluded")
+    return replace(wanted, left_out={**skipped, **wanted.left_out}, summary=diff.subject)
+
+
+def problems_of(planned: Plan) -> list[str]:
+    problems = (problem for outcome in planned.outcomes for problem in outcome.problems)
+    return [": ".join([*problem.lines[:1], problem.message]) for problem in problems]
+
+
+def _refuse_damage(inventory: Inventory, exclude: Sequence[str]) -> None:
+    """Undoing a block that was edited by hand would drop that edit unseen."""
+    for path, document in inventory.documents.items():
+        for damage in () if is_excluded(path, exclude) else document.damage:
+            raise PatchFailed(
+                f"{path}:{damage.line}: a block of {damage.patch} {damage.reason}, and an edit "
+                f"inside a block cannot become a patch. Change {damage.patch} itself, write an "
+                "edit that `follows` it, or leave the file out with `--exclude`."
+            )
+
+
+def _made_already(base: Target, edited: Target, patches: Sequence[Patch]) -> Plan | None:
+    """The plan that puts on the base those patches whose result the edited target holds."""
+    found = plan(edited, Selection(tuple(patches))).outcomes if patches else ()
+    held = tuple(o.patch for o in found if o.patch and o.state is State.UPSTREAM)
+    planned = plan(base, Selection(held)) if held else None
+    return planned if planned and planned.writes else None
+
+
+def _sorted_out(base: Target, found: Iterable[Revision], exclude: Sequence[str]) -> Wanted:
+    kept, left_out = [], {}
+    for revision in found:
+        path, old, new = revision.path, revision.old, revision.new
+        if is_excluded(path, exclude):
+            left_out[path] = "excluded"
+        elif revision.is_binary:
+            left_out[path] = "not text"
+        elif None not in (old, new) and means_the_same(
+            source_of(path, old or b""), source_of(path, new or b"")
+        ):
+            left_out[path] = "only comments or layout differ"
+        else:
+            kept.append(revision)
+    return Wanted(base, kept, left_out)
