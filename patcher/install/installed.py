@@ -21,6 +21,8 @@ class Install:
         self._sites = sites
         self._packages: dict[str, Package | None] = {main.name: main}
         self._contained_folders: dict[str, str] = {}
+        # Read now: reports ask for it after a commit, when it is too late to fail.
+        self._main_version = version_of(main)
 
     @property
     def package(self) -> str:
@@ -31,6 +33,8 @@ class Install:
         return self.main.folder
 
     def version(self, package: str) -> str | None:
+        if package == self.package:
+            return self._main_version
         found = self._find(package)
         return version_of(found) if found else None
 

@@ -1,6 +1,7 @@
 import pytest
 
 from patcher.install.locate import locate
+from tests.install.running import Commands
 from tests.install.trees import distribution, lay_out
 
 
@@ -13,3 +14,8 @@ def site(tmp_path):
 @pytest.fixture
 def install(site):
     return locate(str(site))
+
+
+@pytest.fixture
+def commands(site, tmp_path):
+    return Commands.on(site, tmp_path)

@@ -4,7 +4,7 @@ import pytest
 
 from patcher.engine.target import Write
 from patcher.install.commit import commit
-from tests.install.trees import lay_out, run_python, snapshot
+from tests.install.trees import compile_unchecked, lay_out, run_python, snapshot
 
 ADD_HELPER = Write("vllm/_patcher/cap.py", None, b"CAP = 1\n")
 CHANGE = [
@@ -12,15 +12,6 @@ CHANGE = [
     Write("vllm/core.py", b"LIMIT = 1\n", b"LIMIT = 2\n"),
 ]
 IMPORT = "from vllm._patcher.cap import CAP; from vllm.core import LIMIT; print(CAP, LIMIT)"
-
-
-def compile_unchecked(site, *flags, **variables):
-    code = (
-        "import compileall, py_compile\n"
-        "mode = py_compile.PycInvalidationMode.UNCHECKED_HASH\n"
-        f"compileall.compile_dir({str(site)!r}, quiet=1, invalidation_mode=mode)"
-    )
-    run_python(site, code, "-B", *flags, **variables)
 
 
 @pytest.mark.parametrize("flags", [[], ["-O"], ["-OO"]])

@@ -92,8 +92,8 @@ def test_a_source_tree_has_the_version_in_its_text(tmp_path, files, version):
     assert locate(str(lay_out(tmp_path, SOURCES | files))).version("vllm") == version
 
 
-def test_of_two_dist_infos_the_one_that_agrees_with_the_source_counts(site, install):
+def test_of_two_dist_infos_the_one_that_agrees_with_the_source_counts(site):
     lay_out(site, distribution(version="0.24.0"))
-    assert install.version("vllm") is None
+    assert locate(str(site)).version("vllm") is None
     lay_out(site, {"vllm/_version.py": "__version__ = '0.31.0'\n"})
-    assert install.version("vllm") == "0.31.0"
+    assert locate(str(site)).version("vllm") == "0.31.0"

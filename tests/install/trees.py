@@ -77,3 +77,12 @@ def run_python(site, code, *flags, **variables):
     env = inherited | {"PYTHONPATH": str(site)} | variables
     command = [sys.executable, "-S", *flags, "-c", code]
     return subprocess.check_output(command, env=env, text=True).strip()
+
+
+def compile_unchecked(site, *flags, **variables):
+    code = (
+        "import compileall, py_compile\n"
+        "mode = py_compile.PycInvalidationMode.UNCHECKED_HASH\n"
+        f"compileall.compile_dir({str(site)!r}, quiet=1, force=True, invalidation_mode=mode)"
+    )
+    run_python(site, code, "-B", *flags, **variables)
