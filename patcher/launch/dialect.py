@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from patcher.engine.target import Target
 
 _DECLARING = re.compile(r"vllm/(engine/arg_utils|entrypoints/\w+/cli_args)\.py")
-_PARSER = "vllm/utils/argparse_utils.py"
 _ADDED = re.compile(r'add_argument\(\s*((?:"-[\w-]+",\s*)+)')
 _FIELD = re.compile(r"^    (\w+): ", re.MULTILINE)
 
@@ -19,8 +18,6 @@ _ALIASES = {"--device-memory-utilization": "--gpu-memory-utilization"}
 class Dialect:
     names: Mapping[str, str]
     """Each name that vLLM declares, and the main name of the flag that it stands for."""
-    reads_false: bool
-    """Whether `key: false` in a `--config` file counts. Before 0.28 it is ignored."""
 
     def meaning(self, typed: str, flag: str) -> bool | None:
         """True if `typed` names `flag`, False if it names its opposite, else None."""
@@ -30,14 +27,12 @@ class Dialect:
         spellings |= dict.fromkeys(names, True)
         if typed in spellings:
             return spellings[typed]
-        if self._declares(typed) or not typed.startswith("--"):
+        # Not an abbreviation of this flag, if it could be, or be short for, another.
+        others = self.names.keys() - spellings.keys()
+        if not typed.startswith("--") or any(other.startswith(typed) for other in others):
             return None
-        # An abbreviation. Where it fits another flag too, vLLM refuses to start.
         fits = {sense for spelling, sense in spellings.items() if spelling.startswith(typed)}
-        return fits.pop() if len(fits) == 1 else None
-
-    def _declares(self, typed: str) -> bool:
-        return any(name in self.names for name in (typed, *_opposites(typed)))
+        return fits.pop() if len(fits) == 1 and negated(typed) not in others else None
 
 
 def dialect_of(target: Target) -> Dialect:
@@ -50,7 +45,7 @@ def dialect_of(target: Target) -> Dialect:
         for declared in _ADDED.findall(source):
             spellings = re.findall(r"[\w-]+", declared)
             names |= dict.fromkeys(spellings, spellings[0])
-    return Dialect(names | _ALIASES, reads_false=b"--no-{key}" in (target.read(_PARSER) or b""))
+    return Dialect(names | _ALIASES)
 
 
 def dashed(flag: str) -> str:

@@ -68,7 +68,7 @@ def all_flags(command: Sequence[str], dialect: Dialect) -> Flags:
     typed = typed_flags(command, dialect).arguments
     # vLLM reads the file for this exact spelling only.
     files = [file for flag, file in pairwise(typed) if flag == "--config"]
-    filed = [argument for file in files for argument in _arguments_in(file, dialect)]
+    filed = [argument for file in files for argument in _arguments_in(file)]
     return Flags((*filed, *typed), dialect)
 
 
@@ -85,7 +85,7 @@ def masked(command: Sequence[str]) -> list[str]:
     return shown
 
 
-def _arguments_in(file: str, dialect: Dialect) -> Iterator[str]:
+def _arguments_in(file: str) -> Iterator[str]:
     import yaml
 
     try:
@@ -96,12 +96,9 @@ def _arguments_in(file: str, dialect: Dialect) -> Iterator[str]:
         raise CannotRun(f"vLLM's --config {file} must hold lines of the form `flag: value`.")
     for key, value in settings.items():
         flag = f"--{key}"
-        if value is True:
-            yield flag
-        elif value is False:
-            # vLLM looks the negation up as written, so it ignores `a_b: false`.
-            if dialect.reads_false and flag in dialect.names:
-                yield f"--no-{key}"
+        if isinstance(value, bool):
+            # `vllm serve` looks for a false key's negation in the wrong parser, and finds none.
+            yield from [flag] if value else []
         elif isinstance(value, list):
             yield from [flag, *map(str, value)] if value else []
         else:

@@ -1,7 +1,6 @@
 """Reading and completing flags. test_real_vllm.py holds the reading to vLLM's own parser."""
 
 import shlex
-from dataclasses import replace
 
 import pytest
 
@@ -53,12 +52,14 @@ def test_a_switch_is_read_as_the_server_will_get_it(dialect, command, caching):
     assert all_flags(shlex.split(command), dialect).switch("--enable-prefix-caching") is caching
 
 
-def test_false_in_a_config_file_counts_only_where_vllm_reads_it(container, dialect):
-    container.write("off.yaml", "enable-prefix-caching: false")
+@pytest.mark.parametrize(
+    ("line", "caching"),
+    [("no-enable-prefix-caching: true", False), ("enable-prefix-caching: false", None)],
+)
+def test_false_in_a_config_file_is_ignored_as_vllm_ignores_it(container, dialect, line, caching):
+    container.write("off.yaml", line)
     command = ["vllm", "serve", "M", "--config", "off.yaml"]
-    assert all_flags(command, dialect).switch("--enable-prefix-caching") is False
-    older = replace(dialect, reads_false=False)
-    assert all_flags(command, older).switch("--enable-prefix-caching") is None
+    assert all_flags(command, dialect).switch("--enable-prefix-caching") is caching
 
 
 @pytest.mark.parametrize(

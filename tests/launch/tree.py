@@ -25,7 +25,6 @@ def add_cli_args(group):
 class FrontendArgs:
     chat_template: str = ""
 """,
-    "vllm/utils/argparse_utils.py": 'def negation(key):\n    return f"--no-{key}"\n',
     "vllm/v1/worker/gpu_worker.py": """
 import torch
 
