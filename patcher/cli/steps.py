@@ -8,6 +8,7 @@ from typing import Any
 from typer import Exit
 
 from patcher.engine.inventory import Inventory
+from patcher.engine.phrases import count
 from patcher.engine.plan import Plan, plan
 from patcher.engine.target import Target
 from patcher.engine.writes import is_bookkeeping
@@ -22,7 +23,7 @@ from patcher.report.diffs import diff_of_writes, print_diff
 from patcher.report.github import annotate_plan
 from patcher.report.machine import plan_json, print_json
 from patcher.report.origin import Origin, heading
-from patcher.report.states import count, next_steps, state_lines
+from patcher.report.states import next_steps, state_lines
 
 
 @contextmanager

@@ -38,3 +38,12 @@ class Finding:
     @property
     def is_upstream(self) -> bool:
         return self.fit in (Fit.FIXED, Fit.RESULT)
+
+    @property
+    def has_anchor(self) -> bool:
+        """Whether the anchor is there, in whatever number, and not as part of the result."""
+        return self.found > 0 and not self.is_upstream
+
+    @property
+    def scope(self) -> str:
+        return self.shape.scope if self.shape else ""

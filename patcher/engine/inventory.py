@@ -1,7 +1,7 @@
-"""Read a target once: which files hold blocks, and how often watched texts occur outside them."""
+"""What a target holds: its files, the blocks on them, and its code without those blocks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Sequence
 
 from patcher.engine.document import Document, baseline_bytes, open_document
 from patcher.engine.markers import PREFIX
@@ -11,29 +11,43 @@ from patcher.engine.undo import UndoFile, read_undo, undo_folder
 
 
 class Inventory:
-    def __init__(self, target: Target, watched: Iterable[tuple[str, str]] = ()) -> None:
-        """`watched` names the texts to count, each with its package."""
+    """Reads each file once, so that a whole plan is about one state of the target."""
+
+    def __init__(self, target: Target) -> None:
         self.target = target
         self.documents: dict[str, Document] = {}
-        self._counts: dict[tuple[str, str], dict[str, int]] = {key: {} for key in watched}
+        """Every file with blocks, and any other that has been asked for."""
+        self._files: dict[str, Sequence[str]] = {}
+        self._contents: dict[str, bytes | None] = {}
         self._undo_files: dict[str, list[UndoFile]] = defaultdict(list)
-        for package in sorted({*target.patched_packages(), *(key[0] for key in self._counts)}):
-            self._scan(package)
+        for package in target.patched_packages():
+            self._find_blocks(package)
+
+    def files(self, package: str) -> Sequence[str]:
+        if package not in self._files:
+            self._files[package] = self.target.files(package)
+        return self._files[package]
 
     def document(self, path: str) -> Document:
         if path not in self.documents:
             undo_files = self._undo_files.get(path, ())
-            self.documents[path] = open_document(path, self.target.read(path), undo_files)
+            self.documents[path] = open_document(path, self._read(path), undo_files)
         return self.documents[path]
 
     def baseline(self, path: str) -> bytes | None:
         """A file's bytes with our blocks undone."""
         document = self.documents.get(path)
-        return baseline_bytes(document) if document else self.target.read(path)
+        return baseline_bytes(document) if document and document.blocks else self._read(path)
 
-    def counts(self, package: str, text: str) -> Mapping[str, int]:
-        """How often each Python file that has a watched text has it."""
-        return self._counts[package, text]
+    def occurrences(self, package: str, text: str) -> Iterator[tuple[str, int]]:
+        """Each Python file that has the text outside our blocks, and how often."""
+        wanted = text.encode()
+        deleted = [
+            p for p in self._undo_files if self.package_of(p) == package and not self._read(p)
+        ]
+        for path in filter(is_python, (*self.files(package), *deleted)):
+            if count := (self.baseline(path) or b"").count(wanted):
+                yield path, count
 
     def package_of(self, path: str) -> str:
         return path.partition("/")[0] if "/" in path else self.target.package
@@ -43,22 +57,19 @@ class Inventory:
         damaged = {damage.patch for document in documents for damage in document.damage}
         return damaged | {block.patch for document in documents for block in document.blocks}
 
-    def _scan(self, package: str) -> None:
-        files, folder = self.target.files(package), undo_folder(package)
-        for path in files:
-            if path.startswith(folder) and path.endswith(".json"):
-                undo = read_undo(path, self.target.read(path) or b"")
-                self._undo_files[undo.file].append(undo)
-        deleted = [path for path in self._undo_files if self.document(path).disk is None]
+    def _read(self, path: str) -> bytes | None:
+        if path not in self._contents:
+            self._contents[path] = self.target.read(path)
+        return self._contents[path]
 
-        texts = [(t.encode(), counts) for (p, t), counts in self._counts.items() if p == package]
-        marker = PREFIX.encode()
-        for path in filter(
-            is_python, (*files, *(p for p in deleted if self.package_of(p) == package))
-        ):
-            data = self.target.read(path)
-            if data is None or marker in data:
-                data = baseline_bytes(self.document(path)) or b""
-            for text, counts in texts:
-                if count := data.count(text):
-                    counts[path] = count
+    def _find_blocks(self, package: str) -> None:
+        folder, marker = undo_folder(package), PREFIX.encode()
+        for path in self.files(package):
+            if path.startswith(folder) and path.endswith(".json"):
+                undo = read_undo(path, self._read(path) or b"")
+                self._undo_files[undo.file].append(undo)
+        marked = (
+            p for p in self.files(package) if is_python(p) and marker in (self._read(p) or b"")
+        )
+        for path in (*self._undo_files, *marked):
+            self.document(path)

@@ -13,7 +13,7 @@ from patcher.engine.change import Change
 from patcher.engine.codec import Codec, decode
 from patcher.engine.draft import Draft, Drafts
 from patcher.engine.fence import claim_of, in_text_order
-from patcher.engine.finding import Finding
+from patcher.engine.finding import Finding, Fit
 from patcher.engine.names import Import
 from patcher.engine.order import Order
 from patcher.engine.outcome import Problem, State
@@ -114,7 +114,7 @@ class Layer:
             if isinstance(part, Shape):
                 finding, sites = survey(edit, part, source)
                 record.by_shape[part] = finding
-                if sites and part.action:
+                if finding.fit is Fit.SITES and part.action:
                     imports += part.imports
                     fitting.append((edit, part, sites))
                     findings.append(finding)

@@ -1,6 +1,5 @@
 """What a plan says of each patch."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -71,8 +70,3 @@ class Outcome:
     @property
     def detail(self) -> str:
         return "; ".join([*(problem.message for problem in self.problems), *self.notes])
-
-
-def some_of(names: Sequence[str]) -> str:
-    """A list that may be long, for a line of a report."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -12,9 +12,10 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
 from patcher.engine.names import Import
 from patcher.engine.order import arrange
-from patcher.engine.outcome import Outcome, Problem, State, some_of
+from patcher.engine.outcome import Outcome, Problem, State
+from patcher.engine.phrases import some_of
 from patcher.engine.target import Target, Write
-from patcher.engine.verdict import Verdict, watched_texts
+from patcher.engine.verdict import Verdict
 from patcher.engine.writes import flag_writes, in_safe_order
 from patcher.registry.selection import Selection
 
@@ -56,10 +57,7 @@ class Plan:
 
 def plan(target: Target, selection: Selection) -> Plan:
     """Bring the selected patches into place, and take the unwanted ones out."""
-    watched = {
-        text for patch in selection.selected for text in watched_texts(patch, target.package)
-    }
-    return _Planner(Inventory(target, watched), selection, force=False).plan()
+    return _Planner(Inventory(target), selection, force=False).plan()
 
 
 def plan_revert(inventory: Inventory, ids: Collection[str], *, force: bool = False) -> Plan:
@@ -134,14 +132,12 @@ class _Planner:
 
     def _check_imports(self, imports: list[Import]) -> None:
         inventory = self.inventory
-        packages = {
-            inventory.target.package,
-            *(inventory.package_of(found.file) for found in imports),
-        }
+        patched = (path for path, draft in self.drafts.items() if draft.blocks)
+        packages = {inventory.target.package, *map(inventory.package_of, patched)}
         ours = [found for found in imports if found.module.partition(".")[0] in packages]
         if not ours:
             return
-        files = {path for package in packages for path in inventory.target.files(package)}
+        files = {path for package in packages for path in inventory.files(package)}
         files |= self.drafts.keys()
         files -= {path for path, draft in self.drafts.items() if draft.lines is None}
         exports = Exports(files, lambda path: self.drafts[path].lines)

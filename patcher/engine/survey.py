@@ -44,6 +44,8 @@ def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, lis
     finding = replace(
         miss, fit=fit, rows=tuple(source.row(s.start) for s in shown), found=len(sites)
     )
+    if fit is Fit.RESULT and _lacking(shape.imports, source):
+        return replace(finding, fit=Fit.SITES), []
     return finding, sites if fit is Fit.SITES else []
 
 
@@ -74,9 +76,7 @@ def changes_for(
 
 def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[int]) -> list[Change]:
     """Add the imports that the module lacks, below those that it opens with."""
-    body = source.tree.body
-    wanted = {pattern.text: pattern for pattern in imports}.values()
-    lacking = [pattern for pattern in wanted if not _has_import(body, pattern.nodes[0])]
+    body, lacking = source.tree.body, _lacking(imports, source)
     index = int(ast.get_docstring(source.tree) is not None)
     while index < len(body) and isinstance(body[index], (ast.Import, ast.ImportFrom)):
         index += 1
@@ -88,6 +88,11 @@ def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[in
             gap, pins[number] if len(pins) == len(lacking) else None, either_side=True
         )
     ]
+
+
+def _lacking(imports: Sequence[Pattern], source: Source) -> list[Pattern]:
+    wanted = {pattern.text: pattern for pattern in imports}.values()
+    return [pattern for pattern in wanted if not _has_import(source.tree.body, pattern.nodes[0])]
 
 
 def _has_import(body: Sequence[ast.stmt], wanted: ast.AST) -> bool:

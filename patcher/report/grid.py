@@ -11,11 +11,12 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from patcher.engine.outcome import Outcome, State
+from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
 from patcher.install.releases.release import PACKAGE
 from patcher.report.console import Line, Span
 from patcher.report.machine import plan_json
-from patcher.report.states import count, style_of
+from patcher.report.states import style_of
 
 _GAP = "  "
 _ABSENT = "-"

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from patcher.engine.outcome import Outcome, State, some_of
+from patcher.engine.outcome import Outcome, State
+from patcher.engine.phrases import some_of
 from patcher.engine.plan import Plan
 from patcher.report.console import Line, Span
 
@@ -33,11 +34,14 @@ def state_lines(plan: Plan) -> Iterator[Line]:
             "  ",
             name,
         ]
-        for number, (message, lines) in enumerate(texts):
-            yield [*lead, f": {message}"] if number == 0 else margin + message
-            yield from (margin + "  " * (number > 0) + line for line in lines)
-        if not texts:
-            yield lead
+        if len(texts) == 1:
+            yield [*lead, f": {texts[0][0]}"]
+            yield from (margin + line for line in texts[0][1])
+            continue
+        yield lead
+        for message, lines in texts:
+            yield margin + message
+            yield from (f"{margin}  {line}" for line in lines)
 
 
 def _word(outcome: Outcome) -> str:
@@ -71,7 +75,3 @@ def _one_of(ids: Sequence[str]) -> str:
 
 def foreign_lines(paths: Sequence[str]) -> list[Line]:
     return [f"Differs from RECORD, not by patcher's doing: {some_of(paths)}"] if paths else []
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

@@ -96,6 +96,12 @@ def test_a_result_that_holds_its_anchor_is_not_made_twice(edit):
     assert outcome(target.code(), edit).state == "upstream"
 
 
+def test_a_result_without_its_import_is_not_upstream():
+    edit = {"find": "a = 1", "replace": "a = os.sep", "imports": "import os"}
+    assert outcome("import os\na = os.sep\n", edit).state == "upstream"
+    assert outcome("a = os.sep\n", edit).state == "pending"
+
+
 def test_swapping_arguments_is_never_taken_as_done():
     assert (
         outcome("max(1, 2)\n", {"find": "max($A, $B)", "replace": "max($B, $A)"}).state == "pending"
