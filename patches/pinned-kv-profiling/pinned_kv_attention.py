@@ -138,7 +138,7 @@ def _clear(layer: Any) -> None:
                 setattr(holder, scale, None)
     # A mixture of experts that was cut short refuses to run with its last result unread.
     shared = getattr(getattr(layer, "runner", layer), "_shared_experts", None)
-    if hasattr(shared, "_output"):
+    if shared is not None and hasattr(shared, "_output"):
         shared._output = [None, None]
 
 

@@ -25,7 +25,7 @@ def built(request):
     if mark == "gpu" and not shutil.which("nvidia-smi"):
         pytest.skip("there is no NVIDIA GPU")
     if version == "newest":
-        version = fetch_release("vllm").version()
+        version = fetch_release("vllm").version("vllm")
     return environment(version, gpu=mark == "gpu")
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.rig.environment import INSIDE, Environment, cache_folder
+from tests.rig.environment import INSIDE, Environment
 
 PATCHER = Path(sys.executable).with_name("patcher")
 FAKE_DEVICE_BYTES = 512 << 20
@@ -114,7 +114,7 @@ class Rig:
         paths = [self.tree, INSIDE]
         ours = {
             "PATH": f"{self.tree / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "VLLM_CACHE_ROOT": cache_folder() / "vllm",
+            "VLLM_CACHE_ROOT": f"{self.environment.release}.cache",
             "VLLM_NO_USAGE_STATS": 1,
             "HF_HUB_OFFLINE": 1,
             "VLLM_HOST_IP": "127.0.0.1",
@@ -148,15 +148,28 @@ class Rig:
             "scenario": scenario,
             "options": {"model": self.model(model), **self.options(options)},
             "arguments": arguments,
+            "variables": {name: str(value) for name, value in (variables or {}).items()},
+            "timeout": TIMEOUT,
+            "log": str(folder / "log"),
             "result": str(folder / "result.json"),
         }
-        command = [self.environment.python, INSIDE / "run_scenario.py", json.dumps(order)]
-        variables = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, **(variables or {})}
-        with self._started(command, variables, folder / "log") as process:
-            code = process.wait(TIMEOUT)
-        result = Path(order["result"])
-        written = json.loads(result.read_text()) if result.exists() else None
-        return Run(code, (folder / "log").read_text(errors="replace"), written)
+        print(json.dumps(order), file=self._runner.stdin, flush=True)
+        code = int(self._runner.stdout.readline())
+        log, result = (folder / "log").read_text(errors="replace"), folder / "result.json"
+        assert code != -signal.SIGALRM, f"the engine hung:\n{log[-6000:]}"
+        return Run(code, log, json.loads(result.read_text()) if result.exists() else None)
+
+    @cached_property
+    def _runner(self):
+        """It imports vLLM once, so patch before the first run. It ends when its stdin does."""
+        return subprocess.Popen(
+            [self.environment.python, INSIDE / "run_scenarios.py"],
+            cwd=self.folder,
+            env=self.environ({"VLLM_ENABLE_V1_MULTIPROCESSING": 0}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
 
     @contextlib.contextmanager
     def serve(self, model="dense", options=None, variables=None, before=()):

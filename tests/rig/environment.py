@@ -40,7 +40,7 @@ def environment(version, gpu=False):
     return Environment(python, release, models, gpu)
 
 
-def cache_folder():
+def _cache_folder():
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patcher-rig"
     folder = Path(os.environ.get("RIG_CACHE_DIR") or default)
     folder.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ def cache_folder():
 
 
 def _built(name, build):
-    folder = cache_folder() / name
+    folder = _cache_folder() / name
     finished = folder / ".finished"
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

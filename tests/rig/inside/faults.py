@@ -61,10 +61,9 @@ def answer(llm, requests, cancel=None):
         for index, (tokens, settings) in enumerate(requests)
     ]
     answers = [Answer("abort", [], [], [])] * len(requests)
-    for step in itertools.count(1):
+    for step in range(1, 500):
         if not engine.has_unfinished_requests():
             return answers
-        assert step < 500, "the engine makes no progress"
         leaves = cancel and cancel[0] == step
         if leaves:
             core.aborts_queue.put([names[cancel[1]]])
@@ -72,6 +71,7 @@ def answer(llm, requests, cancel=None):
             answers[int(output.request_id)] = _answer(output)
         if leaves:
             engine.abort_request([names[cancel[1]]], internal=True)
+    raise AssertionError("the engine makes no progress")
 
 
 def _answer(output):

@@ -65,7 +65,9 @@ def main(root):
     drafters = {
         "eagle": transformers.LlamaConfig(architectures=["LlamaForCausalLM"], **drafter),
         "eagle3": transformers.LlamaConfig(
-            architectures=["LlamaForCausalLM"], eagle_aux_hidden_state_layer_ids=[0, 1, 2], **drafter
+            architectures=["LlamaForCausalLM"],
+            eagle_aux_hidden_state_layer_ids=[0, 1, 2],
+            **drafter,
         ),
         "dflash": transformers.Qwen3Config(
             architectures=["DFlashDraftModel"],

@@ -1,0 +1,219 @@
+"""memory-cap: its helpers over a stand-in for torch, and its edits on real releases."""
+
+import ast
+import builtins
+import itertools
+import json
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from tests.patches.stand_ins import built_in, fake_torch, helpers_of, in_memory
+
+WORKER = "vllm/v1/worker/gpu_worker.py"
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    for name in os.environ:
+        if name.startswith("TORCH_MEM_"):
+            monkeypatch.delenv(name)
+    with helpers_of("memory-cap", {"torch": fake_torch()}):
+        yield sys.modules["torch"]
+
+
+@pytest.fixture
+def cap(torch):
+    return import_module("vllm._patcher.memory_cap")
+
+
+@pytest.fixture
+def trace(torch):
+    return import_module("vllm._patcher.memory_trace")
+
+
+def worker(utilization=0.5, pin=None):
+    cache = SimpleNamespace(gpu_memory_utilization=utilization, kv_cache_memory_bytes=pin)
+    return SimpleNamespace(device="cuda:1", cache_config=cache)
+
+
+class Anything(dict):
+    """A module's globals, in which every name that is not given is a mock."""
+
+    def __missing__(self, name):
+        return getattr(builtins, name, None) or self.setdefault(name, mock.MagicMock())
+
+
+def device_calls(target, torch, **helpers):
+    """Run the file's own `init_device` as the second local rank, until it checks the dtype."""
+    classes = ast.parse(target.read(WORKER)).body
+    methods = next(node for node in classes if getattr(node, "name", "") == "Worker").body
+    method = next(node for node in methods if getattr(node, "name", "") == "init_device")
+    method.decorator_list = []
+    platform, calls = mock.Mock(), []
+    platform.logical_device_id_to_visible_device_id = lambda index: index
+    platform.check_if_supports_dtype.side_effect = StopIteration
+    platform.set_device = torch.accelerator.set_device_index = calls.append
+    torch.cuda.set_per_process_memory_fraction = lambda *arguments: calls.append(arguments)
+    torch.device, torch.accelerator.device_count = str, lambda: 2
+    self = mock.MagicMock(local_rank=1, cache_config=worker().cache_config)
+    self.device_config.device_type = self.device_config.device.type = "cuda"
+    self.parallel_config.get_local_gpu_index = lambda rank: rank
+    self.parallel_config.assigned_physical_gpu_ids = None
+    self.parallel_config.distributed_executor_backend = "ray"
+    scope = Anything(torch=torch, current_platform=platform, **helpers)
+    exec(compile(ast.Module([method], []), WORKER, "exec"), scope)
+    with pytest.raises(StopIteration):
+        scope["init_device"](self)
+    return calls
+
+
+@pytest.mark.parametrize("version", ["0.11.0", "0.35.0"])
+def test_the_worker_sets_the_cap_once_on_the_device_that_it_selected(
+    version, torch, cap, monkeypatch
+):
+    target = in_memory(version)
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "0.8")
+    assert device_calls(target, torch, memory_cap=cap) == ["cuda:1"]
+
+    target.apply(built_in("memory-cap"))
+    assert device_calls(target, torch, memory_cap=cap) == ["cuda:1", (0.8, "cuda:1")]
+
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "80%")
+    with pytest.raises(ValueError, match="TORCH_MEM_FRACTION='80%'"):
+        device_calls(target, torch, memory_cap=cap)
+
+
+def test_a_new_caller_that_could_lift_the_cap_is_drift():
+    target = in_memory("0.35.0")
+    target.data["vllm/new.py"] = b"torch.cuda.set_per_process_memory_fraction(1.0)"
+    (outcome,) = target.plan(built_in("memory-cap")).outcomes
+    assert outcome.state == "drifted"
+    assert "another caller could lift the cap" in outcome.detail
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("version", ["0.16.0", "0.31.0", "0.35.0"])
+def test_every_selection_of_the_memory_patches_applies(version):
+    patches = [built_in(name) for name in ("memory-cap", "oom-isolation", "pinned-kv-profiling")]
+    for count in (1, 2, 3):
+        for selection in itertools.combinations(patches, count):
+            target = in_memory(version)
+            target.apply(*selection)
+            assert list(target.states(*selection).values()) == ["applied"] * count
+
+
+@pytest.mark.parametrize("text", [None, "", " "])
+def test_without_a_value_nothing_changes(text, torch, cap, trace, monkeypatch):
+    if text is not None:
+        monkeypatch.setenv("TORCH_MEM_FRACTION", text)
+    unset = worker(utilization=None)
+    cap.arm(unset)
+    trace.arm(unset.device)
+    assert (torch.mock_calls, unset) == ([], worker(utilization=None))
+    assert (cap.clamp(1.0), cap.plan_factors(), cap.extensible_cache_objection()) == (1.0, {}, None)
+
+
+@pytest.mark.parametrize("text", ["0", "-0.5", "1.01", "85", "nan", "inf", "0,85", "high"])
+def test_a_bad_cap_is_refused_by_name(text, torch, cap, monkeypatch):
+    monkeypatch.setenv("TORCH_MEM_FRACTION", text)
+    with pytest.raises(ValueError, match=r"TORCH_MEM_FRACTION=.* is not a number in \(0, 1\]"):
+        cap.arm(worker())
+    assert torch.mock_calls == []
+
+
+@pytest.mark.parametrize("utilization", [0.8, 0.9])
+def test_the_cap_must_be_above_the_budget_unless_the_size_is_pinned(utilization, cap, monkeypatch):
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "0.8")
+    with pytest.raises(ValueError, match=f"=0.8 is not above gpu_memory_utilization={utilization}"):
+        cap.arm(worker(utilization))
+    pinned = worker(utilization, pin=1 << 30)
+    cap.arm(pinned)
+    assert pinned.memory_cap == 0.8
+
+
+def test_an_unset_budget_goes_below_the_cap_and_stays_there(cap, monkeypatch):
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "0.5")
+    unset = worker(utilization=None)
+    cap.arm(unset)
+    cap.arm(unset)
+    assert unset.cache_config.gpu_memory_utilization == 0.46
+
+
+def test_vllm_may_lower_the_cap_and_not_raise_it(cap, monkeypatch):
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "0.6")
+    assert [cap.clamp(fraction) for fraction in (0.4, 0.98, 1.0)] == [0.4, 0.6, 0.6]
+
+
+def test_each_error_is_logged_and_the_first_is_dumped(torch, trace, monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("TORCH_MEM_TRACE_DIR", str(tmp_path / "new"))
+    monkeypatch.setenv("TORCH_MEM_TRACE_ENTRIES", "50")
+    trace.arm("cuda:1")
+    trace.arm("cuda:1")
+    (((observe,), _),) = torch._C._cuda_attach_out_of_memory_observer.call_args_list
+    observe(1, 300, 1000, 20)
+    observe(1, 400, 1000, 20)
+
+    torch.cuda.memory._record_memory_history.assert_called_once_with(max_entries=50)
+    snapshot = tmp_path / "new" / f"mem-snapshot-pid{os.getpid()}.pickle"
+    torch.cuda.memory._dump_snapshot.assert_called_once_with(str(snapshot))
+    assert "400 bytes wanted, 20 free" in caplog.text
+    assert caplog.text.count("Stack (most recent call last)") == 2
+
+
+def test_a_trace_that_cannot_be_made_stops_nothing(torch, trace, monkeypatch, caplog):
+    monkeypatch.setenv("TORCH_MEM_TRACE_DIR", str(Path(__file__, "not a folder")))
+    trace.arm("cuda:0")
+    torch._C._cuda_attach_out_of_memory_observer.call_args.args[0](0, 1, 1, 1)
+    assert "Could not write" in caplog.text
+
+    torch.cuda.memory._record_memory_history.side_effect = RuntimeError("not with this backend")
+    trace.arm("cuda:1")
+    assert "TORCH_MEM_TRACE_DIR has no effect" in caplog.text
+
+
+def test_statistics_are_rewritten_and_outlive_a_failure(
+    torch, trace, monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setenv("TORCH_MEM_STATS_DIR", str(tmp_path))
+    monkeypatch.setenv("TORCH_MEM_STATS_INTERVAL", "2.5")
+    torch.cuda.mem_get_info.side_effect = [(9, 10), OSError("full"), OSError("full"), (4, 10)]
+    torch.cuda.memory_allocated.return_value = 1
+    torch.cuda.memory_reserved.return_value = 2
+    torch.cuda.max_memory_reserved.return_value = 3
+    trace.time = mock.Mock(time=lambda: 99.0, sleep=mock.Mock(side_effect=[0, 0, 0, SystemExit]))
+    trace.threading = mock.Mock()
+    trace.arm("cuda:1")
+    thread = trace.threading.Thread.call_args.kwargs
+    with pytest.raises(SystemExit):
+        thread["target"](*thread["args"])
+
+    (file,) = tmp_path.iterdir()
+    assert file.name == f"mem-stats-pid{os.getpid()}.json"
+    assert json.loads(file.read_text()) == {
+        "pid": os.getpid(),
+        "ts": 99.0,
+        "allocated": 1,
+        "reserved": 2,
+        "max_reserved": 3,
+        "device_free": 4,
+        "device_total": 10,
+    }
+    trace.time.sleep.assert_called_with(2.5)
+    assert caplog.text.count("Could not write") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("TRACE_ENTRIES", "1.5"), ("TRACE_ENTRIES", "0"), ("STATS_INTERVAL", "nan")],
+)
+def test_a_bad_number_is_refused_by_name(name, text, trace, monkeypatch, tmp_path):
+    monkeypatch.setenv(f"TORCH_MEM_{name[:5]}_DIR", str(tmp_path))
+    monkeypatch.setenv(f"TORCH_MEM_{name}", text)
+    with pytest.raises(ValueError, match=f"TORCH_MEM_{name}='{text}' is not a positive"):
+        trace.arm("cuda:0")
