@@ -23,7 +23,7 @@ class Findings:
     """Of whole files, hunks and helpers."""
 
     def of(self, part: Edit | Need) -> list[Finding]:
-        """What each shape found: first one that cannot be read, one with sites, the nearest miss."""
+        """What each shape found: the unreadable first, then those with sites, then near misses."""
         return sorted(
             (self.by_shape[shape] for shape in part.shapes),
             key=lambda f: (f.fit is not Fit.UNREADABLE, not f.has_anchor, f.fit.value),
