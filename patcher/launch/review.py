@@ -47,7 +47,7 @@ def review(request: Request, target: Target, problems: Problems) -> tuple[Plan, 
     _warn_of_lost_flags(request.command, problems)
     with problems.noting():
         patches = [p for p in (*selection.selected, *selection.others) if p.id not in unsound]
-        vet(patches, selection, target, all_flags(command, dialect), environ, problems)
+        vet(patches, selection, target, all_flags(command, dialect), problems)
     return planned, command
 
 

@@ -1,7 +1,9 @@
 """Run each patch's launch rules: the `vet(launch)` of the file that its `vet` key names."""
 
 import runpy
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +24,6 @@ class Launch:
     """What one patch's rules see of a launch, and how they object to it."""
 
     flags: Flags
-    environ: Mapping[str, str]
     target: Target
     _patch: Patch
     _selection: Selection
@@ -74,22 +75,38 @@ def vet(
     selection: Selection,
     target: Target,
     flags: Flags,
-    environ: Mapping[str, str],
     problems: Problems,
 ) -> None:
     """Run the rules of `patches`, selected or not: most are about leaving a patch out."""
     for patch in patches:
         if patch.vet:
             with problems.noting():
-                _run(patch.vet, Launch(flags, environ, target, patch, selection, problems))
+                _run(patch.vet, Launch(flags, target, patch, selection, problems))
 
 
 def _run(file: Path, launch: Launch) -> None:
     try:
+        with _importing_from(file.parent):
+            result = runpy.run_path(str(file))["vet"](launch)
         # A generator would be called without running, and so would pass every launch.
-        if runpy.run_path(str(file))["vet"](launch) is not None:
+        if result is not None:
             raise TypeError("vet() returned a value; call launch.refuse() or launch.warn()")
     except (Exception, SystemExit) as error:
         raise CannotRun(
             f"The rules in {file} failed with {error!r}. Mend its `def vet(launch)`."
         ) from error
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Let rules import their patch's helpers, leaving no trace for the next patch or on disk."""
+    names = {file.stem for file in folder.glob("*.py")} - sys.modules.keys()
+    was_quiet, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = was_quiet
+        for name in names:
+            sys.modules.pop(name, None)

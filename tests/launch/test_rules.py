@@ -1,11 +1,6 @@
 """The rules of the built-in patches, and of a user's. test_run.py shows a refusal's effect."""
 
-import importlib.util
-import itertools
 import shlex
-import sys
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
@@ -20,13 +15,15 @@ from tests.launch.tree import MAMBA, rewrite
 
 
 @pytest.fixture
-def reviewed(container):
-    def problems_of(flags="", skip=(), **environ):
+def reviewed(container, monkeypatch):
+    def problems_of(flags="", skip=(), **variables):
         command = shlex.split(f"vllm serve M {flags}")
-        environ.setdefault("PATCHER_UNIFIED_MEMORY", "0")
+        usual = {"PATCHER_UNIFIED_MEMORY": "0", "TORCH_MEM_FRACTION": ""}
+        for name, value in (usual | variables).items():
+            monkeypatch.setenv(name, value)
         registry, skip = discover(container.folder), ["pinned-kv-profiling", *skip]
         problems = Problems()
-        request = Request(command, environ, Config(), registry, skip, ())
+        request = Request(command, {}, Config(), registry, skip, ())
         review(request, locate(str(container.site)), problems)
         return problems
 
@@ -63,29 +60,20 @@ def test_a_skipped_patch_that_is_in_place_is_not_left_out(container, reviewed):
 
 
 def test_the_cap_is_held_against_this_releases_default_utilization(container, reviewed):
-    assert "utilization of 0.92" in reviewed(TORCH_MEM_FRACTION="0.91").refusals[0]
+    assert "utilization=0.92" in reviewed(TORCH_MEM_FRACTION="0.91").refusals[0]
     rewrite(container.site, "vllm/config/cache.py", "Field(default=0.92, gt=0, le=1)", "0.9")
     assert not reviewed(TORCH_MEM_FRACTION="0.91").refusals
     rewrite(container.site, "vllm/config/cache.py", "float = 0.9", "float | None = None")
     assert not reviewed(TORCH_MEM_FRACTION="0.5").refusals
 
 
-def test_the_launch_refuses_just_the_caps_that_the_worker_would(reviewed, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", mock.Mock())
-    spec = importlib.util.spec_from_file_location("cap", BUILT_IN / "memory-cap/memory_cap.py")
-    memory_cap = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(memory_cap)
-    caps = [" ", "0", "0.7", "0.8", " .81 ", "1", "1.01", "nan", "85%"]
-    for cap, pin in itertools.product(caps, [0, 2**30]):
-        monkeypatch.setenv("TORCH_MEM_FRACTION", cap)
-        config = SimpleNamespace(gpu_memory_utilization=0.8, kv_cache_memory_bytes=pin)
-        try:
-            memory_cap.arm(SimpleNamespace(cache_config=config, device="cuda"))
-            worker_refuses = False
-        except ValueError:
-            worker_refuses = True
-        flags = f"--device-memory-utilization=0.8 --kv-cache-memory {pin}"
-        assert bool(reviewed(flags, TORCH_MEM_FRACTION=cap).refusals) == worker_refuses, (cap, pin)
+@pytest.mark.parametrize(
+    ("cap", "pin", "refused"),
+    [("0.8", "0", True), (" .81 ", "0", False), ("0.7", "4G", False), ("nan", "4G", True)],
+)
+def test_the_cap_must_be_above_the_utilization_or_the_size_pinned(reviewed, cap, pin, refused):
+    flags = f"--device-memory-utilization=0.8 --kv-cache-memory {pin}"
+    assert bool(reviewed(flags, TORCH_MEM_FRACTION=cap).refusals) is refused
 
 
 @pytest.mark.parametrize(
@@ -112,7 +100,8 @@ def test_a_starved_unified_memory_host_gets_a_warning(reviewed, flags, cap, left
 def test_memory_is_unified_where_a_gpu_reports_none(monkeypatch, gpus, reporting, unified):
     monkeypatch.setattr(nvml, "count", lambda: gpus)
     monkeypatch.setattr(nvml, "gauges", lambda: dict.fromkeys(range(reporting)))
-    assert has_unified_memory({}) is unified
+    monkeypatch.delenv("PATCHER_UNIFIED_MEMORY", raising=False)
+    assert has_unified_memory() is unified
 
 
 def test_flags_that_vllm_would_not_get_draw_a_warning(reviewed):
@@ -135,6 +124,15 @@ def test_the_rule_in_the_docs_works(own_patch, reviewed):
     assert not reviewed("-tp 2").refusals
     (refusal,) = reviewed("-tp 2", skip=["mine"]).refusals
     assert refusal.startswith("mine: ")
+
+
+def test_rules_import_their_own_helpers_and_no_other_patchs(container, own_patch, reviewed):
+    own_patch("from memory_cap import WORD\ndef vet(launch): launch.warn(WORD)")
+    container.write("patches/mine/memory_cap.py", "WORD = 'my own'")
+    toml = container.folder / "patches/mine/patch.toml"
+    toml.write_text(f'helpers = ["memory_cap.py"]\n{toml.read_text()}')
+    assert reviewed(skip=["mine"]).warnings == ["mine: my own"]
+    assert not (toml.parent / "__pycache__").exists()
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_json_has_the_command_and_the_refusals(container):
     [
         ({"ONE_SPARK_MAMBA_SEED_FIX": "0"}, "wrong mamba state"),
         ({"TORCH_MEM_FRACTION": "95"}, "not a number in (0, 1]"),
-        ({"TORCH_MEM_FRACTION": "0.9"}, "not above the utilization of 0.9"),
+        ({"TORCH_MEM_FRACTION": "0.9"}, "not above gpu_memory_utilization=0.9"),
         ({"TORCH_MEM_FRACTION": "0.95", "options": ["--skip", "memory-cap"]}, "nothing would"),
         ({"ONE_SPARK_APC": "true"}, "ONE_SPARK_APC: expected 0 or 1"),
         ({"command": ["vllm", "serve", "--config", "none.yaml"]}, "Cannot read vLLM's --config"),

@@ -49,10 +49,10 @@ def test_once_fails_when_the_server_does(stage, once):
         ("--card card9", "card0"),
     ],
 )
-def test_a_bad_option_fails_at_once_and_says_what_is_valid(stage, once, options, valid):
-    result = once(*options.split())
-    assert result.returncode == 2
-    assert valid in " ".join(result.stderr.split())
+def test_a_bad_option_fails_at_once_and_says_what_is_valid(cli, stage, machine, options, valid):
+    result = cli("watch", "--url", stage.url, "--rootfs", machine.root, "--once", *options.split())
+    assert result.code == 2
+    assert valid in result.err
     assert stage.requests == []
 
 
