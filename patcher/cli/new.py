@@ -13,7 +13,8 @@ from patcher.authoring.new_patch import NewPatch, make_patch, save
 from patcher.authoring.wanted import Wanted, from_diff, from_hand_edit
 from patcher.cli import options
 from patcher.cli.steps import held
-from patcher.engine.outcome import State, some_of
+from patcher.engine.outcome import State
+from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.install.locate import open_target
@@ -21,7 +22,6 @@ from patcher.registry.load import check_id
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.origin import Origin, heading
-from patcher.report.states import count
 
 Base = Annotated[
     str | None,

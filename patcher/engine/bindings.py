@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +18,8 @@ class Bindings:
     """For each name, the nodes at whose end it is bound."""
     outer: set[str] = field(default_factory=set)
     """Declared `global` or `nonlocal`."""
-    is_open: bool = False
-    """Whether a `*` import may bind any name."""
+    stars: list[ast.ImportFrom] = field(default_factory=list)
+    """The `*` imports, which may bind any name."""
 
 
 def is_type_checking(node: ast.AST) -> bool:
@@ -45,8 +46,9 @@ def bindings(scope: Any) -> Bindings:
                 found.places[node.id].append(assignment or node)
         elif isinstance(node, DEFINITIONS):
             found.places[node.name].append(node)
+        elif isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+            found.stars.append(node)
         elif isinstance(node, ast.alias):
-            found.is_open |= node.name == "*"
             found.places[node.asname or node.name.partition(".")[0]].append(node)
         elif isinstance(node, (ast.Global, ast.Nonlocal)):
             found.outer.update(node.names)
@@ -57,6 +59,27 @@ def bindings(scope: Any) -> Bindings:
             holder = node if isinstance(node, _ASSIGNMENTS) else assignment
             stack += ((child, holder) for child in _binding_children(node))
     return found
+
+
+def bound_in(tree: ast.Module, rows: Mapping[int, str]) -> dict[str, str]:
+    """The names that `rows` bind for the code around them, each with its row's patch."""
+    names, scopes = {}, list[Any]([tree])
+    for scope in scopes:
+        for name, places in bindings(scope).places.items():
+            for place in places:
+                spanned = range(place.lineno - 1, place.end_lineno)
+                inside = [rows[row] for row in spanned if row in rows]
+                if isinstance(place, DEFINITIONS) and 0 < len(inside) < len(spanned):
+                    scopes.append(place)
+                if spanned[0] in rows:
+                    names[name] = inside[0]
+    return names
+
+
+def imported_module(path: str, node: ast.ImportFrom) -> str:
+    """The absolute name of what a file imports from."""
+    above = path.split("/")[: -node.level] if node.level else []
+    return ".".join([*above, *filter(None, [node.module])])
 
 
 def _binding_children(node: Any) -> list[Any]:

@@ -1,14 +1,21 @@
-"""Check new code: each name that it reads is bound there; and list what it imports."""
+"""Check new code: each name that is read is still bound there; and list what it imports."""
 
 import ast
 import builtins
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from patcher.engine.bindings import COMPREHENSIONS, bindings, is_type_checking
+from patcher.engine.bindings import (
+    COMPREHENSIONS,
+    bindings,
+    bound_in,
+    imported_module,
+    is_type_checking,
+)
 from patcher.engine.match import DEFINITIONS
 from patcher.engine.source import Source
 
@@ -25,10 +32,8 @@ Position = tuple[int, int]
 @dataclass(frozen=True)
 class Unbound:
     patch: str
-    name: str
+    message: str
     row: int
-    shadowed: bool = False
-    """Old code reads it, and the new code makes it a local that is not bound yet."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,21 @@ class _Context:
     caught: frozenset[str] = frozenset()
 
 
-def check_names(source: Source, owners: Mapping[int, str]) -> tuple[list[Unbound], list[Import]]:
-    """`owners` gives the patch of each row of new code."""
-    checker = _Checker(source, owners)
+def check_names(
+    old: Source, new: Source, removed: Mapping[int, str], added: Mapping[int, str]
+) -> tuple[list[Unbound], list[Import]]:
+    """`removed` and `added` give the patch of each changed row, of the old and the new source."""
+    lost: dict[str, str] = {}
+    with suppress(SyntaxError):  # a diff may mend a file that did not parse
+        lost = bound_in(old.tree, removed) if removed else {}
+    for name in bound_in(new.tree, added) if lost else ():
+        lost.pop(name, None)
+    checker = _Checker(new, added, lost)
     checker.run()
-    return sorted(checker.unbound, key=lambda found: found.row), checker.imports
+    first: dict[tuple[str, str], Unbound] = {}
+    for found in sorted(checker.unbound, key=lambda found: found.row):
+        first.setdefault((found.patch, found.message), found)
+    return list(first.values()), checker.imports
 
 
 def _start(node: Any) -> Position:
@@ -65,8 +80,8 @@ def _end(node: Any) -> Position:
 
 
 class _Checker:
-    def __init__(self, source: Source, owners: Mapping[int, str]) -> None:
-        self.source, self.owners = source, owners
+    def __init__(self, source: Source, owners: Mapping[int, str], lost: Mapping[str, str]) -> None:
+        self.source, self.owners, self.lost = source, owners, lost
         self.unbound: list[Unbound] = []
         self.imports: list[Import] = []
         self.bindings = cache(bindings)
@@ -81,25 +96,33 @@ class _Checker:
         while stack:
             node, context = stack.pop()
             if isinstance(node, ast.Name):
-                if isinstance(node.ctx, ast.Load) and not context.caught & {"NameError"}:
+                if not isinstance(node.ctx, ast.Store):
                     self.read(node, context)
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 if not context.caught & {"ImportError", "ModuleNotFoundError"}:
                     self.note_import(node)
             elif self.matters(node, context):
+                if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                    self.read(node.target, context)
                 stack += self.children(node, context)
 
     def matters(self, node: Any, context: _Context) -> bool:
-        """New code, and the rest of each function that has some."""
+        """New code, the rest of each function that has some, and code that names a lost name."""
         in_function = isinstance(context.scopes[-1], _FUNCTIONS)
         if not isinstance(node, ast.stmt) or (in_function and not isinstance(node, DEFINITIONS)):
             return True
         first = (getattr(node, "decorator_list", None) or [node])[0]
-        return not self.owners.keys().isdisjoint(range(first.lineno - 1, node.end_lineno or 0))
+        rows = range(first.lineno - 1, node.end_lineno or 0)
+        span = self.source.starts[rows.start], self.source.starts[rows.stop]
+        return not self.owners.keys().isdisjoint(rows) or any(
+            self.source.text.find(name, *span) >= 0 for name in self.lost
+        )
 
     def children(self, node: Any, context: _Context) -> list[tuple[Any, _Context]]:
         inner = context
-        if isinstance(node, (*DEFINITIONS, ast.Lambda, *COMPREHENSIONS)):
+        if isinstance(node, _FUNCTIONS):  # runs later, outside any loop or `try` around it
+            inner = _Context((*context.scopes, node))
+        elif isinstance(node, (ast.ClassDef, *COMPREHENSIONS)):
             inner = replace(context, scopes=(*context.scopes, node))
         elif isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
             inner = replace(context, loop=context.loop or node)
@@ -132,15 +155,19 @@ class _Checker:
         )
 
     def read(self, node: ast.Name, context: _Context) -> None:
-        row = node.lineno - 1
+        name, row, scope = node.id, node.lineno - 1, context.scopes[-1]
+        places = self.bindings(scope).places.get(name, ()) if isinstance(scope, _FUNCTIONS) else ()
+        shadowing = (self.owners.get(place.lineno - 1) for place in places)
         if patch := self.owners.get(row):
-            if not self.is_bound(node, context):
-                self.unbound.append(Unbound(patch, node.id, row))
-        elif isinstance(scope := context.scopes[-1], _FUNCTIONS):
-            for place in self.bindings(scope).places.get(node.id, ()):
-                patch = self.owners.get(place.lineno - 1)
-                if patch and not self.is_bound(node, context):
-                    self.unbound.append(Unbound(patch, node.id, row, shadowed=True))
+            message = f"the new code reads `{name}`, which is not bound there"
+        elif patch := next(filter(None, shadowing), None):
+            message = f"the new code makes `{name}` a local, which is read before it is bound"
+        elif patch := self.lost.get(name):
+            message = f"it removes `{name}`, which other code still reads"
+        else:
+            return
+        if "NameError" not in context.caught and not self.is_bound(node, context):
+            self.unbound.append(Unbound(patch, message, row))
 
     def is_bound(self, node: ast.Name, context: _Context) -> bool:
         name, runs_later, sees_class = node.id, False, True
@@ -150,7 +177,7 @@ class _Checker:
             places = found.places.get(name, ()) if is_visible else ()
             if places and (name in found.outer or runs_later or isinstance(scope, COMPREHENSIONS)):
                 return True
-            if found.is_open or any(_binds_in_time(place, node, context) for place in places):
+            if found.stars or any(_binds_in_time(place, node, context) for place in places):
                 return True
             if places and isinstance(scope, _FUNCTIONS):
                 return False
@@ -174,12 +201,13 @@ class _Checker:
             if patch and isinstance(node, ast.Import):
                 self.imports.append(Import(patch, path, alias.name, None))
             elif patch and isinstance(node, ast.ImportFrom):
-                above = path.split("/")[: -node.level] if node.level else []
-                module = ".".join([*above, *filter(None, [node.module])])
+                module = imported_module(path, node)
                 self.imports.append(Import(patch, path, module, alias.name.strip("*") or None))
 
 
 def _binds_in_time(place: Any, read: ast.Name, context: _Context) -> bool:
+    if isinstance(place, ast.AugAssign):  # needs the name bound already
+        return False
     if context.loop and _start(context.loop) <= _start(place) <= _end(context.loop):
         return True
     if isinstance(place, ast.NamedExpr):  # may run before a read to its left, as in a comprehension

@@ -83,7 +83,7 @@ def rewrite(source: Source, shares: Sequence[Share], kept: Sequence[Block]) -> R
             result.blocks, new = _proved(source, shares, kept, reuse)
         except (SyntaxError, Overlap, RecursionError):
             continue
-        _check_new_code(new, {share.stamp.patch for share in shares}, result)
+        _check_new_code(source, new, {share.stamp.patch for share in shares}, result)
         return result
     _blame(source, shares, kept, result)
     return result
@@ -166,17 +166,16 @@ def _why_not(source: Source, error: Exception, patches: list[str]) -> str:
     return f"{whose} cannot stand in {source.path}: {reason}"
 
 
-def _check_new_code(new: Source, patches: set[str], result: Rewritten) -> None:
+def _check_new_code(old: Source, new: Source, patches: set[str], result: Rewritten) -> None:
     if not is_python(new.path):
         return
     owners = {row: patch for row, patch in new_rows(result.blocks).items() if patch in patches}
-    unbound, result.imports = check_names(new, owners)
-    for found in {(found.patch, found.name): found for found in reversed(unbound)}.values():
-        message = f"the new code reads `{found.name}`, which is not bound there"
-        if found.shadowed:
-            message = f"the new code makes `{found.name}` a local, which is read before it is bound"
+    ours = (block for block in result.blocks if block.patch in patches)
+    removed = {row: block.patch for block in ours for row in range(block.row, block.stop)}
+    unbound, result.imports = check_names(old, new, removed, owners)
+    for found in unbound:
         lines = (new.path, f"  {new.lines[found.row].strip()}")
-        result.problems[found.patch].insert(0, Problem(State.DRIFTED, message, lines))
+        result.problems[found.patch].append(Problem(State.DRIFTED, found.message, lines))
 
 
 def new_rows(layer: Sequence[Block]) -> Mapping[int, str]:

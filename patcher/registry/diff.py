@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, dirname
 
 from patcher.errors import CannotRun
 from patcher.registry.diff_paths import installed_path, is_excluded, is_left_out, roots_of
+from patcher.registry.lexical import with_newlines
 from patcher.registry.patch import FileDiff, Hunk
 from patcher.registry.series import squash
 from patcher.registry.textfile import read_text
@@ -45,7 +46,7 @@ class _Section:
     def names(self) -> tuple[str, str]:
         """Both sides' paths, with the file's own name in place of `/dev/null` or `x.py.orig`."""
         old, new = (self.new if self.old == _NOTHING else self.old), self.new
-        new = old if new == _NOTHING else new
+        new = old if new == _NOTHING or not (dirname(new) or self.is_move) else new
         short, long = sorted((basename(old), basename(new)), key=len)
         if long.startswith(short) and not self.is_move:
             old, new = (path.removesuffix(basename(path)) + short for path in (old, new))
@@ -57,13 +58,15 @@ class _Section:
 
 
 def read_diff(path: Path, exclude: Sequence[str] = ()) -> Diff:
-    text = read_text(path).replace("\r\r\n", "\n").replace("\r\n", "\n")
+    # Twice CR where the diff of a CRLF file was itself saved with CRLF.
+    text = with_newlines(read_text(path).replace("\r\r\n", "\n"))
     by_file: dict[str, list[FileDiff]] = {}
     skipped = []
     sections = list(_sections(text.removesuffix("\n").split("\n"), path))
     roots = roots_of(section.names for section in sections if not section.is_move)
     for section in sections:
         old, new = (installed_path(name, roots) for name in section.names)
+        new = old if "delete" in section.flags else new
         try:
             parts = _parts(section, old, new, exclude)
         except ValueError as error:

@@ -1,0 +1,159 @@
+"""Hunks may have moved, but there is no fuzz, and none is ever put in the wrong place."""
+
+import hashlib
+from difflib import unified_diff
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patcher.registry.load import load_patch
+from tests.memory import FILE, Memory
+
+
+def numbered(name, count):
+    return "".join(f"{name}{number} = 0\n" for number in range(count))
+
+
+OLD = numbered("a", 30)
+NEW = OLD.replace("a5 = 0", "a5 = 1").replace("a20 = 0\n", "a20 = 0\nb = 1\n")
+TWIN, CHANGED = numbered("t", 7), numbered("t", 7).replace("t3 = 0", "t3 = 1")
+
+
+@pytest.fixture(scope="module")
+def diff(tmp_path_factory):
+    """`diff(old, new)` is the patch `p` of that change."""
+    file = tmp_path_factory.mktemp("hunks") / "p.diff"
+
+    def diff(old, new, context=3, header=""):
+        sides = old.splitlines(True), new.splitlines(True)
+        file.write_text(header + "".join(unified_diff(*sides, f"a/{FILE}", f"b/{FILE}", n=context)))
+        return load_patch(file)
+
+    return diff
+
+
+def applied(text, patch):
+    target = Memory(text)
+    outcome = target.apply(patch)["p"]
+    assert outcome.state == "pending", outcome.detail
+    result = target.code()
+    assert target.states(patch) == {"p": "applied"}
+    target.revert()
+    assert target.text() == text
+    return result
+
+
+def state(text, patch):
+    return Memory(text).states(patch)["p"]
+
+
+def test_hunks_may_have_moved(diff):
+    def moved(text):
+        return "top = 1\n" + text.replace("a12 = 0\n", numbered("middle", 9))
+
+    assert applied(moved(OLD), diff(OLD, NEW)) == moved(NEW)
+
+
+def test_a_file_keeps_its_line_ends_its_bom_and_its_lack_of_a_final_newline(diff):
+    def saved(text):
+        return "\ufeff" + text.replace("\n", "\r\n").rstrip()
+
+    assert applied(saved(OLD), diff(OLD, NEW)) == saved(NEW)
+
+
+def test_a_second_hunk_that_no_longer_fits_stops_the_first(diff):
+    planned = Memory(OLD.replace("a18 = 0", "a18 = 7")).plan(diff(OLD, NEW))
+    (outcome,) = planned.outcomes
+    assert (outcome.state, planned.writes) == ("drifted", ())
+    assert "hunk 2" in outcome.detail
+    assert FILE in outcome.problems[0].lines
+
+
+def test_merged_hunks_are_upstream_and_the_rest_are_applied(diff):
+    patch = diff(OLD, NEW)
+    assert state("top = 1\n" + NEW, patch) == "upstream"
+    assert applied(OLD.replace("a5 = 0", "a5 = 1"), patch) == NEW
+
+
+@pytest.mark.parametrize("text", [TWIN + TWIN, TWIN + CHANGED, CHANGED + CHANGED])
+def test_a_hunk_that_fits_twice_is_drifted_even_at_its_stated_line(diff, text):
+    assert state(text, diff(TWIN, CHANGED)) == "drifted"
+
+
+def test_two_like_hunks_take_their_sites_in_order(diff):
+    grown = TWIN.replace("t3 = 0\n", "t3 = 0\nb = 1\n")
+    old, new = TWIN + OLD + TWIN, grown + OLD + grown
+    assert applied("top = 1\n" + old, diff(old, new)) == "top = 1\n" + new
+
+
+def test_unmoved_neighbours_on_both_sides_tell_twins_apart(diff):
+    old, new = TWIN + TWIN + OLD, TWIN + CHANGED + NEW
+    patch = diff(old, new)
+    assert applied(old, patch) == new
+    assert state(new, patch) == "upstream"
+    assert state(TWIN + old, patch) == "drifted"
+
+
+def test_gits_hash_of_the_file_tells_twins_apart(diff):
+    def blob(text):
+        return hashlib.sha1(f"blob {len(text)}\0{text}".encode()).hexdigest()[:9]
+
+    old, new = TWIN + TWIN, CHANGED + TWIN
+    header = f"diff --git a/{FILE} b/{FILE}\nindex {blob(old)}..{blob(new)} 100644\n"
+    patch = diff(old, new, header=header)
+    assert applied(old, patch) == new
+    assert state(new, patch) == "upstream"
+    assert state(old + "b = 1\n", patch) == "drifted"
+
+
+def test_lines_added_at_the_end_are_not_added_again_once_the_file_has_grown(diff):
+    assert state(OLD + "b = 1\nc = 2\n", diff(OLD, OLD + "b = 1\n")) == "upstream"
+
+
+def test_lines_for_the_end_do_not_cut_a_function_that_has_grown(diff):
+    old = "def f():\n    a = 1\n"
+    patch = diff(old, old + "def g():\n    pass\n")
+    assert state(old + "    return 1\n", patch) == "drifted"
+    assert state(old + "def h():\n    pass\n", patch) == "pending"
+
+
+def test_removed_lines_that_have_only_changed_are_not_upstream(diff):
+    patch = diff(OLD + "b = 1\n", OLD)
+    assert state(OLD, patch) == "upstream"
+    assert state(OLD + "b = 2\n", patch) == "drifted"
+
+
+def test_an_insertion_without_context_has_no_site(diff):
+    assert state(OLD, diff(OLD, OLD + "b = 1\n", context=0)) == "drifted"
+
+
+def test_a_hunk_inside_a_string_leaves_no_marker_in_it(diff):
+    old, new = (f's = """\n{text}"""\n' for text in (OLD, NEW))
+    target, names = Memory(old), {}
+    target.apply(diff(old, new))
+    exec(target.text(), names)
+    assert names["s"] == "\n" + NEW
+
+
+def test_a_diffs_code_is_checked(diff):
+    (outcome,) = Memory(OLD).plan(diff(OLD, OLD + "b = missing\n")).outcomes
+    assert "reads `missing`" in outcome.detail
+    (outcome,) = Memory(OLD).plan(diff(OLD, OLD + "b = (\n")).outcomes
+    assert f"cannot stand in {FILE}" in outcome.detail
+
+
+texts = st.lists(st.sampled_from(["0\n", "1\n", "2\n", "3\n", "\n"]), min_size=1, max_size=25)
+
+
+@settings(derandomize=True, max_examples=300, database=None, deadline=None)
+@given(texts, st.lists(st.tuples(st.integers(0, 25), st.integers(0, 2), texts), max_size=3))
+def test_on_its_own_base_a_diff_gives_its_result_or_is_refused(diff, old, splices):
+    new = list(old)
+    for row, removed, added in splices:
+        new[row : row + removed] = added[:2]
+    old, new = "".join(old), "".join(new)
+    if old != new:
+        target = Memory(old)
+        outcome = target.apply(diff(old, new))["p"]
+        assert target.code() == (old if outcome.state == "drifted" else new)
