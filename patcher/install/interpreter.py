@@ -33,7 +33,8 @@ class Imports:
 
 
 def imports_of(python: str, package: str) -> Imports:
-    if _is_running(python):
+    # Under `python -m patcher`, a checkout in the working folder would hide the server's install.
+    if _is_running(python) and not os.path.isdir(package):
         spec = importlib.util.find_spec(package)
         return Imports(spec.origin if spec else None, [os.path.abspath(p) for p in sys.path])
     advice = "Give --target a Python 3 executable, a venv, or the folder that holds the package."

@@ -154,6 +154,12 @@ def test_by_default_a_tool_venv_finds_the_install_of_vllm_on_path(tmp_path, sheb
     assert default_search(tmp_path / "tool", tmp_path / "tool/bin") == str(site / "vllm")
 
 
+def test_a_checkout_in_the_working_folder_does_not_hide_the_install(tmp_path, monkeypatch):
+    site = venv_with_vllm(tmp_path / "server")
+    monkeypatch.chdir(lay_out(tmp_path / "checkout", SOURCES))
+    assert default_search(tmp_path / "server", tmp_path / "server/bin") == str(site / "vllm")
+
+
 def test_two_venvs_are_a_refusal_that_names_both(tmp_path):
     own, other = venv_with_vllm(tmp_path / "own"), venv_with_vllm(tmp_path / "other")
     answer = default_search(tmp_path / "own", tmp_path / "other/bin")
