@@ -37,6 +37,11 @@ class Change:
     whole: Whole = ""
     """Whether it adds or deletes the file itself."""
 
+    @property
+    def position(self) -> tuple[int, int, bool, tuple[int, bool]]:
+        """Sorts changes as they will stand in the text."""
+        return self.start, self.end, self.rank is None, self.rank or (0, False)
+
 
 def rank_of(lines: Lines) -> tuple[int, bool]:
     """Deeper code first, since it ends the block above; and a clause before a statement."""

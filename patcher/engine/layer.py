@@ -23,6 +23,7 @@ from patcher.engine.survey import IMPORTS, changes_for, import_changes, survey
 from patcher.engine.survey_files import survey_diff, survey_file
 from patcher.engine.target import OWN_FOLDER
 from patcher.engine.verdict import HELPER, Findings, Verdict, judge
+from patcher.errors import CannotRun
 from patcher.registry.patch import FileDiff, Patch, Shape, WholeFile
 from patcher.registry.pattern import Pattern
 
@@ -86,6 +87,8 @@ class Layer:
             ours = [block for block in in_place.get(patch, ()) if block]
             try:
                 findings, changes = self._survey(patch, parts, draft, source, ours)
+            except RecursionError:
+                raise CannotRun(f"{path} is nested too deeply to be patched.") from None
             except SyntaxError as error:
                 message = f"the new code cannot stand in {path}: {error.msg}"
                 refused[patch] = [Problem(State.DRIFTED, message)]

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from patcher.engine.source import Source
@@ -64,19 +63,28 @@ def definitions(place: Place) -> Iterator[Place]:
                 yield from definitions(child)
 
 
-def is_redefined(scopes: Sequence[Place]) -> bool:
-    """Whether a later definition replaces an earlier one, whose code would then never run."""
+def redefinitions(scopes: Sequence[Place]) -> list[Any]:
+    """A definition on the way to a scope, and the later one that replaces it, if there is one."""
+    for place in (step for scope in scopes for step in scope.upwards()):
+        node = place.node
+        if (
+            place.parent
+            and isinstance(node, DEFINITIONS)
+            and not _is_marked(node, "overload|register")
+        ):
+            for later in getattr(place.parent.node, place.field):
+                is_namesake = isinstance(later, DEFINITIONS) and later.name == node.name
+                if (
+                    is_namesake
+                    and later.lineno > node.lineno
+                    and not _is_marked(later, r"\.(setter|deleter|register)")
+                ):
+                    return [node, later]
+    return []
 
-    def decorated(place: Place, regex: str) -> bool:
-        return any(re.search(regex, ast.unparse(d)) for d in place.node.decorator_list)
 
-    return any(
-        (first.parent and first.parent.node, first.field)
-        == (last.parent and last.parent.node, last.field)
-        and not decorated(first, r"overload|register")
-        and not decorated(last, r"\.(setter|deleter|register)")
-        for first, last in pairwise(scopes)
-    )
+def _is_marked(definition: Any, regex: str) -> bool:
+    return any(re.search(regex, ast.unparse(node)) for node in definition.decorator_list)
 
 
 def find_text(source: Source, scopes: Sequence[Place] | None, text: str) -> list[Site]:

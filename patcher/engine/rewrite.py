@@ -61,11 +61,7 @@ def share_of(
     stamp = Block(patch, "", 0, (), (), layer, on, recipes and digest(recipes))
     # Two sites on one line both ask for that line to be broken up.
     unique = {(c.start, c.end) if c.structural and not c.intent else c: c for c in changes}
-    return Share(stamp, sorted(unique.values(), key=_position), previous)
-
-
-def _position(change: Change) -> tuple[int, int, bool, tuple[int, bool]]:
-    return change.start, change.end, change.rank is None, change.rank or (0, False)
+    return Share(stamp, sorted(unique.values(), key=lambda change: change.position), previous)
 
 
 def rewrite(source: Source, shares: Sequence[Share], kept: Sequence[Block]) -> Rewritten:
@@ -117,7 +113,7 @@ def _proved(
                 for share in sorted(shares, key=lambda s: s.stamp.patch)
                 for change in share.changes
             ),
-            key=_position,
+            key=lambda change: change.position,
         )
         if intents := [change.intent for change in changes if change.intent]:
             alone = in_text_order(structural)

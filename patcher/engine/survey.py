@@ -8,7 +8,7 @@ from dataclasses import replace
 from patcher.engine.bindings import bindings
 from patcher.engine.change import Change, of_text
 from patcher.engine.finding import Finding, Fit
-from patcher.engine.match import Place, Site, find, find_scope, find_text, is_redefined
+from patcher.engine.match import Place, Site, find, find_scope, find_text, redefinitions
 from patcher.engine.source import Source
 from patcher.engine.splice import Gap, Splice, is_whole_statement
 from patcher.engine.tree import same
@@ -34,9 +34,9 @@ def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, lis
         return replace(miss, fit=Fit.UNREADABLE, message=unparsable(source, error)), []
     if scopes == []:
         return replace(miss, fit=Fit.NO_SCOPE), []
-    if scopes and is_redefined(scopes):
-        rows = tuple(scope.node.lineno - 1 for scope in scopes)
-        message = f"{shape.scope} is defined {len(rows)} times"
+    if twice := redefinitions(scopes or ()):
+        rows = tuple(node.lineno - 1 for node in twice)
+        message = f"{twice[0].name} is defined again, so its first code never runs"
         return replace(miss, rows=rows, found=len(rows), message=message), []
 
     sites = _sites(shape, source, scopes)
@@ -65,13 +65,12 @@ def changes_for(
             "after": [(site.end, site.end) for site in sites],
         }
         return [of_text(edit, source, *span, shape.code) for span in spans[shape.action or ""]]
-    return [
-        change
-        for index, site in enumerate(sites)
-        for change in _splice(edit, shape, source, site).changes(
-            pins[index] if len(pins) == len(sites) else None
-        )
-    ]
+    splices = [_splice(edit, shape, source, site) for site in sites]
+    if len(pins) != len(sites):
+        return [change for splice in splices for change in splice.changes()]
+    # Blocks are in the order of their places, which for nested sites is not that of the sites.
+    splices.sort(key=lambda splice: splice.changes()[-1].position)
+    return [c for splice, pin in zip(splices, pins, strict=True) for c in splice.changes(pin)]
 
 
 def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[int]) -> list[Change]:

@@ -274,6 +274,13 @@ def test_several_sites_even_on_one_line():
     )
 
 
+def test_insertions_at_nested_sites():
+    edit = {"find": "abs($X)", "after": "print($X)", "count": 2}
+    assert rewritten("if abs(1):\n    abs(2)\n    pass\n", edit) == (
+        "if abs(1):\n    abs(2)\n    print(2)\n    pass\nprint(1)\n"
+    )
+
+
 def test_a_block_grows_out_of_a_string_and_a_continued_line():
     before = 'a = """\n""" + str(1) + \\\n    "b"\n'
     edit = {"find": "str(1)", "replace": "repr(1)"}

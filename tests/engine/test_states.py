@@ -2,6 +2,7 @@
 
 import pytest
 
+from patcher.errors import CannotRun
 from tests.memory import FILE, Memory, outcome, patch
 
 WORKER = "class W:\n    def run(self, a):\n        return a.size // 2\n"
@@ -22,11 +23,19 @@ HALVE = {"scope": "W.run", "find": "$A.size // 2", "replace": "$A.size // 4"}
         (WORKER.replace("a.size // 2", "a.size // 2, a.size // 2"), "drifted"),
         (WORKER.replace("a.size // 2", "a.size // 4, a.size // 4"), "drifted"),
         (WORKER + "    def run(self, a): pass\n", "drifted"),
+        (WORKER + "class W: pass\n", "drifted"),
         (WORKER + "def (", "drifted"),
+        (WORKER + "a = " + "(" * 500 + ")" * 500, "drifted"),
     ],
 )
 def test_shape_decides(text, state):
     assert outcome(text, HALVE).state == state
+
+
+def test_a_source_too_deep_to_compare_is_refused():
+    deep = " + ".join("1" * 900)
+    with pytest.raises(CannotRun, match="nested too deeply"):
+        outcome(f"max({deep}, {deep})\n", {"find": "max($X, $X)", "replace": "$X"})
 
 
 def test_overloads_and_setters_are_one_scope():
