@@ -22,6 +22,7 @@ COMMANDS = (
     "list",
     "show",
     "new",
+    "rebase",
     "matrix",
     "cache",
     "run",

@@ -54,6 +54,7 @@ def run(
             assert isinstance(found, Install)
             commit(found, planned.writes)
             planned = planned.committed()
+        planned = planned.diagnosed()
 
     shown = masked(command)
     if as_json:

@@ -72,7 +72,7 @@ def finish(
     extra: dict[str, Any] | None = None,
 ) -> None:
     """Print the report, and exit 1 if the plan fails or is otherwise not `ok`."""
-    ok = ok and planned.ok
+    planned, ok = planned.diagnosed(), ok and planned.ok
     if as_json:
         shown = {} if diff is None else {"diff": diff}
         print_json(plan_json(planned, ok) | origin.as_json() | shown | (extra or {}))

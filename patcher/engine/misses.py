@@ -58,7 +58,7 @@ class Misses:
             if times > tripwire.allow.get(file, 0)
         )
         message = f"a new use of `{tripwire.text}`{tripwire.why and ': '}{tripwire.why}"
-        return Problem(State.DRIFTED, message, lines) if lines else None
+        return Problem(State.DRIFTED, message, lines, tripwire=tripwire) if lines else None
 
     def _places(self, finding: Finding) -> tuple[str, ...]:
         lines = (self.line_of(finding.file, row) for row in finding.rows)

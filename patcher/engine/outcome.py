@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from patcher.engine.finding import Finding
-from patcher.registry.patch import Patch
+from patcher.registry.patch import Patch, Tripwire
+
+if TYPE_CHECKING:
+    from patcher.engine.diagnosis.result import Diagnosis
 
 
 class State(str, Enum):
@@ -35,6 +39,9 @@ class Problem:
     """To show under the message, as they are."""
     finding: Finding | None = None
     """The anchor that missed, for a drifted patch."""
+    tripwire: Tripwire | None = None
+    diagnosis: "Diagnosis | None" = None
+    """Only in a plan that is `diagnosed`."""
 
 
 @dataclass(frozen=True)

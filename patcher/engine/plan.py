@@ -1,7 +1,7 @@
 """Plan a run: from a target and a selection to every patch's state, and the writes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from patcher.engine.damage import describe_damage
@@ -29,6 +29,9 @@ class Plan:
     """The selected patches, and any other that is in place."""
     writes: tuple[Write, ...]
     """None at all, unless the plan is `ok`."""
+    drafts: Drafts
+    layers: Mapping[str, int]
+    """With `drafts`, the text that each patch was matched on."""
 
     @property
     def target(self) -> Target:
@@ -41,6 +44,14 @@ class Plan:
     @property
     def has_work(self) -> bool:
         return any(outcome.state.has_work for outcome in self.outcomes)
+
+    def diagnosed(self) -> "Plan":
+        """The plan with what became of each anchor that missed. May search the whole package."""
+        if not any(outcome.state is State.DRIFTED for outcome in self.outcomes):
+            return self
+        from patcher.engine.diagnosis.plans import diagnose
+
+        return diagnose(self)
 
     def committed(self) -> "Plan":
         """The plan as it reads once its writes are on disk."""
@@ -114,7 +125,8 @@ class _Planner:
         self._check_damage()
         writes = list(self._writes()) if not self._has_failed() else []
         outcomes = tuple(self._outcomes(changed))
-        return Plan(self.inventory, outcomes, () if self._has_failed() else in_safe_order(writes))
+        ordered = () if self._has_failed() else in_safe_order(writes)
+        return Plan(self.inventory, outcomes, ordered, self.drafts, order.layers)
 
     def _has_failed(self) -> bool:
         return any(self._problems_of(patch) for patch in self.managed)

@@ -30,6 +30,10 @@ def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     stream.flush()
 
 
+def plain(line: Line) -> str:
+    return "".join(span if isinstance(span, str) else span[0] for span in line)
+
+
 def _styled(span: Span) -> tuple[str, str]:
     text, style = (span, "") if isinstance(span, str) else span
     # Source text must not be able to move the cursor.

@@ -12,7 +12,7 @@ from patcher.engine.finding import Finding
 from patcher.engine.outcome import Outcome
 from patcher.engine.plan import Plan
 from patcher.registry.patch import Edit, Need, Patch
-from patcher.report.console import show
+from patcher.report.console import plain, show
 
 if TYPE_CHECKING:
     from patcher.report.grid import Grid
@@ -60,7 +60,7 @@ def _command(outcome: Outcome, where: str) -> str:
     if patch := outcome.patch:
         finding = next((problem.finding for problem in outcome.problems), None)
         properties = {"file": _shown(patch.path), "line": str(_line(patch, finding))} | properties
-    lines = [line for problem in outcome.problems for line in (problem.message, *problem.lines)]
+    lines = [plain(line) for p in outcome.problems for line in (p.message, *details(p))]
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
     return f"::error {listed}::{message.translate(_IN_MESSAGE)}"

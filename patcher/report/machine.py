@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from patcher.engine.outcome import Outcome
+from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 
@@ -37,5 +37,14 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
         "changed": outcome.changed,
         "detail": outcome.detail,
         "sites": [vars(site) for site in outcome.sites],
-        "problems": [{"message": p.message, "lines": p.lines} for p in outcome.problems],
+        "problems": list(map(_problem_json, outcome.problems)),
     }
+
+
+def _problem_json(problem: Problem) -> dict[str, Any]:
+    shown: dict[str, Any] = {"message": problem.message, "lines": problem.lines}
+    if problem.diagnosis:
+        from patcher.report.diagnosis import diagnosis_json
+
+        shown["diagnosis"] = diagnosis_json(problem.diagnosis)
+    return shown

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from patcher.engine.outcome import Outcome, State
+from patcher.engine.outcome import Outcome, Problem, State
 from patcher.engine.phrases import some_of
 from patcher.engine.plan import Plan
 from patcher.report.console import Line, Span
@@ -18,11 +18,11 @@ def state_lines(plan: Plan) -> Iterator[Line]:
     width = max((len(_word(outcome)) for outcome in plan.outcomes), default=0)
     margin = " " * (width + 4)
     for outcome in plan.outcomes:
-        texts = [(problem.message, problem.lines) for problem in outcome.problems[:_MOST_PROBLEMS]]
+        texts = [(p.message, details(p)) for p in outcome.problems[:_MOST_PROBLEMS]]
         if (more := len(outcome.problems) - _MOST_PROBLEMS) > 0:
-            texts.append((f"and {more} more problems, which --json lists", ()))
+            texts.append((f"and {more} more problems, which --json lists", []))
         texts += [
-            (note, ())
+            (note, [])
             for note in outcome.notes
             if not outcome.changed or outcome.state is not State.PENDING
         ]
@@ -36,12 +36,21 @@ def state_lines(plan: Plan) -> Iterator[Line]:
         ]
         if len(texts) == 1:
             yield [*lead, f": {texts[0][0]}"]
-            yield from (margin + line for line in texts[0][1])
+            yield from ([margin, *line] for line in texts[0][1])
             continue
         yield lead
         for message, lines in texts:
             yield margin + message
-            yield from (f"{margin}  {line}" for line in lines)
+            yield from ([margin, "  ", *line] for line in lines)
+
+
+def details(problem: Problem) -> list[list[Span]]:
+    """The lines under a problem's message."""
+    if not problem.diagnosis:
+        return [[line] for line in problem.lines]
+    from patcher.report.diagnosis import problem_lines
+
+    return list(problem_lines(problem, problem.diagnosis))
 
 
 def _word(outcome: Outcome) -> str:
@@ -52,14 +61,10 @@ def next_steps(plan: Plan) -> Iterator[Line]:
     """For a plan that is not `ok`. A damaged block's way out is shown with the damage."""
     yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
-    drifted = [outcome for outcome in failing if outcome.state is State.DRIFTED]
-    missed = [
-        outcome.id
-        for outcome in drifted
-        if any(p.finding and p.finding.shape and p.finding.shape.action for p in outcome.problems)
-    ]
-    if missed:
-        yield f"Re-anchor with `patcher rebase {_one_of(missed)}`."
+    if drifted := [outcome for outcome in failing if outcome.state is State.DRIFTED]:
+        from patcher.report.diagnosis import advice
+
+        yield from advice(drifted)
     if any("no order declared" in outcome.detail for outcome in failing):
         yield "Say which patch comes first, with `follows` or `precedes` in its patch.toml."
     if selected := [

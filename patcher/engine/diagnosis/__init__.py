@@ -1,0 +1,1 @@
+"""Say what became of an anchor that missed. Imported only once something has drifted."""
