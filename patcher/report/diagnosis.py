@@ -23,7 +23,7 @@ Piece = tuple[str, bool]
 def problem_lines(problem: Problem, diagnosis: Diagnosis) -> Iterator[list[Span]]:
     """The problem's own lines, but for a bare path that the diagnosis gives with its line."""
     shown = {candidate.file for candidate in diagnosis.candidates[:1]}
-    yield from ([line] for line in problem.lines if line not in shown)
+    yield from (list[Span]([line]) for line in problem.lines if line not in shown)
     yield from diagnosis_lines(diagnosis)
 
 

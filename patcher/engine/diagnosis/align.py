@@ -155,7 +155,7 @@ def _lists(holder: Any, wanted: Sequence[Any], found: Sequence[Any]) -> Alignmen
             return align(Node("Wanted", {"items": wanted}), Node("Found", {"items": found}))
         return sum(map(align, wanted, found), Alignment())
 
-    sizes = [sum(_leaves(item).values()) for item in found]
+    sizes: list[float] = [sum(_leaves(item).values()) for item in found]
     if isinstance(holder, (ast.Call, ast.arguments)):
         sizes = [min(size, _ADDED) for size in sizes]
 

@@ -186,6 +186,7 @@ def _relisted(source: Source, changes: Sequence[Listed]) -> Iterator[Splice]:
 
 def _counterpart(source: Source, model: ast.Call | ast.arguments, change: Listed) -> Any:
     """The call of the same function, or the definition, that is most like the anchor's."""
+    scores: dict[ast.AST, float]
     if isinstance(model, ast.Call):
         calls = (node for node in ast.walk(source.tree) if isinstance(node, ast.Call))
         scores = {n: align(model, n).likeness for n in calls if same(n.func, model.func)}
