@@ -13,6 +13,7 @@ from patcher.engine.outcome import Outcome
 from patcher.engine.plan import Plan
 from patcher.registry.patch import Edit, Need, Patch
 from patcher.report.console import plain, show
+from patcher.report.states import details
 
 if TYPE_CHECKING:
     from patcher.report.grid import Grid
