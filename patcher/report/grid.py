@@ -16,7 +16,7 @@ from patcher.engine.plan import Plan
 from patcher.install.releases.release import PACKAGE
 from patcher.report.console import Line, Span
 from patcher.report.machine import plan_json
-from patcher.report.states import style_of
+from patcher.report.states import details, style_of
 
 _GAP = "  "
 _ABSENT = "-"
@@ -69,12 +69,12 @@ class Grid:
     columns: tuple[Column, ...] = ()
 
     def with_plan(self, plan: Plan) -> "Grid":
-        target = plan.target
-        version = target.version(target.package) or "unknown"
-        earlier = sum(column.version == version for column in self.columns)
-        name = f"{version} ({earlier + 1})" if earlier else version
-        outcomes = {outcome.id: outcome for outcome in plan.outcomes if outcome.managed}
-        column = Column(target.location, version, name, outcomes, plan_json(plan, plan.ok))
+        column = self._column(plan)
+        # A diagnosis may search a whole release, so it is made only where a drift begins.
+        before = next((last for last in self.columns[-1:] if column.follows(last)), None)
+        drifted = (patch for patch in column.outcomes if column.state(patch) is State.DRIFTED)
+        if any(before is None or before.state(patch) is not State.DRIFTED for patch in drifted):
+            column = self._column(plan.diagnosed())
         return Grid((*self.columns, column))
 
     @property
@@ -100,6 +100,14 @@ class Grid:
                 if state and (state.fails or state is State.UPSTREAM):
                     columns = list(group)
                     yield Stretch(columns[0].outcomes[patch], columns)
+
+    def _column(self, plan: Plan) -> Column:
+        target = plan.target
+        version = target.version(target.package) or "unknown"
+        earlier = sum(column.version == version for column in self.columns)
+        name = f"{version} ({earlier + 1})" if earlier else version
+        outcomes = {outcome.id: outcome for outcome in plan.outcomes if outcome.managed}
+        return Column(target.location, version, name, outcomes, plan_json(plan, plan.ok))
 
     def _series(self) -> list[list[Column]]:
         """The columns, split wherever one is not a later release than the one before."""
@@ -129,7 +137,7 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
         outcome = stretch.outcome
         yield [f"{outcome.id}: ", _cell(outcome.state), f" in {stretch.where}"]
         for problem in outcome.problems[:1]:
-            yield from (f"  {problem.message}", *(f"    {line}" for line in problem.lines))
+            yield from (f"  {problem.message}", *(["    ", *line] for line in details(problem)))
     if stretches:
         yield ""
     yield from _verdict(grid)

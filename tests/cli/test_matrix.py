@@ -58,9 +58,7 @@ def test_each_json_target_is_what_check_reports(project, cli):
     assert (report["format"], report["ok"], len(report["targets"])) == (1, False, 2)
     for each in report["targets"]:
         checked = cli("check", "--target", each["target"]["path"], "--json").json
-        for problem in (problem for patch in checked["patches"] for problem in patch["problems"]):
-            del problem["diagnosis"]  # too slow for dozens of releases
-        assert each.items() <= checked.items()
+        assert each == {key: checked[key] for key in each}
 
 
 def test_takes_wheels_and_installs_and_writes_to_neither(project, cli):

@@ -1,12 +1,11 @@
+from patcher.report.console import plain
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
+from patcher.report.states import details
 from tests.report.grids import BLOCK, DRIFTED, FAULTY, FIXED, grid_of, target
 
 
 def text(grid, width=80):
-    spans = ([line] if isinstance(line, str) else line for line in grid_lines(grid, width))
-    return "".join(
-        "".join(s if isinstance(s, str) else s[0] for s in line) + "\n" for line in spans
-    )
+    return "".join(plain(line) + "\n" for line in grid_lines(grid, width))
 
 
 HISTORY = {
@@ -17,8 +16,8 @@ HISTORY = {
     "1.10": DRIFTED,
     "2.0": FIXED,
 }
-[WHY] = target(DRIFTED, "1.9").plan(BLOCK).outcomes[0].problems
-DETAIL = "    {}\n"
+[WHY] = target(DRIFTED, "1.9").plan(BLOCK).diagnosed().outcomes[0].problems
+DETAILS = "".join(f"    {plain(line)}\n" for line in details(WHY))
 
 
 def test_folds_equal_releases_and_says_where_a_patch_drifts_or_goes_upstream():
@@ -29,12 +28,19 @@ def test_folds_equal_releases_and_says_where_a_patch_drifts_or_goes_upstream():
         "block  pending     drifted     upstream\n"
         "\n"
         "block: drifted in 1.9 and 1.10\n"
-        f"  {WHY.message}\n{''.join(map(DETAIL.format, WHY.lines))}"
+        f"  {WHY.message}\n{DETAILS}"
         "block: upstream in 2.0\n"
         "\n"
         "Failed on 2 of 6 targets.\n"
         "For a full report, run `patcher check` with `--target vllm==1.9`.\n"
     )
+
+
+def test_a_drift_is_diagnosed_where_it_begins():
+    grid = grid_of({"1.0": FAULTY, "1.1": b"size = 32\n", "1.2": b"size = 48\n"})
+
+    assert "found   size = 32\n" in text(grid)
+    assert not grid.columns[2].outcomes["block"].problems[0].diagnosis
 
 
 def test_columns_that_do_not_fit_go_in_another_band():
