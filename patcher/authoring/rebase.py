@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from patcher.authoring.toml_text import Value
 from patcher.engine.diagnosis.carry import CannotCarry, carried
 from patcher.engine.diagnosis.plans import diagnose
 from patcher.engine.diagnosis.result import Candidate, Diagnosis
-from patcher.engine.outcome import Outcome, Problem
+from patcher.engine.outcome import Outcome, Problem, State
 from patcher.engine.plan import Plan, plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
@@ -42,7 +42,7 @@ class Rebased:
     steps: tuple[Step, ...]
     before: Plan
     plan: Plan
-    """Of the old text and the new: diagnosed, and with this patch's outcome alone."""
+    """Of the old text and the new, diagnosed."""
     base_plan: Plan | None
 
     @property
@@ -54,28 +54,32 @@ class Rebased:
         return self.plan.ok and (self.base_plan is None or self.base_plan.ok)
 
 
-def rebase_patch(
-    patch: Patch, text: str, lower: Sequence[Patch], target: Target, base: Target | None = None
-) -> Rebased:
-    """`patch` has its parameters bound, `text` is its file, and `lower` are what it follows."""
+@dataclass(frozen=True)
+class Stack:
+    """A patch, and those that it follows, all with their parameters bound."""
 
-    def planned(on: Target, version: Patch) -> Plan:
-        made = plan(on, Selection((*lower, version)))
-        for outcome in made.outcomes:
-            if outcome.fails and outcome.id != patch.id:
-                raise CannotRun(
-                    f"{patch.id} follows {outcome.id}, which is {outcome.state.value} in "
-                    f"{on.location}. Mend that one first."
-                )
-        return replace(made, outcomes=tuple(o for o in made.outcomes if o.id == patch.id))
+    patch: Patch
+    lower: tuple[Patch, ...] = ()
 
-    earlier = planned(base, patch) if base else None
-    if earlier and not earlier.ok:
-        raise CannotRun(
-            f"{patch.id} does not fit {earlier.target.location} either. "
-            "Give --base a release that it fits."
-        )
-    before = diagnose(planned(target, patch), earlier)
+    def plan(self, target: Target) -> Plan:
+        """With the top patch's outcome first, and then only those below it that fail."""
+        made = plan(target, Selection((*self.lower, self.patch)))
+        ours = [outcome for outcome in made.outcomes if outcome.id == self.patch.id]
+        failing = [o for o in made.outcomes if o.fails and o.id != self.patch.id]
+        return replace(made, outcomes=(*ours, *failing))
+
+    def first_fit(self, targets: Iterable[Target]) -> Plan | None:
+        """The plan for the first target in which the patch has its sites."""
+        for made in map(self.plan, targets):
+            if made.ok and made.outcomes[0].settles_as is State.APPLIED:
+                return made
+        return None
+
+
+def rebase_patch(stack: Stack, text: str, drifted: Plan, base: Plan | None) -> Rebased:
+    """`text` is the patch's file. The plans are the stack's, for the target and for a base."""
+    patch, target = stack.patch, drifted.target
+    before = diagnose(drifted, base)
     current, new, steps = before, text, list[Step]()
     for _ in range(_ROUNDS):
         problems = [
@@ -94,8 +98,10 @@ def rebase_patch(
             parse_patch(new, patch.path, built_in=patch.built_in).bind(patch.values),
             follows=patch.follows,  # others' `precedes` are in it
         )
-        current = diagnose(planned(target, patch), earlier)
-    return Rebased(text, new, tuple(steps), before, current, planned(base, patch) if base else None)
+        stack = replace(stack, patch=patch)
+        current = diagnose(stack.plan(target), base)
+    on_base = stack.plan(base.target) if base and steps else base
+    return Rebased(text, new, tuple(steps), before, current, on_base)
 
 
 def _amend(

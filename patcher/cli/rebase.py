@@ -1,24 +1,28 @@
 """`patcher rebase`."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from patcher.authoring.rebase import Rebased, rebase_patch, save
+from patcher.authoring.bases import releases_up_to
+from patcher.authoring.rebase import Rebased, Stack, rebase_patch, save
 from patcher.cli import options
 from patcher.cli.steps import held
 from patcher.engine.outcome import State
-from patcher.errors import PatchFailed
+from patcher.engine.plan import Plan
+from patcher.engine.target import Target
+from patcher.errors import CannotRun, PatchFailed
+from patcher.install.locate import open_target
 from patcher.registry.load import PATCH_FILE
 from patcher.registry.patch import Patch
 from patcher.registry.textfile import read_text
 from patcher.report.console import Line, show
 from patcher.report.diagnosis import by_hand, diagnosis_json, diagnosis_lines
 from patcher.report.diffs import file_diff, print_diff
-from patcher.report.machine import plan_json, print_json
+from patcher.report.machine import plan_json, print_json, target_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import state_lines
 
@@ -27,8 +31,8 @@ Base = Annotated[
     Option(
         "--base",
         metavar="TARGET",
-        help="A release that the patch fits. Code that it had already is ruled out, "
-        "and the new patch is proved on it too.",
+        help="A release that the patch fits, to compare with. "
+        "Default: the newest one up to the target's version.",
     ),
 ]
 
@@ -37,6 +41,7 @@ def rebase(
     patch_id: options.Id,
     write: Annotated[bool, Option("--write", help="Save the new patch.toml.")] = False,
     base: Base = None,
+    no_base: Annotated[bool, Option("--no-base", help="Fetch no release to compare with.")] = False,
     target: options.TargetOption = None,
     assignments: options.Assignments = None,
     patch_dirs: options.PatchDirs = None,
@@ -47,13 +52,21 @@ def rebase(
     origin = options.load(config, patch_dirs)
     selection = options.selection_of(origin, _stack(origin, patch_id, assignments), [], assignments)
     patch = next(patch for patch in selection.selected if patch.id == patch_id)
-    lower = [other for other in selection.selected if other is not patch]
+    stack = Stack(patch, tuple(other for other in selection.selected if other is not patch))
     text = read_text(patch.path) if patch.path.name == PATCH_FILE else ""
-    with (
-        held(target, writing=False) as found,
-        held(base, writing=False) if base else nullcontext() as earlier,
-    ):
-        rebased = rebase_patch(patch, text, lower, found, earlier)
+    with held(target, writing=False) as found:
+        planned = stack.plan(found)
+        for lower in planned.outcomes[1:]:
+            raise CannotRun(
+                f"{patch_id} follows {lower.id}, which is {lower.state.value}. Mend that one first."
+            )
+        has_lost_anchor = any(p.finding and p.finding.shape for p in planned.outcomes[0].problems)
+        earlier, why_none = None, ""
+        if base:
+            earlier = _given_base(stack, base)
+        elif has_lost_anchor and not no_base:
+            earlier, why_none = _found_base(stack, found)
+        rebased = rebase_patch(stack, text, planned, earlier)
 
     path = _destination(patch, patch_dirs[0] if patch_dirs else origin.config.home / "patches")
     if written := write and rebased.ok and bool(rebased.steps):
@@ -66,10 +79,12 @@ def rebase(
             plan_json(rebased.plan if written else rebased.before, rebased.ok)
             | origin.as_json()
             | {"moved": steps, "diff": diff, "written": str(path) if written else None}
+            | {"base": earlier and target_json(earlier.target)}
             | {"rebased": plan_json(rebased.plan, rebased.ok)["patches"][0]}
         )
     else:
-        show([*heading(found, origin), "", *_step_lines(rebased)])
+        named = earlier.target.location if earlier else f"none. {why_none}".strip(". ")
+        show([*heading(found, origin), [(f"base: {named}", "dim")], "", *_step_lines(rebased)])
         if diff:
             print_diff(diff + "\n")
         show([*_proof_lines(rebased), "", *_closing(rebased, patch, path, written)])
@@ -84,6 +99,21 @@ def _stack(origin: Origin, patch_id: str, assignments: list[str] | None) -> list
     for patch in map(origin.registry.get, ids):
         ids += sorted((patch.requires | (patch.follows & usual)).difference(ids))
     return ids
+
+
+def _given_base(stack: Stack, spec: str) -> Plan:
+    if fitting := stack.first_fit([open_target(spec)]):
+        return fitting
+    raise CannotRun(f"{stack.patch.id} does not fit {spec}. Give --base a release that it fits.")
+
+
+def _found_base(stack: Stack, target: Target) -> tuple[Plan | None, str]:
+    """Or why there is none. Rebasing goes on without one, and has less to go by."""
+    try:
+        with closing(releases_up_to(target)) as releases:
+            return stack.first_fit(releases), "The patch fits none of the last releases."
+    except CannotRun as error:
+        return None, str(error).partition("\n")[0]
 
 
 def _destination(patch: Patch, folder: Path) -> Path:
@@ -102,13 +132,15 @@ def _proof_lines(rebased: Rebased) -> Iterator[Line]:
         yield "With this change:"
     yield from state_lines(rebased.plan)
     if rebased.steps and rebased.base_plan:
-        yield f"And on {rebased.base_plan.target.location}:"
+        yield "And on the base:"
         yield from state_lines(rebased.base_plan)
 
 
 def _closing(rebased: Rebased, patch: Patch, path: Path, written: bool) -> Iterator[Line]:
     if not rebased.ok:
         yield "Nothing was written."
+        if any(p.diagnosis and p.diagnosis.wants_base for p in rebased.outcome.problems):
+            yield "A release that it fits may settle this: name one with --base."
         if rebased.outcome.state is State.DRIFTED:
             yield from by_hand(rebased.outcome)
     elif not rebased.steps:

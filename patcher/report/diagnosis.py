@@ -30,8 +30,11 @@ def problem_lines(problem: Problem, diagnosis: Diagnosis) -> Iterator[list[Span]
 def advice(drifted: Sequence[Outcome]) -> Iterator[str]:
     """`rebase` where it has something to propose; else what is left to do by hand."""
     for outcome in drifted:
-        if any(problem.diagnosis and problem.diagnosis.can_rebase for problem in outcome.problems):
+        diagnoses = [problem.diagnosis for problem in outcome.problems if problem.diagnosis]
+        if any(diagnosis.can_rebase for diagnosis in diagnoses):
             yield f"Re-anchor with `patcher rebase {outcome.id}`."
+        elif any(diagnosis.wants_base for diagnosis in diagnoses):
+            yield f"Try `patcher rebase {outcome.id}`: it compares with the last release that fits."
         else:
             yield from by_hand(outcome)
 

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
+from tests.install.releases.fixtures import home, index
 from tests.memory import source
+
+__all__ = ["home", "index"]
 
 OLD = source("""
     class State:
@@ -38,8 +41,9 @@ PATCH = source("""
 
 
 @pytest.fixture
-def tree(tmp_path):
-    """`tree("old", state=TEXT)` is a target with a `vllm/state.py`."""
+def tree(tmp_path, index, monkeypatch):
+    """`tree("old", state=TEXT)` is a target with a `vllm/state.py`. The index is empty."""
+    monkeypatch.chdir(tmp_path)
 
     def make(name, **modules):
         for module, text in (
@@ -98,9 +102,10 @@ def test_rebase_is_not_recommended_where_nothing_is_near(cli, tree, toml):
 
 def test_a_run_that_fits_does_not_import_the_diagnosis(tree, toml, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "patcher", "check", "seed", "--target"]
-    for text, is_imported in ((OLD, False), (RENAMED, True)):
-        ran = subprocess.run([*command, tree("t", state=text)], cwd=tmp_path, capture_output=True)
-        assert (b"diagnosis" in ran.stderr) == is_imported
+    ran = subprocess.run([*command, tree("old", state=OLD)], cwd=tmp_path, capture_output=True)
+    assert ran.returncode == 0
+    assert b"patcher.engine.plan" in ran.stderr
+    assert b"diagnosis" not in ran.stderr
 
 
 def test_it_shows_a_diff_and_writes_nothing(cli, tree, toml):
@@ -196,6 +201,31 @@ def test_it_never_guesses_but_a_base_can_settle_it(cli, tree, toml):
     assert cli("rebase", "seed", "--write", "--target", new, "--base", old).code == 0
     assert "num_draft_tokens" not in toml.read_text()
     assert fits(cli, old, new)
+
+
+def test_the_base_is_the_last_release_that_fits(cli, tree, toml, index):
+    common = "def {}(self):\n    self.count += 1\n    self.queue.flush()\n    return None\n"
+    toml.write_text(
+        'format = 1\n[[edit]]\nfile = "vllm/state.py"\nscope = "close"\n'
+        'find = "self.count += 1"\nafter = "x = 1"\n'
+    )
+    moved = {"state": "", "other": common.format("shut_down")}
+    index.publish("0.34.0", sources={"vllm/state.py": common.format("close")})
+    index.publish("0.35.0", sources={f"vllm/{name}.py": text for name, text in moved.items()})
+    new = tree("new", **moved)
+    assert "Try `patcher rebase seed`" in cli("check", "seed", "--target", new).out
+    assert cli("rebase", "seed", "--target", new, "--no-base").code == 1
+    ran = cli("rebase", "seed", "--target", new)
+    assert ran.code == 0
+    assert "base: vllm==0.34.0" in ran.out
+    assert '+scope = "shut_down"' in ran.out
+
+
+def test_a_twin_that_the_base_had_is_not_taken_for_a_move(cli, tree, toml):
+    toml.write_text(PATCH.partition("# The need's")[0])
+    old, new = tree("old", state=OLD, twin=OLD), tree("new", twin=OLD + "x = 1\n")
+    assert cli("rebase", "seed", "--target", new, "--base", old).code == 1
+    assert "does not fit" in cli("rebase", "seed", "--target", new, "--base", new).err
 
 
 def test_a_patch_that_would_still_not_apply_is_not_saved(cli, tree, toml):

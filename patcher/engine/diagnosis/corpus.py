@@ -19,7 +19,7 @@ class Corpus:
         """`layered` has the text of each file that a lower layer changes."""
         self.inventory, self._layer, self._layered = inventory, layer, layered
         self.source = lru_cache(_TREES_KEPT)(self._open)
-        self._data = cache(self._read)
+        self.data = cache(self._read)
         self._files = cache(self._list)
         self._with_word = cache(self._scan)
 
@@ -28,16 +28,16 @@ class Corpus:
         longest, *rest = sorted({w.encode() for w in words} or {b""}, key=len, reverse=True)
         name = "" if is_python(like) else PurePosixPath(like).name
         paths = self._with_word(self.inventory.package_of(like), name, longest)
-        return [path for path in paths if all(word in self._data(path) for word in rest)]
+        return [path for path in paths if all(word in self.data(path) for word in rest)]
 
     def has(self, path: str, text: str) -> bool:
-        return text.encode() in self._data(path)
+        return text.encode() in self.data(path)
 
     def line(self, path: str, row: int) -> int:
         return self.inventory.document(path).line_on_disk(self._layer, row)
 
     def _scan(self, package: str, name: str, word: bytes) -> list[str]:
-        return [path for path in self._files(package, name) if word in self._data(path)]
+        return [path for path in self._files(package, name) if word in self.data(path)]
 
     def _list(self, package: str, name: str) -> list[str]:
         """Python files, or else those of one name: a release fetches other files one by one."""

@@ -5,24 +5,30 @@ from collections.abc import Collection
 from patcher.engine.diagnosis.align import Alignment, Changed, Listed, Renamed, Role
 
 Spelled = Collection[tuple[Role, str, str]]
-"""The names of a scope, each with its role and its owner."""
+"""The names in use around a site, each with its role and its owner."""
 
 NEAR = 0.5
 """Code that is less alike is not worth showing."""
-_LEAST_SHARED = 0.4
-_LEAST_WITH_OTHER_CHANGES = 0.8
-TOO_FAR = "too much of it differs"
 
 
-def doubt_of(aligned: Alignment, spelled: Spelled) -> str:
-    """Why the differences could as well be those of other code. Empty if they could not."""
-    renames = {d for d in aligned.differences if isinstance(d, Renamed)}
-    for rename in renames:
-        if (rename.role, rename.old, rename.owner) in spelled:
-            return f"`{rename.old}` is still used there, so `{rename.new}` may be another thing"
-    is_plain = not any(
+def doubt_of(aligned: Alignment, spelled: Spelled) -> tuple[str, bool]:
+    """Why it could as well be other code, if it could; and whether not, should that code be new."""
+    renames = [d for d in aligned.differences if isinstance(d, Renamed)]
+    kept = next((r for r in renames if (r.role, r.old, r.owner) in spelled), None)
+    if any(
         isinstance(d, Changed) or (isinstance(d, Listed) and not d.added)
         for d in aligned.differences
+    ):
+        least, doubt = 0.8, "more has changed than names and added arguments"
+    elif kept:
+        least, doubt = (
+            0.7,
+            f"`{kept.old}` is still used there, so `{kept.new}` may be another thing",
+        )
+    elif len({(rename.old, rename.new) for rename in renames}) > 1:
+        least, doubt = 0.6, ""
+    else:
+        least, doubt = 0.3, "" if aligned.likeness >= 0.4 else "too little of it is left"
+    return (
+        (doubt, True) if aligned.likeness >= least else (doubt or "too much of it differs", False)
     )
-    least = _LEAST_SHARED if is_plain else _LEAST_WITH_OTHER_CHANGES
-    return TOO_FAR if aligned.likeness < least else ""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from patcher.engine.diagnosis.corpus import Corpus
 from patcher.engine.diagnosis.doubt import NEAR
 from patcher.engine.diagnosis.lines import WORD, nearest_lines
-from patcher.engine.diagnosis.places import files_defining, files_holding
+from patcher.engine.diagnosis.places import defining, likeliest
 from patcher.engine.diagnosis.result import Candidate, Diagnosis
 from patcher.registry.patch import Hunk
 
@@ -19,8 +19,8 @@ def diagnose_hunk(corpus: Corpus, file: str, hunk: Hunk) -> Diagnosis:
     if not any(candidate.likeness >= _CLOSE for candidate in found):
         # Its longest line is the one that is least likely to be anywhere else.
         words = WORD.findall(max(hunk.old, key=lambda line: len(line.strip()), default=""))
-        others = files_defining(corpus, file, "") + files_holding(corpus, file, "", words)
-        for other in dict.fromkeys(others):
+        others = defining(corpus, file, "") + corpus.holding(file, words)
+        for other in likeliest(corpus, file, "", sorted(set(others)), hunk.old):
             found += (c for c in _in_file(corpus, other, hunk) if c.likeness >= _CLOSE)
     best = max(found, key=lambda candidate: candidate.likeness, default=None)
     return Diagnosis((best,) if best else (), "a diff has no anchors")
@@ -30,7 +30,7 @@ def diagnose_lost_file(corpus: Corpus, file: str, hunks: Sequence[Hunk]) -> Diag
     """A file that a diff changes or an overlay replaces, and that is not there."""
     if hunks:
         return diagnose_hunk(corpus, file, max(hunks, key=lambda hunk: len(hunk.old)))
-    namesakes = files_defining(corpus, file, "")[:1]
+    namesakes = likeliest(corpus, file, "", defining(corpus, file, ""))[:1]
     return Diagnosis(tuple(Candidate(path, 0) for path in namesakes), "an overlay has no anchors")
 
 

@@ -1,4 +1,4 @@
-"""How much speaks for one scope being what another has become.
+"""How remote a scope is from being what another has become: 0 is certain.
 
 The weights were chosen on the even seeds of `bench/history.py`, which reports on an odd one.
 """
@@ -24,21 +24,25 @@ class Move:
     new_scope: str
 
 
-def remoteness(move: Move, old: Source | None, words: int, files: int) -> float:
-    """`old` is the file that the patch names. The anchor has `words`, and `files` have them all."""
-    (owner, _, name), (new_owner, _, new_name) = (
-        s.rpartition(".") for s in (move.scope, move.new_scope)
-    )
-    home, owners = _defined(old, move.scope), _defined(old, owner) if owner else []
-    cost = 3 * (1 - likeness.of_names(name, new_name)) if name else 2
-    cost += 4 * (1 - likeness.of_names(owner, new_owner))
+def by_names(move: Move, old: Source | None, files: int) -> float:
+    """`old` is the file that the patch names, and `files` may hold the anchor."""
+    owner, _, name = move.scope.rpartition(".")
+    new_owner, _, new_name = move.new_scope.rpartition(".")
+    home, owners = (_defined(old, scope) if scope else [] for scope in (move.scope, owner))
+    cost = 1 + 0.6 * min(log2(max(files, 1)), 4)
+    cost += 4.5 * (1 - likeness.of_names(name, new_name)) if name else 1
+    cost += 4.5 * (1 - likeness.of_names(owner, new_owner))
     if move.file != move.new_file:
-        cost += 1 + 3 * (1 - likeness.of_paths(move.file, move.new_file))
+        cost += 2.5 - 1.5 * likeness.of_paths(move.file, move.new_file)
     if old and _leads_to(move, old, home, owners):
-        cost -= 2
-    elif home:
-        cost += 4
-    return cost + min(log2(max(files, 1)), 4) * 0.5 - min(words, 8) * 0.25 + 2
+        return cost - 2
+    return cost + 5.5 * bool(home) + bool(old and move.file != move.new_file)
+
+
+def by_surroundings(named: float, before: frozenset[str], after: frozenset[str]) -> float:
+    """With an earlier release at hand, the code around a site says more than names do."""
+    shared = likeness.overlap(before, after)
+    return min(8 * (1 - shared) + named / 4, named + 2)
 
 
 def _defined(source: Source | None, scope: str) -> list[ast.AST]:
@@ -58,12 +62,10 @@ def _leads_to(move: Move, old: Source, home: list[ast.AST], owners: list[ast.AST
         imports = rf"\b{re.escape(module)} import (\*|(\([^)]*|.*)\b{name}\b)"
         if not re.search(imports, old.masked):
             return False
-        if not (home or owners) or not move.scope:
+        if not (home or owners):
             return True
     bases = (base for node in owners for base in getattr(node, "bases", ()))
-    return new_name in _names(home if move.scope else ()) or not _names(bases).isdisjoint(
-        new_owners
-    )
+    return new_name in _names(home) or not _names(bases).isdisjoint(new_owners)
 
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:

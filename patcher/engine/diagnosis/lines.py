@@ -80,18 +80,9 @@ def _reworded(path: str, first_row: int, scope: str, text: str) -> list[Candidat
             renames = tuple(Renamed("word", *pair) for pair in pairs)
             aligned = Alignment(len(words) - len(pairs) + alike, 2 * (len(pairs) - alike), renames)
             row = first_row + scope.count("\n", 0, found.start())
-            doubt = doubt_of(aligned, spelled)
+            near = Candidate(path, row, "", text, found[0], aligned.likeness, aligned.unshared)
+            doubt, if_new = doubt_of(aligned, spelled)
             candidates.append(
-                Candidate(
-                    path,
-                    row,
-                    "",
-                    text,
-                    found[0],
-                    aligned.likeness,
-                    aligned.unshared,
-                    renames,
-                    doubt,
-                )
+                replace(near, differences=renames, doubt=doubt, is_right_if_new=if_new)
             )
     return candidates

@@ -51,6 +51,7 @@ def nearest(
 
     places = [p for scope in scopes for p in _walk(scope) if _may_be(pattern, p)]
     spelled = {name for scope in scopes for n in ast.walk(scope.node) for name in identifiers(n)}
+    spelled |= {("attribute", name, "self") for s in scopes for name in _own_attributes(source, s)}
     candidates = []
     for place in nlargest(_ALIGNED, places, key=promise):
         aligned, nodes = max(
@@ -59,6 +60,7 @@ def nearest(
         )
         renames, unmet = _conditions(place, under)
         differences = (*aligned.differences, *renames)
+        doubt, is_right_if_new = doubt_of(replace(aligned, differences=differences), spelled)
         candidates.append(
             Candidate(
                 source.path,
@@ -68,10 +70,18 @@ def nearest(
                 likeness=aligned.likeness,
                 distance=aligned.unshared,
                 differences=tuple(_widened(d, source) for d in differences),
-                doubt=unmet or doubt_of(replace(aligned, differences=differences), spelled),
+                doubt=unmet or doubt,
+                is_right_if_new=is_right_if_new and not unmet,
             )
         )
     return sorted(candidates, key=lambda candidate: (-candidate.likeness, candidate.row))
+
+
+def _own_attributes(source: Source, scope: Place) -> list[str]:
+    """Those that the class around a scope uses on `self`: a rename is not of one method alone."""
+    classes = [place.node for place in scope.upwards() if isinstance(place.node, ast.ClassDef)]
+    code = source.masked[source.start(classes[0]) : source.end(classes[0])] if classes else ""
+    return re.findall(r"\bself\.(\w+)", code)
 
 
 def _root(pattern: Pattern) -> Any:

@@ -1,6 +1,7 @@
 """Where an anchor may have gone: the files worth parsing, and the scopes worth a look."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from heapq import nlargest
@@ -14,26 +15,19 @@ from patcher.engine.source import Source, is_python
 from patcher.engine.survey import survey
 from patcher.registry.patch import Shape
 
+_CODE = re.compile(r"\w")
+_NEARBY = 8
 _FILES_PARSED = 5
 _NAMESAKE = 0.55
 """A scope whose name is this much alike is searched for changed code too."""
 
 
-def files_holding(corpus: Corpus, file: str, scope: str, phrases: Collection[str]) -> list[str]:
-    """The likeliest of the other files that have all the phrases."""
-    return _likeliest(corpus, file, scope, corpus.holding(file, phrases)) if phrases else []
-
-
-def files_defining(corpus: Corpus, file: str, scope: str) -> list[str]:
-    """The likeliest of the other files that may define the scope; for a module, its namesakes."""
-    if scope:
-        names = scope.split(".")
-        found = [
-            p for p in corpus.holding(file, names) if all(_defines(corpus, p, n) for n in names)
-        ]
-    else:
-        found = [path for path in corpus.holding(file, ()) if stem(path) == stem(file)]
-    return _likeliest(corpus, file, scope, found)
+def defining(corpus: Corpus, file: str, scope: str) -> list[str]:
+    """The files that may define the scope; for a module, those of its name."""
+    if not scope:
+        return [path for path in corpus.holding(file, ()) if stem(path) == stem(file)]
+    names = scope.split(".")
+    return [p for p in corpus.holding(file, names) if all(_defines(corpus, p, n) for n in names)]
 
 
 def stem(path: str) -> str:
@@ -41,10 +35,15 @@ def stem(path: str) -> str:
     return PurePosixPath(path.removesuffix("/__init__.py")).stem
 
 
-def _likeliest(corpus: Corpus, file: str, scope: str, paths: list[str]) -> list[str]:
+def likeliest(
+    corpus: Corpus, file: str, scope: str, paths: list[str], clues: Collection[str] = ()
+) -> list[str]:
+    """The few other files that are worth parsing. `clues` are lines that stood near the site."""
+
     def promise(path: str) -> float:
         defined = sum(_defines(corpus, path, name) for name in scope.split(".") if name)
-        return defined + likeness.of_paths(file, path)
+        held = sum(corpus.has(path, clue) for clue in clues)
+        return defined + held / 2 + likeness.of_paths(file, path)
 
     return nlargest(_FILES_PARSED, (path for path in paths if path != file), key=promise)
 
@@ -61,9 +60,8 @@ def scopes_with_sites(source: Source, shape: Shape) -> Iterator[str]:
     if anywhere.rows and not shape.scope:
         yield ""
     elif anywhere.rows:
-        for scope, node in _scopes(source):
-            has_site = any(row in rows_of(source, node) for row in anywhere.rows)
-            if has_site and isinstance(node, ast.ClassDef) == _reads_as_class(shape.scope):
+        for scope, node in _scopes_like(source, shape.scope):
+            if any(row in rows_of(source, node) for row in anywhere.rows):
                 yield scope
 
 
@@ -73,7 +71,7 @@ def namesakes(source: Source, scope: str) -> Iterator[str]:
         yield ""
         return
     (owner, _, name), alike = scope.rpartition("."), {}
-    for other, _ in _scopes(source):
+    for other, _ in _scopes_like(source, scope):
         other_owner, _, other_name = other.rpartition(".")
         if owner == other_owner or name == other_name:
             alike[other] = likeness.of_names(scope, other)
@@ -82,15 +80,35 @@ def namesakes(source: Source, scope: str) -> Iterator[str]:
     )
 
 
+def surroundings(source: Source, row: int) -> frozenset[str]:
+    """The lines of code of the outermost function around a row, or else of the rows nearby."""
+    spans = (rows_of(source, n) for _, n in _scopes(source) if not isinstance(n, ast.ClassDef))
+    nearby = range(max(row - _NEARBY, 0), row + _NEARBY)
+    rows = max((span for span in spans if row in span), key=len, default=nearby)
+    starts = source.starts
+    return frozenset(
+        source.lines[at].strip()
+        for at in rows[: len(source.lines) - rows.start]
+        if _CODE.search(source.masked, starts[at], starts[at + 1])
+    )
+
+
+def first_row(source: Source, scope: str) -> int:
+    return next((node.lineno - 1 for name, node in _scopes(source) if name == scope), 0)
+
+
 def rows_of(source: Source, node: Any) -> range:
     if isinstance(node, ast.Module):
         return range(len(source.lines))
     return range(source.row(source.top(node)), node.end_lineno)
 
 
-def _reads_as_class(scope: str) -> bool:
-    name = scope.rpartition(".")[2].lstrip("_")
-    return name[:1].isupper()
+def _scopes_like(source: Source, scope: str) -> Iterator[tuple[str, Any]]:
+    """The classes, if the scope's name reads as a class's; else the functions."""
+    is_class = scope.rpartition(".")[2].lstrip("_")[:1].isupper()
+    for name, node in _scopes(source):
+        if name == scope or isinstance(node, ast.ClassDef) == is_class:
+            yield name, node
 
 
 def _scopes(source: Source) -> Iterator[tuple[str, Any]]:

@@ -88,6 +88,6 @@ def _of_finding(
     parts: tuple[Edit | Need, ...] = (*patch.edits, *patch.needs)
     shapes = next(part.shapes for part in parts if finding.shape in part.shapes)
     if finding.found:
-        diagnosis = diagnose_shapes(corpus, [finding.shape], earlier, ())
-        return replace(diagnosis, obstacle="only some of its sites have changed")
+        diagnosis = diagnose_shapes(corpus, [finding.shape], earlier)
+        return replace(diagnosis, obstacle="only some of its sites have changed", wants_base=False)
     return diagnose_shapes(corpus, shapes, earlier, moves)

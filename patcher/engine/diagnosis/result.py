@@ -22,6 +22,8 @@ class Candidate:
     differences: tuple[Difference, ...] = ()
     doubt: str = ""
     """Why these differences do not show that it is the same code."""
+    is_right_if_new: bool = False
+    """Whether the doubt goes, once an earlier release shows that this code is new."""
     is_fix: bool = False
     """Whether it looks like the new code, which is then what `wanted` shows."""
     remoteness: float = 0.0
@@ -47,6 +49,8 @@ class Diagnosis:
     """The nearest, and any that are as near. None, where nothing is."""
     obstacle: str = ""
     """Why the nearest cannot be adopted."""
+    wants_base: bool = False
+    """Whether an earlier release to compare with could remove the obstacle."""
     allowances: tuple[Allowance, ...] = ()
 
     @property

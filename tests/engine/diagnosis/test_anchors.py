@@ -3,6 +3,7 @@
 import pytest
 
 from patcher.engine.diagnosis.carry import carried
+from patcher.engine.diagnosis.plans import diagnose
 from tests.memory import FILE, Memory, patch, source
 
 OTHER = "vllm/other.py"
@@ -65,18 +66,29 @@ def test_a_renamed_attribute_is_the_nearest():
             "log.put(f'{new}!')",
             "log.put(f'{new}?')",
         ),
-        (
-            "a.b.go(a, b, c, d)",
-            "a.b.go(0, b, c, d)",
-            "a.b.go(a, b, d)",
-            "a.b.go(a, b, d)",
-            "a.b.go(0, b, d)",
-        ),
     ],
 )
 def test_upstreams_change_is_carried_into_the_new_code(find, code, upstream, new_find, new_code):
     shape = proposed(function(upstream), {"scope": "f", "find": find, "replace": code})
     assert (shape.anchor.text, shape.code.text) == (new_find, new_code)
+
+
+@pytest.mark.parametrize(
+    ("upstream", "new_code"),
+    [
+        ("a.pool.take(a, b, 64)", "a.pool.take(0, b, 64)"),
+        ("a.pool.take(a, b, flag, 128)", "a.pool.take(0, b, flag, 128)"),
+        ("a.pool.take(a, c, flag, 64), b", "a.pool.take(0, c, flag, 64)"),
+    ],
+)
+def test_other_changes_are_carried_once_a_base_shows_the_code_to_be_new(upstream, new_code):
+    find = "a.pool.take(a, b, flag, 64)"
+    edit = {"scope": "f", "find": find, "replace": "a.pool.take(0, b, flag, 64)"}
+    assert diagnosis(function(upstream), edit).wants_base
+
+    new, base = (Memory(function(code)).plan(patch("p", edit)) for code in (upstream, find))
+    found = diagnose(new, base).outcomes[0].problems[0].diagnosis.proposal
+    assert carried(found.shape, found).code.text == new_code
 
 
 def test_an_attribute_keeps_its_name_on_another_owner():
