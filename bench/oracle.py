@@ -5,11 +5,12 @@
 For each pair, a patch is made from the two releases' Python files. Applied to the older, it must
 give the newer's syntax tree in every file and revert to the byte; on the newer it must be
 `upstream`. A file that patcher refuses by name is excluded, and the rest is tried again. Any other
-failure, such as a wrong tree, ends the run.
+failure, such as a wrong tree, ends the run. The releases are patched in memory.
 """
 
 import argparse
 import ast
+import gc
 import json
 import os
 import re
@@ -21,10 +22,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from patcher.authoring.new_patch import make_patch, save
+from patcher.authoring.snapshot import Snapshot, written
+from patcher.authoring.wanted import from_hand_edit, problems_of
+from patcher.engine.inventory import Inventory
+from patcher.engine.outcome import State
+from patcher.engine.plan import plan, plan_revert
+from patcher.engine.source import is_python
+from patcher.engine.target import Target
+from patcher.errors import PatchFailed
 from patcher.install.releases.fetch import fetch_release
+from patcher.registry.load import load_patch
+from patcher.registry.patch import Patch
 from patcher.registry.pattern import parse_python
+from patcher.registry.selection import Selection
 
 PAIRS = (
     "0.11.1:0.11.2",
@@ -46,12 +58,6 @@ WAYS = ("git", "diff", "new")
 GOAL = 0.99
 ID = "bump"
 
-Files = dict[str, bytes]
-
-
-class Refused(Exception):
-    """patcher did not take the patch; the argument is its JSON report."""
-
 
 @dataclass
 class Score:
@@ -66,72 +72,81 @@ class Score:
 
 def score(pair: str, way: str, folder: Path) -> Score:
     """Raises AssertionError where patcher is wrong, or refuses without naming a file."""
-    old_version, new_version = pair.split(":")
-    old, new = unpack(old_version, folder / "a"), unpack(new_version, folder / "b")
-    changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
+    old, new = (fetch_release(f"vllm=={version}") for version in pair.split(":"))
+    paths = sorted(filter(is_python, {*old.files("vllm"), *new.files("vllm")}))
+    changed = [path for path in paths if old.read(path) != new.read(path)]
     if way == "diff":  # `diff -N` cannot tell an empty file from none, and so leaves it out
-        changed = [path for path in changed if old.get(path) or new.get(path)]
-    result, make = Score(changed), maker(way, folder)
+        changed = [path for path in changed if old.read(path) or new.read(path)]
+    # New code may import an extension module, of which the name is enough.
+    others = (p for p in (*old.files("vllm"), *new.files("vllm")) if not is_python(p))
+    base = Snapshot(old, {path: b"" if path.endswith(".so") else None for path in others})
+
+    result, make = Score(changed), maker(way, base, new, changed, folder)
     while True:
         try:
-            make(sorted(result.refused))
-            on_newer = patcher(folder, "check", ID, "--target", "b")
-            patcher(folder, "apply", ID, "--target", "a")
+            selection = Selection((make(sorted(result.refused)),))
+            on_older, on_newer = plan(base, selection), plan(new, selection)
+            reasons = problems_of(on_older) + problems_of(on_newer)
+        except PatchFailed as refusal:
+            reasons = str(refusal).splitlines()
+        if not reasons:
             break
-        except Refused as refusal:
-            named = named_files(refusal.args[0], set(changed) - result.refused.keys())
-            assert named, f"refused, but not by name: {refusal.args[0]}"
-            result.refused |= named
+        named = named_files(reasons, set(changed) - result.refused.keys())
+        assert named, f"refused, but not by name: {reasons}"
+        result.refused |= named
 
-    assert [patch["state"] for patch in on_newer["patches"]] == ["upstream"], on_newer
-    handled, patched = set(changed) - result.refused.keys(), sources(folder / "a")
-    for path in old.keys() | new.keys() | patched.keys():
-        wanted = new.get(path) if path in handled else old.get(path)
-        assert is_same_code(patched.get(path), wanted), f"{path} has the wrong tree"
-    patcher(folder, "check", ID, "--applied", "--target", "a")
-    patcher(folder, "revert", "--target", "a")
-    assert sources(folder / "a") == old, "revert did not give the old bytes back"
+    assert on_newer.outcomes[0].state is State.UPSTREAM
+    patched = written(on_older)
+    for path in paths:
+        wanted = (new if path in changed and path not in result.refused else old).read(path)
+        assert is_same_code(patched.read(path), wanted), f"{path} has the wrong tree"
+    reverted = written(plan_revert(Inventory(patched), [ID]))
+    assert reverted.files("vllm") == base.files("vllm"), "revert left or lost a file"
+    assert all(reverted.read(path) == old.read(path) for path in paths), "revert changed bytes"
     return result
 
 
-def unpack(version: str, folder: Path) -> Files:
-    release = fetch_release(f"vllm=={version}")
-    release.unpack(folder)
-    # New code may import an extension module, of which only the name matters.
-    for path in release.files("vllm"):
-        if path.endswith(".so"):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).touch()
-    return sources(folder)
-
-
-def sources(folder: Path) -> Files:
-    files = (folder / "vllm").rglob("*.py")
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
-
-
 def is_same_code(one: bytes | None, other: bytes | None) -> bool:
+    """By `ast.dump`, not by patcher's own comparison of trees."""
     if one == other or one is None or other is None:
         return one == other
     return ast.dump(parse_python(one.decode())) == ast.dump(parse_python(other.decode()))
 
 
-def maker(way: str, folder: Path) -> Callable[[list[str]], None]:
-    """What writes the patch, given the files to exclude."""
-    patch = folder / "patches" / ID
+def named_files(reasons: list[str], files: set[str]) -> dict[str, str]:
+    return {
+        path: reason.strip()
+        for reason in reasons
+        for path in files.intersection(re.findall(r"vllm/\S+?\.py", reason))
+    }
 
-    def with_new(excluded: list[str]) -> None:
+
+def maker(
+    way: str, old: Target, new: Target, changed: list[str], folder: Path
+) -> Callable[[list[str]], Patch]:
+    """What writes and loads the patch, given the files to exclude."""
+    patch = folder / ID
+
+    def with_new(excluded: list[str]) -> Patch:
+        edited = Snapshot(old, {path: new.read(path) for path in changed})
+        wanted = from_hand_edit(old, edited, (), (), excluded)
         shutil.rmtree(patch, ignore_errors=True)
-        options = [f"--exclude={path}" for path in excluded]
-        patcher(folder, "new", ID, "--base", "a", "--target", "b", *options)
+        save(patch, make_patch(ID, wanted))
+        return load_patch(patch / "patch.toml")
 
-    def with_diff(excluded: list[str]) -> None:
+    def with_diff(excluded: list[str]) -> Patch:
         text = f'format = 1\ndiff = "bump.diff"\nexclude = {json.dumps(excluded)}\n'
         (patch / "patch.toml").write_text(text)
+        return load_patch(patch / "patch.toml")
 
     if way == "new":
         return with_new
-    patch.mkdir(parents=True)
+    for side, release in (("a", old), ("b", new)):
+        for path in changed:
+            if (data := release.read(path)) is not None:
+                (folder / side / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / side / path).write_bytes(data)
+    patch.mkdir()
     (patch / "bump.diff").write_bytes(git_diff(folder) if way == "git" else plain_diff(folder))
     return with_diff
 
@@ -154,40 +169,21 @@ def plain_diff(folder: Path) -> bytes:
     return subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout
 
 
-def patcher(folder: Path, *arguments: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "patcher", *arguments, "--json"]
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert ran.stdout, ran.stderr
-    report: dict[str, Any] = json.loads(ran.stdout)
-    if ran.returncode:
-        raise Refused(report)
-    return report
-
-
-def named_files(report: dict[str, Any], files: set[str]) -> dict[str, str]:
-    problems = [problem for patch in report["patches"] for problem in patch["problems"]]
-    reasons = [" | ".join([problem["message"], *problem["lines"]]) for problem in problems]
-    return {
-        path: reason
-        for reason in reasons or report["error"].splitlines()
-        for path in files.intersection(re.findall(r"vllm/\S+?\.py", reason))
-    }
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="OLD:NEW")
     parser.add_argument("--way", action="append", choices=WAYS)
     options = parser.parse_args()
+    gc.set_threshold(200_000)  # as the command line does
     rates = []
     for pair in options.pairs:
         for way in options.way or WAYS:
-            started = time.monotonic()
+            started = time.process_time()
             with tempfile.TemporaryDirectory() as folder:
                 result = score(pair, way, Path(folder))
             handled = f"{len(result.changed) - len(result.refused)}/{len(result.changed)}"
-            seconds = time.monotonic() - started
-            print(f"{pair:14} {way:4} {handled:>9} {result.rate:7.1%} {seconds:5.0f} s")
+            seconds = time.process_time() - started
+            print(f"{pair:14} {way:4} {handled:>9} {result.rate:7.1%} {seconds:5.0f} s of CPU")
             for path, reason in result.refused.items():
                 print(f"    {path}: {reason}")
             sys.stdout.flush()

@@ -4,12 +4,12 @@ import hashlib
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from patcher.authoring.pattern_edits import pattern_edits
-from patcher.authoring.revisions import Revision, means_the_same, source_of
+from patcher.authoring.revisions import Revision, source_of
 from patcher.authoring.snapshot import result_of
 from patcher.authoring.text_edits import text_edits
 from patcher.authoring.toml_text import toml_table
@@ -61,11 +61,12 @@ class _Parts:
     whole_files: list[Keys] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     ways: dict[str, str] = field(default_factory=dict)
+    tried: dict[str, str] = field(default_factory=dict)
+    """For each file with edits, a text that they were seen to give and that is the wanted code."""
 
 
 def make_patch(patch_id: str, wanted: Wanted) -> NewPatch:
     """Raises PatchFailed, naming each file that no patch can reproduce."""
-    _refuse(patch_id, _syntax_errors(wanted.revisions))
     made = _make(patch_id, wanted, needs_evidence=False)
     # A patch of removals alone is known to be upstream only by what surrounds them.
     return (
@@ -88,9 +89,13 @@ def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
-    parts = _Parts()
+    parts, unreadable = _Parts(), []
     for revision in wanted.revisions:
-        parts.ways[revision.path] = _add(parts, revision, needs_evidence)
+        try:
+            parts.ways[revision.path] = _add(parts, revision, needs_evidence)
+        except SyntaxError as error:
+            unreadable.append(unparsable(Source(revision.path, ()), error))
+    _refuse(patch_id, unreadable)
     version = wanted.base.version(wanted.base.package) or "of no known version"
     readme = _README.format(id=patch_id, base=f"{wanted.base.package} {version}")
     files = {PATCH_FILE: _toml(wanted, parts).encode(), "README.md": readme.encode()} | parts.files
@@ -104,7 +109,9 @@ def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
     for revision in wanted.revisions:
         path, found = revision.path, result.read(revision.path)
         one, other = source_of(path, found or b""), source_of(path, revision.new or b"")
-        if (found is None) != (revision.new is None) or not means_the_same(one, other):
+        if (found is None) != (revision.new is None) or one.text != parts.tried.get(
+            path, other.text
+        ):
             wrong.append(f"{path}: the patch would not give your version of it")
         elif _comments(other) - _comments(one):
             lost_comments.append(path)
@@ -114,7 +121,7 @@ def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
 
 
 def _add(parts: _Parts, revision: Revision, needs_evidence: bool) -> str:
-    """Add the most readable form that reproduces a file. Gives the name of that form."""
+    """Add the most readable form that reproduces a file. Gives its name; raises SyntaxError."""
     path, old, new = revision.path, revision.old, revision.new
     if new is None:
         lines = source_of(path, old or b"").lines
@@ -123,11 +130,15 @@ def _add(parts: _Parts, revision: Revision, needs_evidence: bool) -> str:
         diff += "".join(f"-{line}" for line in lines)
         parts.files[_DELETIONS] = parts.files.get(_DELETIONS, b"") + diff.encode(errors="replace")
         return "deleted"
+    edited = source_of(path, new)
+    if is_python(path):
+        _ = edited.tree
     if old is not None:
-        trial = Trial(source_of(path, old), source_of(path, new), needs_evidence)
+        trial = Trial(source_of(path, old), edited, needs_evidence)
         for way, edits_of in (("patterns", pattern_edits), ("text", text_edits)):
             edits = edits_of(trial) if is_python(path) or way == "text" else None
-            if edits and trial.result(edits):
+            if edits and (result := trial.result(edits)):
+                parts.tried[path] = result.text
                 parts.edits += ({"file": path, **keys} for keys in edits)
                 return way
     base = {} if old is None else {"base": hashlib.sha256(old).hexdigest()}
@@ -171,18 +182,6 @@ def _laid_out(keys: Keys) -> Keys:
 def _comments(source: Source) -> set[str]:
     found = re.finditer(f"{COMMENT}+", source.masked) if is_python(source.path) else ()
     return {source.text[comment.start() : comment.end()].rstrip() for comment in found}
-
-
-def _syntax_errors(revisions: Iterable[Revision]) -> list[str]:
-    errors = []
-    for revision in revisions:
-        sides = (revision.new, revision.old) if revision.new and is_python(revision.path) else ()
-        for source in (source_of(revision.path, data) for data in sides if data):
-            try:
-                _ = source.tree
-            except SyntaxError as error:
-                errors.append(unparsable(source, error))
-    return errors
 
 
 def _refuse(patch: str, problems: Sequence[str]) -> None:

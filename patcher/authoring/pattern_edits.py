@@ -14,7 +14,6 @@ from patcher.authoring import quoting
 from patcher.authoring.alignment import counterparts, has_same_head, narrowing
 from patcher.authoring.trial import Keys, Trial
 from patcher.engine.match import DEFINITIONS, SUITES
-from patcher.engine.runs import comments_above
 from patcher.engine.source import Source
 from patcher.engine.tree import same
 from patcher.registry.lexical import COMMENT
@@ -191,7 +190,7 @@ class _Walk:
             return ""
         new = self.new
         start, end = new.top(nodes[0]), new.end(nodes[-1])
-        first = comments_above(new, new.row(start))
+        first = new.comments_above(new.row(start))
         above = new.lines[first : new.row(start)]
         if any(line.strip() not in self.old.text for line in above):
             start = new.masked.index(COMMENT, new.starts[first])

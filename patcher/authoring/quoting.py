@@ -9,7 +9,7 @@ from typing import Any
 
 from patcher.authoring.alignment import Pair
 from patcher.engine.match import DEFINITIONS, SUITES
-from patcher.engine.runs import comments_above, item_span
+from patcher.engine.runs import item_span
 from patcher.engine.source import Source
 from patcher.engine.tree import same, view
 from patcher.registry.lexical import COMMENT, indentation, reindent
@@ -124,7 +124,7 @@ def _cut(source: Source, items: Sequence[Any], run: str) -> Cut:
     """A run carries the comments above its first item and after its last, so they are cut too."""
     start, end = item_span(source, items[0])[0], item_span(source, items[-1])[1]
     if source.opens_line(start):
-        row = comments_above(source, source.row(start))
+        row = source.comments_above(source.row(start))
         start = source.starts[row] + len(indentation(source.lines[row]))
     comment = _COMMA_AND_COMMENT.match(source.masked, end)
     return (start, comment.end(), f"{run},") if comment else (start, end, run)

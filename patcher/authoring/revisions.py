@@ -1,20 +1,22 @@
 """Find the files that someone has edited: how a target differs from its base."""
 
 import base64
+import csv
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from patcher.engine.codec import decode
+from patcher.engine.proof import prove
 from patcher.engine.source import Source, is_python
 from patcher.engine.target import OWN_FOLDER, Target
-from patcher.engine.tree import same
 from patcher.install.releases.release import Release
+from patcher.registry.diff_paths import is_excluded
 from patcher.registry.lexical import with_newlines
 
-# Compiled code, and what editors, `sed -i` and `patch` leave behind.
-_NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|\.(so(\.\d+)*|pyd|orig|rej|bak|swp)$|~$")
+# Programs and libraries, and what editors, `sed -i` and `patch` leave behind.
+_NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,19 @@ def source_of(path: str, data: bytes) -> Source:
 
 def means_the_same(one: Source, other: Source) -> bool:
     """The same text or, for Python, the same syntax tree."""
+    if one.text == other.text or not is_python(one.path):
+        return one.text == other.text
     try:
-        return one.text == other.text or (is_python(one.path) and same(one.tree, other.tree))
+        prove(one, other, intents=())
     except SyntaxError:
         return False
+    return True
 
 
-def suspects(base: Target, edited: Target, packages: Iterable[str], origin: Target) -> list[str]:
-    """The paths worth comparing. `origin` is where `base` comes from."""
+def suspects(
+    base: Target, edited: Target, packages: Iterable[str], exclude: Sequence[str]
+) -> list[str]:
+    """The paths that a person may have edited."""
     paths = set[str]()
     for package in packages:
         paths.update(edited.files(package))
@@ -53,7 +60,7 @@ def suspects(base: Target, edited: Target, packages: Iterable[str], origin: Targ
     return [
         path
         for path in sorted(paths)
-        if not _NOT_AN_EDIT.search(path) and not _is_as_released(origin, path, edited)
+        if not _NOT_AN_EDIT.search(path) and not is_excluded(path, exclude)
     ]
 
 
@@ -63,11 +70,16 @@ def revisions(base: Target, edited: Target, paths: Iterable[str]) -> Iterator[Re
             yield Revision(path, old, new)
 
 
-def _is_as_released(origin: Target, path: str, edited: Target) -> bool:
-    """Spares downloading each data file of a release, by its hash in the release's RECORD."""
-    if not isinstance(origin, Release) or is_python(path):
-        return False
-    digest = base64.urlsafe_b64encode(hashlib.sha256(edited.read(path) or b"").digest())
-    row = b"%b,sha256=%b," % (path.encode(errors="surrogateescape"), digest.rstrip(b"="))
-    held = origin.contents.held
-    return any(row in held[name] for name in held if name.endswith(".dist-info/RECORD"))
+def as_released(base: Target, edited: Target, paths: Iterable[str]) -> set[str]:
+    """The data files that have the hash in a release's RECORD, which spares downloading them."""
+    if not isinstance(base, Release):
+        return set()
+    records = (data for name, data in base.contents.held.items() if name.endswith("-info/RECORD"))
+    rows = csv.reader(b"".join(records).decode(errors="replace").splitlines())
+    recorded = {tuple(row[:2]) for row in rows}
+
+    def row_of(path: str) -> tuple[str, str]:
+        digest = base64.urlsafe_b64encode(hashlib.sha256(edited.read(path) or b"").digest())
+        return path, f"sha256={digest.decode().rstrip('=')}"
+
+    return {path for path in paths if not is_python(path) and row_of(path) in recorded}

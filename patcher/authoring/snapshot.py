@@ -46,11 +46,14 @@ def without_blocks(inventory: Inventory) -> Snapshot:
     return Snapshot(inventory.target, undone | _no_bookkeeping(inventory.target))
 
 
+def written(plan: Plan) -> Snapshot:
+    return Snapshot(plan.target, {write.path: write.new for write in plan.writes})
+
+
 def result_of(plan: Plan) -> Snapshot:
     """The code that a plan gives, as if someone had typed it: with no markers."""
-    written = Snapshot(plan.target, {write.path: write.new for write in plan.writes})
     plain = {}
-    for path, document in Inventory(written).documents.items():
+    for path, document in Inventory(written(plan)).documents.items():
         lines = apply_blocks(document.base, document.blocks)
         plain[path] = None if lines is None else document.codec.encode(lines)
     return Snapshot(plan.target, plain)

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patcher.authoring.revisions import Revision, means_the_same, revisions, source_of, suspects
+from patcher.authoring.revisions import (
+    Revision,
+    as_released,
+    means_the_same,
+    revisions,
+    source_of,
+    suspects,
+)
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
@@ -52,8 +59,11 @@ def from_hand_edit(
     edited, before = without_blocks(inventory), without_blocks(Inventory(base))
     made = _made_already(before, edited, earlier)
     before = result_of(made) if made else before
-    paths = suspects(before, edited, {target.package, *packages}, origin=base)
-    wanted = _sorted_out(before, revisions(before, edited, paths), exclude)
+    paths = suspects(before, edited, {target.package, *packages}, exclude)
+    untouched = as_released(base, edited, paths) - before.replaced.keys()
+    wanted = _sorted_out(
+        before, revisions(before, edited, (p for p in paths if p not in untouched))
+    )
     changed = {revision.path for revision in wanted.revisions}
     outcomes = made.outcomes if made else ()
     follows = [o.id for o in outcomes if any(site.file in changed for site in o.sites)]
@@ -74,7 +84,7 @@ def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
             f"{base.location} has the changes of {path} already. Give --base one that has not."
         )
     after = result_of(planned)
-    wanted = _sorted_out(before, revisions(before, after, sorted(after.replaced)), ())
+    wanted = _sorted_out(before, revisions(before, after, sorted(after.replaced)))
     skipped = dict.fromkeys(diff.skipped, "not installed, or excluded")
     return replace(wanted, left_out={**skipped, **wanted.left_out}, summary=diff.subject)
 
@@ -103,13 +113,11 @@ def _made_already(base: Target, edited: Target, patches: Sequence[Patch]) -> Pla
     return planned if planned and planned.writes else None
 
 
-def _sorted_out(base: Target, found: Iterable[Revision], exclude: Sequence[str]) -> Wanted:
+def _sorted_out(base: Target, found: Iterable[Revision]) -> Wanted:
     kept, left_out = [], {}
     for revision in found:
         path, old, new = revision.path, revision.old, revision.new
-        if is_excluded(path, exclude):
-            left_out[path] = "excluded"
-        elif revision.is_binary:
+        if revision.is_binary:
             left_out[path] = "not text"
         elif None not in (old, new) and means_the_same(
             source_of(path, old or b""), source_of(path, new or b"")

@@ -63,6 +63,17 @@ def as_stated(hunks: Sequence[Hunk], lines: Sequence[str]) -> list[list[Spot]]:
     return [[_spot(h, h.row, False)] if fits else [] for h, fits in zip(hunks, fit, strict=True)]
 
 
+def fit_but_for_spaces(hunk: Hunk, lines: Sequence[str]) -> int | None:
+    """The row where a hunk would fit, had no editor changed its tabs or its trailing spaces."""
+
+    def plain(text: str) -> str:
+        return text.expandtabs(4).rstrip()
+
+    tidied = Hunk(hunk.row, tuple((sign, plain(text)) for sign, text in hunk.lines))
+    (spots,) = locate([tidied], list(map(plain, lines)))
+    return next((spot.row for spot in spots if not spot.merged), None)
+
+
 def pieces(hunk: Hunk, row: int) -> Iterator[tuple[int, int, list[str]]]:
     """For a hunk at `row`: the rows that each run of changed lines replaces, and its new lines."""
     for is_context, group in groupby(hunk.lines, key=lambda line: line[0] == " "):

@@ -8,7 +8,7 @@ from patcher.engine.blocks import Block, differences
 from patcher.engine.change import Change, of_lines
 from patcher.engine.codec import decode
 from patcher.engine.finding import Finding, Fit
-from patcher.engine.hunks import as_stated, locate, pieces
+from patcher.engine.hunks import as_stated, fit_but_for_spaces, locate, pieces
 from patcher.engine.source import Lines, Source
 from patcher.registry.patch import FileDiff, WholeFile
 
@@ -121,7 +121,11 @@ def _change(diff: FileDiff, source: Source, data: bytes) -> Surveyed:
         rows = tuple(spot.row for spot in spots)
         fit = Fit.MISS if len(spots) != 1 else Fit.RESULT if spots[0].merged else Fit.SITES
         found = 0 if fit is Fit.RESULT else len(spots)
-        findings.append(Finding(f"hunk-{number}", source.path, fit, rows, found=found, hunk=hunk))
+        finding = Finding(f"hunk-{number}", source.path, fit, rows, found=found, hunk=hunk)
+        if not spots and (row := fit_but_for_spaces(hunk, lines)) is not None:
+            message = f"hunk {number} differs from {source.path}:{row + 1} in tabs or spaces alone"
+            finding = replace(finding, message=message)
+        findings.append(finding)
         if fit is Fit.SITES:
             changes += [of_lines(DIFF, source, *piece) for piece in pieces(hunk, rows[0])]
     return findings, changes

@@ -7,7 +7,14 @@ import pytest
 from tests.memory import FILE
 
 TEXT = "def size(count):\n    return count // 2\n\n\ndef name():\n    return str(1)\n"
-DIFF = f"--- a/{FILE}\n+++ b/{FILE}\n@@ -1,2 +1,2 @@\n def size(count):\n-    return count // 2\n+    return count // 4\n"
+DIFF = f"""\
+--- a/{FILE}
++++ b/{FILE}
+@@ -1,2 +1,2 @@
+ def size(count):
+-    return count // 2
++    return count // 4
+"""
 NEW = ("new", "fix", "--target", "edited", "--base", "clean")
 
 
@@ -89,6 +96,8 @@ def test_no_edit_is_an_error(cli, edit, tmp_path):
     edit("// 2", "// 2  # half")
     (tmp_path / "edited/vllm/m.py.orig").write_text(TEXT)
     (tmp_path / "edited/vllm/.m.py.swp").write_text(TEXT)
+    with (tmp_path / "edited/vllm/vllm-rs").open("wb") as program:
+        program.truncate(2**25)
     ran = cli(*NEW)
     assert ran.code == 2
     assert f"Left out (only comments or layout differ): {FILE}" in ran.err
@@ -102,9 +111,7 @@ def test_a_refused_file_is_named_and_can_be_excluded(cli, edit, tmp_path):
     assert (ran.code, ran.json["ok"]) == (1, False)
     assert "vllm/n.py: the new code reads `missing`" in ran.err
     assert not (tmp_path / "patches").exists()
-    assert cli(*NEW, "--exclude", "vllm/n.py", "--json").json["left_out"] == {
-        "vllm/n.py": "excluded"
-    }
+    assert cli(*NEW, "--exclude", "vllm/n.py", "--json").json["files"] == {FILE: "patterns"}
 
 
 def test_blocks_in_place_are_no_part_of_the_edit(cli, edit, tmp_path):

@@ -70,6 +70,12 @@ def test_a_second_hunk_that_no_longer_fits_stops_the_first(diff):
     assert FILE in outcome.problems[0].lines
 
 
+def test_spaces_that_an_editor_changed_are_named_as_the_cause(diff):
+    patch = diff(*(text.replace("a4 = 0", "a4 = 0 ") for text in (OLD, NEW)))
+    (outcome,) = Memory(OLD).plan(patch).outcomes
+    assert outcome.detail == f"hunk 1 differs from {FILE}:3 in tabs or spaces alone"
+
+
 def test_merged_hunks_are_upstream_and_the_rest_are_applied(diff):
     patch = diff(OLD, NEW)
     assert state("top = 1\n" + NEW, patch) == "upstream"
