@@ -5,6 +5,9 @@ from enum import Enum, auto
 
 from patcher.registry.patch import Hunk, Shape
 
+HELPER = "helper"
+"""The edit's name on a helper's block."""
+
 
 class Fit(Enum):
     SITES = auto()

@@ -40,6 +40,13 @@ class Site:
     nodes: Sequence[Any] = ()
     captures: Captures | None = None
 
+    @property
+    def is_whole_statement(self) -> bool:
+        """Whether an expression's site is all of its statement."""
+        return bool(
+            self.place and self.place.parent and isinstance(self.place.parent.node, ast.Expr)
+        )
+
     def holds(self, other: "Site") -> bool:
         return self.start <= other.start and other.end <= self.end
 

@@ -116,8 +116,6 @@ class _Planner:
             self.verdicts |= layer.verdicts
             imports += layer.imports
             stranded |= layer.stranded
-            for patch, problems in layer.problems.items():
-                self.problems[patch] += problems
 
         self._check_imports(imports)
         changed = {patch for draft in self.drafts.values() for patch in draft.changed_patches()}

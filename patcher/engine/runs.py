@@ -31,19 +31,10 @@ def _statements(source: Source, nodes: Sequence[Any], indent: str) -> str:
     start, end = source.top(nodes[0]), source.end(nodes[-1])
     old_indent = source.indent(start)
     if source.opens_line(start):
-        row = comments_above(source, source.row(start))
+        row = source.comments_above(source.row(start))
         start = source.starts[row] + len(indentation(source.lines[row]))
     text = source.text[start:end] + _comment_after(source, end)
     return reindent(with_newlines(text), old_indent, indent)
-
-
-def comments_above(source: Source, row: int) -> int:
-    """The first of the comment lines that stand right above `row`, else `row`."""
-    while (
-        row and source.masked[source.starts[row - 1] : source.starts[row]].lstrip()[:1] == COMMENT
-    ):
-        row -= 1
-    return row
 
 
 def _items(
@@ -58,7 +49,7 @@ def _items(
 
     # One item a line: what the new code adds gets lines of its own too.
     inner = indent + source.indent(start).removeprefix(site_indent)
-    top = source.starts[comments_above(source, source.row(start))]
+    top = source.starts[source.comments_above(source.row(start))]
     text = reindent("\n" + with_newlines(source.text[top:end]), site_indent, indent)
     close = _closing_bracket(mask(after))
     rest = after[:close].strip().removeprefix(",").strip()

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from patcher.registry.lexical import STRING, indentation, mask
+from patcher.registry.lexical import COMMENT, STRING, indentation, mask
 from patcher.registry.pattern import parse_python
 
 Lines = Sequence[str]
@@ -73,6 +73,12 @@ class Source:
     def opens_line(self, offset: int) -> bool:
         return not self.text[self.starts[self.row(offset)] : offset].strip()
 
+    def comments_above(self, row: int) -> int:
+        """The first of the comment lines that stand right above `row`, else `row`."""
+        while row and self._masked_line(row - 1).lstrip().startswith(COMMENT):
+            row -= 1
+        return row
+
     def is_elif(self, node: ast.AST) -> bool:
         return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
 
@@ -80,8 +86,11 @@ class Source:
         """Whether a comment line can go above `row` and change nothing."""
         if not is_python(self.path) or not 0 < row < len(self.lines):
             return True
-        above = self.masked[self.starts[row - 1] : self.starts[row]]
+        above = self._masked_line(row - 1)
         return above[-1] != STRING and not above.rstrip("\r\n").endswith("\\")
+
+    def _masked_line(self, row: int) -> str:
+        return self.masked[self.starts[row] : self.starts[row + 1]]
 
     def _offset(self, row: int, column: int) -> int:
         line = self.lines[row]

@@ -8,16 +8,14 @@ from dataclasses import replace
 from patcher.engine.bindings import bindings
 from patcher.engine.change import Change, of_text
 from patcher.engine.finding import Finding, Fit
+from patcher.engine.inserting import insertions, is_inserted, lacking_imports
 from patcher.engine.match import Place, Site, find, find_scope, find_text, redefinitions
+from patcher.engine.replacing import replacement
 from patcher.engine.source import Source
-from patcher.engine.splice import Gap, Splice, is_whole_statement
-from patcher.engine.tree import same
+from patcher.engine.splice import Splice
 from patcher.registry.lexical import split_lines
 from patcher.registry.patch import Binding, Shape
 from patcher.registry.pattern import Pattern
-
-IMPORTS = "imports"
-"""The edit's name on a block of imports."""
 
 
 def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, list[Site]]:
@@ -44,7 +42,7 @@ def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, lis
     finding = replace(
         miss, fit=fit, rows=tuple(source.row(s.start) for s in shown), found=len(sites)
     )
-    if fit is Fit.RESULT and _lacking(shape.imports, source):
+    if fit is Fit.RESULT and lacking_imports(shape.imports, source):
         return replace(finding, fit=Fit.SITES), []
     return finding, sites if fit is Fit.SITES else []
 
@@ -66,45 +64,9 @@ def changes_for(
         }
         return [of_text(edit, source, *span, shape.code) for span in spans[shape.action or ""]]
     splices = [_splice(edit, shape, source, site) for site in sites]
-    if len(pins) != len(sites):
-        return [change for splice in splices for change in splice.changes()]
-    # Blocks are in the order of their places, which for nested sites is not that of the sites.
-    splices.sort(key=lambda splice: splice.changes()[-1].position)
-    return [c for splice, pin in zip(splices, pins, strict=True) for c in splice.changes(pin)]
-
-
-def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[int]) -> list[Change]:
-    """Add the imports that the module lacks, below those that it opens with."""
-    body, lacking = source.tree.body, _lacking(imports, source)
-    index = int(ast.get_docstring(source.tree) is not None)
-    while index < len(body) and isinstance(body[index], (ast.Import, ast.ImportFrom)):
-        index += 1
-    gap = Gap(Place(source.tree), "body", index)
-    return [
-        change
-        for number, code in enumerate(lacking)
-        for change in Splice(IMPORTS, source, code, Site(0, 0), "after", code).insert(
-            gap, pins[number] if len(pins) == len(lacking) else None, either_side=True
-        )
-    ]
-
-
-def _lacking(imports: Sequence[Pattern], source: Source) -> list[Pattern]:
-    wanted = {pattern.text: pattern for pattern in imports}.values()
-    return [pattern for pattern in wanted if not _has_import(source.tree.body, pattern.nodes[0])]
-
-
-def _has_import(body: Sequence[ast.stmt], wanted: ast.AST) -> bool:
-    def origin(node: ast.AST) -> tuple[object, ...]:
-        return type(node), getattr(node, "module", None), getattr(node, "level", None)
-
-    there = [
-        alias
-        for node in body
-        if origin(node) == origin(wanted)
-        for alias in getattr(node, "names", ())
-    ]
-    return all(any(same(alias, other) for other in there) for alias in getattr(wanted, "names", ()))
+    if shape.action == "replace":
+        return [change for splice in splices for change in replacement(splice)]
+    return insertions(splices, pins)
 
 
 def _splice(edit: str, shape: Shape, source: Source, site: Site) -> Splice:
@@ -132,7 +94,7 @@ def _sites(shape: Shape, source: Source, scopes: list[Place] | None) -> list[Sit
     sites = _search(anchor, source, scopes, shape.under)
     if shape.action == "replace" and isinstance(anchor, Pattern) and isinstance(code, Pattern):
         needs_statement = anchor.kind == "expression" and code.kind == "statements"
-        return [site for site in sites if not needs_statement or is_whole_statement(site)]
+        return [site for site in sites if not needs_statement or site.is_whole_statement]
     return sites
 
 
@@ -172,7 +134,7 @@ def _results(
         return find_text(source, scopes, result[shape.action or ""]) if code else []
     assert isinstance(code, Pattern)
     if shape.action != "replace":
-        return [site for site in sites if _splice(edit, shape, source, site).is_inserted()]
+        return [site for site in sites if is_inserted(_splice(edit, shape, source, site))]
     return find(source, scopes or (), code, shape.under) if code.nodes else []
 
 

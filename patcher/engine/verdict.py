@@ -1,33 +1,16 @@
 """Judge a patch by what its parts found: does it fit, is it needed, and if not, why."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from patcher.engine.finding import Finding, Fit
+from patcher.engine.finding import HELPER, Finding, Fit
 from patcher.engine.inventory import Inventory
 from patcher.engine.misses import LineOf, Misses
 from patcher.engine.outcome import Problem, SiteCount, State
 from patcher.engine.phrases import some_of
 from patcher.registry.patch import Edit, Need, Patch, Shape
 
-HELPER = "helper"
-"""The edit's name on a helper's block."""
-
-
-@dataclass
-class Findings:
-    """Everything that one patch found."""
-
-    by_shape: dict[Shape, Finding] = field(default_factory=dict)
-    of_files: list[Finding] = field(default_factory=list)
-    """Of whole files, hunks and helpers."""
-
-    def of(self, part: Edit | Need) -> list[Finding]:
-        """What each shape found: the unreadable first, then those with sites, then near misses."""
-        return sorted(
-            (self.by_shape[shape] for shape in part.shapes),
-            key=lambda f: (f.fit is not Fit.UNREADABLE, not f.has_anchor, f.fit.value),
-        )
+_ByShape = Mapping[Shape | None, Finding]
 
 
 @dataclass(frozen=True)
@@ -39,15 +22,18 @@ class Verdict:
     sites: tuple[SiteCount, ...] = ()
 
 
-def judge(patch: Patch, findings: Findings, inventory: Inventory, line_of: LineOf) -> Verdict:
-    by_edit = {edit: findings.of(edit) for edit in patch.edits}
+def judge(
+    patch: Patch, findings: Sequence[Finding], inventory: Inventory, line_of: LineOf
+) -> Verdict:
+    by_shape = {finding.shape: finding for finding in findings}
+    by_edit = {edit: _ranked(edit, by_shape) for edit in patch.edits}
     parts = [
         best
         for edit, (best, *_) in by_edit.items()
         if best.has_anchor or best.is_upstream or not _is_excused(edit, inventory)
     ]
-    parts += [finding for finding in findings.of_files if finding.edit != HELPER]
-    helpers = [finding for finding in findings.of_files if finding.edit == HELPER]
+    parts += [finding for finding in findings if not finding.shape and finding.edit != HELPER]
+    helpers = [finding for finding in findings if not finding.shape and finding.edit == HELPER]
     if not parts:
         return Verdict(State.UNAFFECTED, notes=("none of the code that it changes is here",))
 
@@ -65,7 +51,7 @@ def judge(patch: Patch, findings: Findings, inventory: Inventory, line_of: LineO
 
     misses = Misses(patch, inventory, line_of)
     problems = [
-        *(misses.unmet(need, best) for need, best in _unmet(patch, findings, failed, inventory)),
+        *(misses.unmet(need, best) for need, best in _unmet(patch, by_shape, failed, inventory)),
         *map(misses.missed, failed),
         *filter(None, (misses.ambiguous(found) for found in by_edit.values())),
         *filter(None, map(misses.tripped, patch.tripwires)),
@@ -73,6 +59,14 @@ def judge(patch: Patch, findings: Findings, inventory: Inventory, line_of: LineO
     names = [f.edit if f.shape else f"{f.edit} of {f.file}" for f in upstream]
     notes = (f"already upstream, so left out: {some_of(names)}",) if names and has_sites else ()
     return Verdict(None, tuple(problems), notes, sites)
+
+
+def _ranked(part: Edit | Need, by_shape: _ByShape) -> list[Finding]:
+    """What each shape found: the unreadable first, then those with sites, then near misses."""
+    return sorted(
+        (by_shape[shape] for shape in part.shapes),
+        key=lambda f: (f.fit is not Fit.UNREADABLE, not f.has_anchor, f.fit.value),
+    )
 
 
 def _any(findings: Sequence[Finding], fit: Fit) -> bool:
@@ -105,12 +99,12 @@ def _is_unaffected(patch: Patch, parts: Sequence[Finding], inventory: Inventory)
 
 
 def _unmet(
-    patch: Patch, findings: Findings, failed: Sequence[Finding], inventory: Inventory
+    patch: Patch, by_shape: _ByShape, failed: Sequence[Finding], inventory: Inventory
 ) -> Iterator[tuple[Need, Finding]]:
     """But for those in a scope whose absence an edit reports already."""
     lost = {(f.file, f.scope) for f in failed if f.fit in (Fit.NO_SCOPE, Fit.NO_FILE)}
     for need in patch.needs:
-        found = findings.of(need)
+        found = _ranked(need, by_shape)
         is_met = _any(found, Fit.SITES) or _is_excused(need, inventory)
         if not is_met and (found[0].file, found[0].scope) not in lost:
             yield need, found[0]
