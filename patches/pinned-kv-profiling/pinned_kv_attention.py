@@ -43,11 +43,19 @@ def _steps(config: Any, means: Means) -> Iterator[Callable[[], object]]:
     if getattr(model, "original_max_model_len", None) == -1:
         logger.warning("Not profiling a full context: its length is yet to be fitted to the pin.")
     else:
-        chunk = min(width, model.max_model_len, scheduling.long_prefill_token_threshold or width)
+        chunk = min(_longest_chunk(scheduling), model.max_model_len)
         yield functools.partial(means.last_chunk, chunk, model.max_model_len)
     while width:
         yield functools.partial(means.step, width)
         width //= 2
+
+
+def _longest_chunk(scheduling: Any) -> int:
+    width: int = scheduling.max_num_batched_tokens
+    # Releases with this setting let a request that runs alone pass the threshold.
+    if hasattr(scheduling, "long_prefill_token_threshold_adaptive"):
+        return width
+    return min(width, scheduling.long_prefill_token_threshold or width)
 
 
 def _means(runner: Any) -> Means:

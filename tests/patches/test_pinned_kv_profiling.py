@@ -114,6 +114,15 @@ def test_the_steps_are_one_request_at_full_context_and_a_ladder_of_widths(worker
     assert worker.model_runner.steps == [(8, 1, 64), *((n, 4, None) for n in (8, 4, 2, 1))]
 
 
+def test_the_chunk_is_cut_to_the_threshold_where_that_binds_a_lone_request(worker, check):
+    scheduling, steps = worker.vllm_config.scheduler_config, worker.model_runner.steps
+    scheduling.long_prefill_token_threshold = 3
+    check(1)
+    scheduling.long_prefill_token_threshold_adaptive = False
+    check(1)
+    assert [tokens for tokens, _, length in steps if length] == [3, 8]
+
+
 def test_a_context_that_is_yet_to_be_fitted_is_not_profiled(worker, check):
     worker.vllm_config.model_config.original_max_model_len = -1
     check(1)

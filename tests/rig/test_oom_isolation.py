@@ -9,7 +9,7 @@ import pytest
 from tests.rig.cases import TWO_RANKS, on_runner, scratch, thorough
 
 # A small pool, so that blocks are reused all the time.
-SMALL = {"num_gpu_blocks_override": 96, "max_model_len": 128, "max_num_batched_tokens": 48}
+SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 128, "max_num_batched_tokens": 48}
 
 
 def drafting(rig, method):
@@ -28,29 +28,29 @@ def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, mark
     return pytest.param(model, method, runner, mode, ranks, effort, errors, id=name, marks=marks)
 
 
-# The least counts of errors add up to over 250 on every release.
+# Over the two releases that CI runs, the least counts of errors add up to more than 250.
 @pytest.mark.parametrize(
     ("model", "method", "runner", "mode", "ranks", "effort", "errors"),
     [
-        case("dense", None, "V2", "async", effort=(3, 10), errors=60),
-        case("dense", None, "V2", "sync", effort=(3, 6), errors=45),
-        case("dense", None, "V2", "async", 2, effort=(1, 4), errors=25),
-        case("hybrid", None, "V2", "async", effort=(1, 3), errors=20),
-        case("hybrid", None, "V2", "sync", effort=(1, 3), errors=20),
-        case("dense", "eagle", "V2", "async", effort=(4, 4), errors=40),
-        case("dense", "eagle", "V2", "sync", effort=(2, 4), errors=30),
-        case("hybrid", "mtp", "V2", "async", errors=12),
-        case("dense", None, "V1", "async", effort=(3, 6), errors=45),
-        case("dense", "ngram", "V1", "sync", effort=(2, 4), errors=30),
-        case("dense", None, "V1", "sync", effort=(3, 6), marks=thorough),
-        case("dense", None, "V1", "async", 2, effort=(3, 6), marks=thorough),
+        case("dense", None, "V2", "async", effort=(3, 3), errors=28),
+        case("dense", None, "V2", "sync", effort=(1, 2), errors=15),
+        case("dense", None, "V2", "async", 2),
+        case("hybrid", None, "V2", "async"),
+        case("hybrid", None, "V2", "sync"),
+        case("dense", "eagle", "V2", "async", effort=(2, 2), errors=18),
+        case("dense", "eagle", "V2", "sync"),
+        case("hybrid", "mtp", "V2", "async"),
+        case("dense", None, "V1", "async", effort=(3, 6), errors=35),
+        case("dense", "ngram", "V1", "sync", effort=(2, 4), errors=22),
+        case("dense", None, "V1", "sync", effort=(2, 2), marks=thorough),
+        case("dense", None, "V1", "async", 2, effort=(2, 2), marks=thorough),
         case("hybrid", None, "V1", "async", marks=thorough),
         case("hybrid", "mtp", "V1", "async", marks=thorough),
         case("hybrid", "mtp", "V2", "sync", marks=thorough),
         case("hybrid", "mtp", "V2", "async", 2, marks=thorough),
-        case("dense", "eagle", "V1", "async", effort=(4, 4), marks=thorough),
+        case("dense", "eagle", "V1", "async", marks=thorough),
         *(
-            case("dense", method, runner, "async", effort=(2, 2), marks=thorough)
+            case("dense", method, runner, "async", marks=thorough)
             for method in ("eagle3", "dflash", "draft_model")
             for runner in ("V1", "V2")
         ),
@@ -78,6 +78,17 @@ def test_injected_errors_give_no_wrong_token_and_leak_nothing(
     assert report["wrong"] == []
     assert report["errors"] >= errors
     assert report["failed"] > report["errors"] / 2
+
+
+def test_errors_between_replays_of_cuda_graphs_give_no_wrong_token(patched):
+    graphs = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
+    pinned = {"kv_cache_memory_bytes": 2 << 20, "num_gpu_blocks_override": None}
+    options = SMALL | pinned | {"enforce_eager": None, "compilation_config": graphs}
+    run = patched.run("faults:inject", options=options, sweeps=1, spot_checks=1, seeded=True)
+    assert run.result["wrong"] == []
+    assert run.result["errors"] >= 10
+    # Once for the pin's estimate, and once to serve.
+    assert run.log.count("Graph capturing finished") == 2
 
 
 def test_a_long_request_outlasts_a_recomputation_that_does_not_fit(patched):

@@ -25,6 +25,7 @@ class FakePlatform(Platform):
     is_pin_memory_available = _always(False)
     num_compute_units = _always(1)
     support_hybrid_kv_cache = support_static_graph_mode = _always(True)
+    graph_pool_handle = _always((0, 0))
 
     @classmethod
     def check_and_update_config(cls, config):
@@ -35,6 +36,13 @@ class FakePlatform(Platform):
             # As on CUDA. vLLM settles it as off on any plugin's platform.
             config.cache_config.enable_extensible_kv_cache = True
             config.cache_config._extensible_kv_cache_resolved = True
+
+    @classmethod
+    def opaque_attention_op(cls):
+        """Only for a graph: what happens inside one operator is not counted as memory."""
+        from vllm.config import get_current_vllm_config
+
+        return not get_current_vllm_config().model_config.enforce_eager
 
     @classmethod
     def get_current_memory_usage(cls, device=None):

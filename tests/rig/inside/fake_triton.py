@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 
+from triton.language import core
 from triton.runtime import autotuner, interpreter
 
 
@@ -32,7 +33,36 @@ def _launch(executor, *args, **kwargs):
         executor.fn(**arguments)
 
 
+def _remember_types():
+    """Each operation of a kernel works out the same few types anew: a third of its time."""
+    numpy_type, numpy_types = interpreter._get_np_dtype, {}
+    init_block, blocks = core.block_type.__init__, {}
+    init_tensor, tensors = core.tensor.__init__, {}
+
+    def get_numpy_type(kind):
+        if kind.name not in numpy_types:
+            numpy_types[kind.name] = numpy_type(kind)
+        return numpy_types[kind.name]
+
+    def block(self, element_ty, shape):
+        key = element_ty.name, *map(int, shape)
+        if key not in blocks:
+            init_block(self, element_ty, shape)
+            blocks[key] = vars(self).copy()
+        vars(self).update(blocks[key])
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            init_tensor(self, handle, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    interpreter._get_np_dtype = get_numpy_type
+    core.block_type.__init__, core.tensor.__init__ = block, tensor
+
+
 def install():
+    _remember_types()
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     interpreter._patch_lang = _interpret_language

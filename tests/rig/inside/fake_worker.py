@@ -4,6 +4,7 @@ import contextlib
 import os
 from unittest import mock
 
+import fake_graph
 import fake_triton
 import torch
 from fake_device import memory, nothing
@@ -12,6 +13,7 @@ from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.gpu import buffer_utils
 
+fake_graph.install()
 fake_triton.install()
 # These compile and tune kernels for a real device.
 gpu_worker.kernel_warmup = gpu_worker.warmup_kernels = nothing
