@@ -65,7 +65,7 @@ def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[list[Span]]:
     if not (diagnosis.candidates or diagnosis.allowances):
         yield ["nothing is near, in this file or in any other"]
     for number, candidate in enumerate(diagnosis.candidates):
-        yield [f"{candidate.file}:{candidate.line} {_relation(candidate, diagnosis, number)}"]
+        yield [_headline(candidate, number == 0, diagnosis.can_rebase)]
         yield from _comparison(candidate)
     if diagnosis.obstacle and any(c.shape and not c.is_fix for c in diagnosis.candidates):
         yield [f"not certain enough to re-anchor: {diagnosis.obstacle}"]
@@ -91,19 +91,19 @@ def diagnosis_json(diagnosis: Diagnosis) -> dict[str, Any]:
     }
 
 
-def _relation(candidate: Candidate, diagnosis: Diagnosis, number: int) -> str:
-    shape = candidate.shape
+def _headline(candidate: Candidate, is_first: bool, is_certain: bool) -> str:
+    shape, place = candidate.shape, f"{candidate.file}:{candidate.line}"
     has_moved = shape and (shape.file, shape.scope) != (candidate.file, candidate.scope)
     where = f", in {candidate.scope}" if has_moved and candidate.scope else ""
     if candidate.is_fix:
-        return f"looks like upstream's own fix{where}"
+        return f"{place} looks like upstream's own fix{where}"
     if candidate.wanted != candidate.found:
-        return f"is {'as near' if number else 'the nearest'}{where}"
-    if not (shape and diagnosis.proposal):
-        return f"has it{' too' if number else ''}{where}" if shape else "is where it has moved"
+        return f"{place} is {'the nearest' if is_first else 'as near'}{where}"
+    if not (shape and has_moved and is_certain):
+        return f"{place} has it{'' if is_first else ' too'}{where}"
     if shape.scope == candidate.scope:
-        return f"has it: {shape.scope or 'the code'} has moved there" if has_moved else "has it"
-    return f"has it, now in {candidate.scope or 'the module'}"
+        return f"it has moved to {place}"
+    return f"it is now in {candidate.scope}, at {place}"
 
 
 def _comparison(candidate: Candidate) -> Iterator[list[Span]]:

@@ -15,6 +15,12 @@ from patcher.registry.patch import Shape
 _MARGIN = 1.0
 """Candidates whose costs are closer than this are near-equal."""
 _MOST_SHOWN = 3
+_STAGES = (
+    (Search.in_its_file, 0),
+    (Search.in_namesakes, TOO_REMOTE / 2),
+    (Search.in_the_package, 0),
+)
+"""Each reads more than the last. After each, a candidate this remote at most ends the search."""
 
 
 def diagnose_shapes(
@@ -23,10 +29,9 @@ def diagnose_shapes(
     """`shapes` are those of one edit or need."""
     searches = [Search(corpus, shape, earlier, moves) for shape in shapes]
     found: list[Candidate] = []
-    # Each stage reads more than the last, and is not needed once there is a good candidate.
-    for stage in (Search.in_its_file, Search.in_namesakes, Search.in_the_package):
+    for stage, enough in _STAGES:
         found += (candidate for search in searches for candidate in stage(search))
-        if any(c.is_fix or (not c.doubt and c.remoteness <= TOO_REMOTE / 2) for c in found):
+        if any(c.is_fix or (not c.doubt and c.remoteness <= enough) for c in found):
             break
     diagnosis = _verdict(corpus, found)
     is_tie = len(diagnosis.candidates) > 1

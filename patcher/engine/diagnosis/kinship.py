@@ -30,7 +30,8 @@ def by_names(move: Move, old: Source | None, files: int) -> float:
     new_owner, _, new_name = move.new_scope.rpartition(".")
     home, owners = (_defined(old, scope) if scope else [] for scope in (move.scope, owner))
     cost = 1 + 0.6 * min(log2(max(files, 1)), 4)
-    cost += 4.5 * (1 - likeness.of_names(name, new_name)) if name else 1
+    if name != new_name or not name:
+        cost += 1.5 + 3 * (1 - likeness.of_names(name, new_name))
     cost += 4.5 * (1 - likeness.of_names(owner, new_owner))
     if move.file != move.new_file:
         cost += 2.5 - 1.5 * likeness.of_paths(move.file, move.new_file)
@@ -39,10 +40,12 @@ def by_names(move: Move, old: Source | None, files: int) -> float:
     return cost + 5.5 * bool(home) + bool(old and move.file != move.new_file)
 
 
-def by_surroundings(named: float, before: frozenset[str], after: frozenset[str]) -> float:
+def by_surroundings(
+    move: Move, named: float, before: frozenset[str], after: frozenset[str]
+) -> float:
     """With an earlier release at hand, the code around a site says more than names do."""
-    shared = likeness.overlap(before, after)
-    return min(8 * (1 - shared) + named / 4, named + 2)
+    cost = 7 * (1 - likeness.overlap(before, after)) + 1.2 * (move.scope != move.new_scope)
+    return min(cost + named / 4, named + 2)
 
 
 def _defined(source: Source | None, scope: str) -> list[ast.AST]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from patcher.engine.diagnosis import likeness
 from patcher.engine.diagnosis.align import Alignment, Renamed
@@ -26,15 +27,12 @@ def nearest_lines(source: Source, rows: range, wanted: Sequence[str]) -> list[Ca
             for top in range(max(start - 1, 0), start + 2)
             for stop in range(max(start + len(wanted) - 2, top + 1), start + len(wanted) + 3)
         )
-        # Of equal stretches the shortest: blank lines count for nothing.
-        share, _, top, found = max(
-            (likeness.of_texts(text, found), -abs(found.count("\n") + 1 - len(wanted)), top, found)
-            for top, found in stretches
-        )
+        top, found = max(stretches, key=lambda stretch: _fit(text, stretch[1]))
+        share = likeness.of_texts(text, found)
         distance = (1 - share) * len(WORD.findall(f"{text} {found}"))
         row = rows.start + top
         candidates.append(Candidate(source.path, row, "", text, found, share, distance))
-    candidates.sort(key=lambda c: (-c.likeness, abs(c.found.count("\n") - text.count("\n")), c.row))
+    candidates.sort(key=lambda candidate: _fit(text, candidate.found), reverse=True)
     return [
         candidate
         for number, candidate in enumerate(candidates)
@@ -50,6 +48,12 @@ def nearest_text(source: Source, rows: range, text: str) -> list[Candidate]:
     doubt = "exact text is moved only where names alone have changed"
     near = nearest_lines(source, rows, text.strip("\n").split("\n"))
     return [replace(candidate, doubt=doubt) for candidate in near if text not in candidate.found]
+
+
+def _fit(wanted: str, found: str) -> tuple[float, int]:
+    """Blank lines have no words, so of equal stretches the best has its lines in place."""
+    lines = zip_longest(wanted.split("\n"), found.split("\n"))
+    return likeness.of_texts(wanted, found), -sum(one != other for one, other in lines)
 
 
 def _likely_starts(lines: Sequence[str], wanted: Sequence[str]) -> list[int]:

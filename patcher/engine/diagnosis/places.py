@@ -56,6 +56,8 @@ def _defines(corpus: Corpus, path: str, name: str) -> bool:
 
 def scopes_with_sites(source: Source, shape: Shape) -> Iterator[str]:
     """The scopes of a file that have the anchor as it is, of the same kind as the shape's."""
+    if shape.count == 0:
+        return
     anywhere, _ = survey("", replace(shape, scope="", count=None, action=None, fixed=()), source)
     if anywhere.rows and not shape.scope:
         yield ""

@@ -90,6 +90,8 @@ class Search:
         shape = self.shape
         is_namesake = file == shape.file or file in self._defining
         alike = list(places.namesakes(source, shape.scope)) if is_namesake else []
+        if shape.anchor is None or shape.count == 0:  # any scope would fit, so the name must
+            alike = [scope for scope in alike if scope == shape.scope]
         for scope in dict.fromkeys([*alike, *places.scopes_with_sites(source, shape)]):
             if (file, scope) != (shape.file, shape.scope):
                 yield from self._in_scope(file, scope, may_differ=scope in alike)
@@ -118,7 +120,7 @@ class Search:
         if not self._surroundings:
             return named
         after = places.surroundings(source, candidate.row)
-        return kinship.by_surroundings(named, self._surroundings, after)
+        return kinship.by_surroundings(move, named, self._surroundings, after)
 
     def _dated(self, candidate: Candidate) -> Candidate:
         """Code that was there beside the site is not what the site became. New code may be."""

@@ -202,6 +202,12 @@ def test_a_need_is_never_reworded():
     assert not found.proposal
 
 
+def test_a_need_for_a_scope_follows_its_name_and_no_other():
+    files = {FILE: STATE + "def get_pool_sizes(): ...\n", OTHER: "def get_pool_size(): ...\n"}
+    found = diagnosis(files, SEED, need=[{"file": FILE, "scope": "get_pool_size"}]).proposal
+    assert (found.file, found.scope) == (OTHER, "get_pool_size")
+
+
 def test_blocks_are_undone_and_lines_are_those_on_disk():
     target = Memory(STATE.replace("computed", "cached"))
     decoy = "n = (request.num_computed_tokens_ - 1) // self.config.block_size"
