@@ -65,7 +65,7 @@ def from_hand_edit(
         before, revisions(before, edited, (p for p in paths if p not in untouched))
     )
     changed = {revision.path for revision in wanted.revisions}
-    outcomes = made.outcomes if made else ()
+    outcomes = [o for o in made.outcomes if o.state is State.PENDING] if made else []
     follows = [o.id for o in outcomes if any(site.file in changed for site in o.sites)]
     return replace(wanted, follows=follows)
 

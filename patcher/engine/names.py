@@ -126,7 +126,7 @@ class _Checker:
             inner = replace(context, scopes=(*context.scopes, node))
         elif isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
             inner = replace(context, loop=context.loop or node)
-        elif hasattr(node, "handlers"):
+        elif hasattr(node, "handlers") or isinstance(node, ast.With):
             inner = replace(context, caught=context.caught | _caught(node))
 
         found = []
@@ -220,11 +220,10 @@ def _binds_in_time(place: Any, read: ast.Name, context: _Context) -> bool:
 
 
 def _caught(node: Any) -> frozenset[str]:
-    """The errors that a `try` catches, of those that matter here."""
-    names = {
-        name.id
-        for handler in node.handlers
-        for name in ast.walk(handler.type or ast.Name("Exception", ast.Load()))
-        if isinstance(name, ast.Name)
-    }
+    """The errors that a `try` or a `with suppress(…)` catches, of those that matter here."""
+    kinds = [h.type or ast.Name("Exception", ast.Load()) for h in getattr(node, "handlers", ())]
+    for call in (item.context_expr for item in getattr(node, "items", ())):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("suppress"):
+            kinds += call.args
+    names = {name.id for kind in kinds for name in ast.walk(kind) if isinstance(name, ast.Name)}
     return frozenset(names | ({"ImportError"} if names & {"Exception", "BaseException"} else set()))

@@ -78,7 +78,8 @@ def is_left_out(path: str, exclude: Sequence[str]) -> bool:
     if top in _COMPILED:
         raise ValueError(
             f"{path} is compiled into the wheel, so changing it needs a rebuild. If the rest "
-            f'works without it, make the patch a folder whose patch.toml has `exclude = ["{top}"]`'
+            "works without it, make the patch a folder whose patch.toml has "
+            f'`exclude = ["{top}"]`, or run `patcher new --from-diff` with `--exclude {top}`'
         )
     beside_packages = not rest and not top.endswith(".pth")
     hidden = top.startswith(".") and top != ".."

@@ -142,6 +142,7 @@ PACKAGE = {
         "from vllm.shim import anything",
         "from vllm.envs import VLLM_A",
         "from torch import anything",
+        "import contextlib\nwith contextlib.suppress(ImportError):\n    import vllm._rocm_C",
         "try:\n    from vllm.a import g\nexcept ImportError:\n    g = None",
     ],
 )
