@@ -43,6 +43,7 @@ def rebase(
     base: Base = None,
     no_base: Annotated[bool, Option("--no-base", help="Fetch no release to compare with.")] = False,
     target: options.TargetOption = None,
+    skip: options.Skip = None,
     assignments: options.Assignments = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
@@ -50,9 +51,8 @@ def rebase(
 ) -> None:
     """Propose new anchors for a drifted patch, so that it fits both releases."""
     origin = options.load(config, patch_dirs)
-    selection = options.selection_of(origin, _stack(origin, patch_id, assignments), [], assignments)
-    patch = next(patch for patch in selection.selected if patch.id == patch_id)
-    stack = Stack(patch, tuple(other for other in selection.selected if other is not patch))
+    stack = _stack(origin, patch_id, skip, assignments)
+    patch = stack.patch
     text = read_text(patch.path) if patch.path.name == PATCH_FILE else ""
     with held(target, writing=False) as found:
         planned = stack.plan(found)
@@ -92,13 +92,16 @@ def rebase(
         raise Exit(PatchFailed.exit_code)
 
 
-def _stack(origin: Origin, patch_id: str, assignments: list[str] | None) -> list[str]:
+def _stack(
+    origin: Origin, patch_id: str, skip: list[str] | None, assignments: list[str] | None
+) -> Stack:
     """The patch, and those under it that `apply` would select with it."""
-    usual = {patch.id for patch in options.selection_of(origin, [], [], assignments).selected}
-    ids = [origin.registry.get(patch_id).id]
+    usual = {patch.id for patch in options.selection_of(origin, [], skip, assignments).selected}
+    ids = [patch_id]
     for patch in map(origin.registry.get, ids):
         ids += sorted((patch.requires | (patch.follows & usual)).difference(ids))
-    return ids
+    bound = {p.id: p for p in options.selection_of(origin, ids, [], assignments).selected}
+    return Stack(bound.pop(patch_id), tuple(bound.values()))
 
 
 def _given_base(stack: Stack, spec: str) -> Plan:

@@ -286,8 +286,9 @@ def test_a_function_that_left_kv_cache_utils(cli, release, toml):
         """)
     )
     old, new = release("0.32.0"), release("0.33.0")
-    assert "vllm/v1/core/kv_cache_planning.py:" in cli("check", "seed", "--target", new).out
-    assert cli("rebase", "seed", "--write", "--target", new).code == 0
+    checked = cli("check", "seed", "--target", "vllm==0.33.0")
+    assert "it has moved to vllm/v1/core/kv_cache_planning.py:" in checked.out
+    assert cli("rebase", "seed", "--target", "vllm==0.33.0", "--write").code == 0
     for target, name in ((old, "utils"), (new, "planning")):
         assert cli("apply", "seed", "--target", target).code == 0
         assert "max(num_blocks, 1)" in (target / f"vllm/v1/core/kv_cache_{name}.py").read_text()

@@ -35,7 +35,10 @@ def diagnose_shapes(
             break
     diagnosis = _verdict(corpus, found)
     is_tie = len(diagnosis.candidates) > 1
-    is_open = any(c.doubt and (c.is_right_if_new or c.remoteness) for c in diagnosis.candidates)
+    is_open = any(
+        c.doubt and not c.is_fix and (c.is_right_if_new or c.remoteness)
+        for c in diagnosis.candidates
+    )
     return replace(diagnosis, wants_base=earlier is None and (is_tie or is_open))
 
 

@@ -1,0 +1,55 @@
+"""How a diagnosis reads."""
+
+import pytest
+
+from patcher.engine.diagnosis.result import Candidate, Diagnosis
+from patcher.report.console import plain
+from patcher.report.diagnosis import diagnosis_lines
+from patcher.report.states import next_steps, state_lines
+from tests.memory import FILE, Memory, patch
+
+CODE = "def start(pool, size):\n    pool.reserve(size, hard=False)\n"
+EDIT = {
+    "scope": "start",
+    "find": "pool.reserve(size, hard=False)",
+    "replace": "pool.reserve(size, hard=True, warn=1)",
+}
+
+
+def compared(wanted, found):
+    diagnosis = Diagnosis((Candidate(FILE, 0, wanted=wanted, found=found),))
+    return [plain(line) for line in diagnosis_lines(diagnosis)][1:]
+
+
+def test_what_fills_a_hole_is_not_marked():
+    assert compared("f($X, $$$REST, k=1)", "f(a + b, c, d, k=2)")[2] == " " * 27 + "^"
+
+
+def test_only_the_lines_that_differ_are_shown():
+    assert compared("a = 1\nb = 2\nc = 3", "a = 1\nlog()\nb = 2") == [
+        "  added   log()",
+        "  gone    c = 3",
+    ]
+
+
+def test_a_long_line_is_cut_down_to_its_difference():
+    same = ", ".join(f"argument_{n}" for n in range(20))
+    wanted, found, marks = compared(f"f({same}, old, {same})", f"f({same}, new, {same})")
+    assert len(found) < 80
+    assert wanted.index("old") == found.index("new") == marks.index("^^^")
+
+
+@pytest.mark.parametrize(
+    ("files", "said", "advice"),
+    [
+        ({"vllm/b.py": CODE}, "it has moved to vllm/b.py:2", "Re-anchor"),
+        (CODE.replace("start", "start_up"), f"it is now in start_up, at {FILE}:2", "Re-anchor"),
+        ({"vllm/a.py": CODE, "vllm/b.py": CODE}, "vllm/b.py:2 has it too", "Try `patcher rebase"),
+        (CODE.replace("False", "True, warn=2"), "looks like upstream's own fix", "`fixed`"),
+        ("def start(): pass\n", "nothing is near", "by hand"),
+    ],
+)
+def test_each_diagnosis_has_its_next_step(files, said, advice):
+    planned = Memory(files).plan(patch("p", EDIT)).diagnosed()
+    assert any(said in plain(line) for line in state_lines(planned))
+    assert advice in list(next_steps(planned))[1]
