@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from patcher.engine.match import DEFINITIONS
+from patcher.engine.source import Source
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.NamedExpr)
@@ -27,7 +28,7 @@ def is_type_checking(node: ast.AST) -> bool:
     return "TYPE_CHECKING" in (getattr(test, "id", None), getattr(test, "attr", None))
 
 
-def bindings(scope: Any) -> Bindings:
+def bindings(source: Source, scope: Any) -> Bindings:
     found = Bindings()
     if isinstance(scope, COMPREHENSIONS):
         roots: list[Any] = [generator.target for generator in scope.generators]
@@ -57,19 +58,21 @@ def bindings(scope: Any) -> Bindings:
                 if isinstance(name, str):  # `except … as`, and the captures of a `case`
                     found.places[name].append(getattr(node, "type", node))
             holder = node if isinstance(node, _ASSIGNMENTS) else assignment
-            stack += ((child, holder) for child in _binding_children(node))
+            stack += ((child, holder) for child in _children(node) if _may_bind(source, child))
     return found
 
 
-def bound_in(tree: ast.Module, rows: Mapping[int, str]) -> dict[str, str]:
+def bound_in(source: Source, rows: Mapping[int, str]) -> dict[str, str]:
     """The names that `rows` bind for the code around them, each with its row's patch."""
-    names, scopes = {}, list[Any]([tree])
+    names, scopes = {}, list[Any]([source.tree])
     for scope in scopes:
-        for name, places in bindings(scope).places.items():
+        for name, places in bindings(source, scope).places.items():
             for place in places:
                 spanned = range(place.lineno - 1, place.end_lineno)
+                if rows.keys().isdisjoint(spanned):
+                    continue
                 inside = [rows[row] for row in spanned if row in rows]
-                if isinstance(place, DEFINITIONS) and 0 < len(inside) < len(spanned):
+                if isinstance(place, DEFINITIONS) and len(inside) < len(spanned):
                     scopes.append(place)
                 if spanned[0] in rows:
                     names[name] = inside[0]
@@ -82,7 +85,14 @@ def imported_module(path: str, node: ast.ImportFrom) -> str:
     return ".".join([*above, *filter(None, [node.module])])
 
 
-def _binding_children(node: Any) -> list[Any]:
+def _may_bind(source: Source, node: Any) -> bool:
+    """Most of a tree is expressions that are only read, and those bind by `:=` alone."""
+    if not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
+        return True
+    return source.mentions(node, ":=")
+
+
+def _children(node: Any) -> list[Any]:
     if is_type_checking(node):
         return list(node.orelse)
     if isinstance(node, ast.Lambda) or (isinstance(node, ast.AnnAssign) and not node.value):

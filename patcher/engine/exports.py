@@ -45,7 +45,7 @@ class Exports:
         """A module's names, or None if it may have any; and the modules of its `*` imports."""
         source = Source(path, self._read(path) or ())
         try:
-            found = bindings(source.tree)
+            found = bindings(source, source.tree)
         except SyntaxError:
             return set(), []
         names = set(found.places)

@@ -97,7 +97,7 @@ def _is_marked(definition: Any, regex: str) -> bool:
 def find_text(source: Source, scopes: Sequence[Place] | None, text: str) -> list[Site]:
     """Exact text, whatever its line ends, in the scopes or else in the whole file."""
     regex = re.compile("\r?\n".join(map(re.escape, re.split("\r?\n", text))))
-    extents = [_extent(source, s.node) for s in scopes] if scopes else [(0, len(source.text))]
+    extents = [source.extent(s.node) for s in scopes] if scopes else [(0, len(source.text))]
     sites = []
     for start, end in extents:
         while found := regex.search(source.text, start, end):
@@ -121,14 +121,6 @@ def find(
     return sorted(sites, key=lambda site: (site.start, site.end))
 
 
-def _extent(source: Source, node: Any) -> tuple[int, int]:
-    """A statement's whole lines."""
-    if isinstance(node, ast.Module):
-        return 0, len(source.text)
-    first = (getattr(node, "decorator_list", None) or [node])[0]
-    return source.starts[first.lineno - 1], source.starts[node.end_lineno]
-
-
 def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
     """The nodes of a scope, leaving out statements whose text lacks `word`."""
     stack = [scope]
@@ -140,7 +132,7 @@ def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
             value = getattr(node, field, None)
             for child in value if isinstance(value, list) else (value,):
                 if isinstance(child, ast.stmt):
-                    is_code = source.text.find(word, *_extent(source, child)) >= 0
+                    is_code = source.mentions(child, word)
                 else:
                     is_text = isinstance(node, ast.JoinedStr) and isinstance(child, ast.Constant)
                     is_code = isinstance(child, ast.AST) and bool(child._fields) and not is_text

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from patcher.engine.bindings import (
@@ -60,10 +60,10 @@ def check_names(
     """`removed` and `added` give the patch of each changed row, of the old and the new source."""
     lost: dict[str, str] = {}
     with suppress(SyntaxError):  # a diff may mend a file that did not parse
-        lost = bound_in(old.tree, removed) if removed else {}
-    for name in bound_in(new.tree, added) if lost else ():
-        lost.pop(name, None)
-    checker = _Checker(new, added, lost)
+        lost = bound_in(old, removed) if removed else {}
+    gained = bound_in(new, added)
+    lost = {name: patch for name, patch in lost.items() if name not in gained}
+    checker = _Checker(new, added, lost, {*lost, *gained})
     checker.run()
     first: dict[tuple[str, str], Unbound] = {}
     for found in sorted(checker.unbound, key=lambda found: found.row):
@@ -80,11 +80,14 @@ def _end(node: Any) -> Position:
 
 
 class _Checker:
-    def __init__(self, source: Source, owners: Mapping[int, str], lost: Mapping[str, str]) -> None:
-        self.source, self.owners, self.lost = source, owners, lost
+    def __init__(
+        self, source: Source, owners: Mapping[int, str], lost: Mapping[str, str], moved: set[str]
+    ) -> None:
+        """`moved` are the names whose bindings the changed rows add or remove."""
+        self.source, self.owners, self.lost, self.moved = source, owners, lost, moved
         self.unbound: list[Unbound] = []
         self.imports: list[Import] = []
-        self.bindings = cache(bindings)
+        self.bindings = cache(partial(bindings, source))
         self.lazy_annotations = any(
             isinstance(node, ast.ImportFrom) and node.module == "__future__"
             and any(alias.name == "annotations" for alias in node.names)
@@ -107,15 +110,14 @@ class _Checker:
                 stack += self.children(node, context)
 
     def matters(self, node: Any, context: _Context) -> bool:
-        """New code, the rest of each function that has some, and code that names a lost name."""
-        in_function = isinstance(context.scopes[-1], _FUNCTIONS)
-        if not isinstance(node, ast.stmt) or (in_function and not isinstance(node, DEFINITIONS)):
+        """New code, and old code that names something whose binding has changed."""
+        if not isinstance(node, ast.stmt) or not self.owners.keys().isdisjoint(
+            self.source.rows(node)
+        ):
             return True
-        first = (getattr(node, "decorator_list", None) or [node])[0]
-        rows = range(first.lineno - 1, node.end_lineno or 0)
-        span = self.source.starts[rows.start], self.source.starts[rows.stop]
-        return not self.owners.keys().isdisjoint(rows) or any(
-            self.source.text.find(name, *span) >= 0 for name in self.lost
+        is_local = isinstance(context.scopes[-1], _FUNCTIONS) and not isinstance(node, DEFINITIONS)
+        return any(
+            self.source.mentions(node, name) for name in (self.moved if is_local else self.lost)
         )
 
     def children(self, node: Any, context: _Context) -> list[tuple[Any, _Context]]:

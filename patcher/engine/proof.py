@@ -38,11 +38,14 @@ def prove(old: Source, new: Source, intents: Sequence[Intent]) -> None:
 
 def _is_copied(old: Source, wanted: Any, new: Source, found: Any) -> bool:
     """Equal text gives an equal tree, which spares walking most of a file."""
-    return (
-        isinstance(wanted, ast.stmt)
-        and isinstance(found, ast.stmt)
-        and old.text[old.top(wanted) : old.end(wanted)] == new.text[new.top(found) : new.end(found)]
+    if not (isinstance(wanted, ast.stmt) and isinstance(found, ast.stmt)):
+        return False
+    a, b = old.rows(wanted), new.rows(found)
+    same_columns = (wanted.col_offset, wanted.end_col_offset) == (
+        found.col_offset,
+        found.end_col_offset,
     )
+    return same_columns and old.lines[a.start : a.stop] == new.lines[b.start : b.stop]
 
 
 def check_compiles(source: Source, rows: Collection[int]) -> None:
@@ -60,7 +63,7 @@ def check_compiles(source: Source, rows: Collection[int]) -> None:
 
     def matters(node: Any) -> bool:
         is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        return is_future or not changed.isdisjoint(range(node.lineno - 1, node.end_lineno))
+        return is_future or not changed.isdisjoint(source.rows(node))
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -62,6 +62,21 @@ class Source:
             return self.masked.rindex("@", 0, self.start(decorators[0]))
         return self.start(node)
 
+    def rows(self, node: Any) -> range:
+        """The rows that a node stands on, decorators and all."""
+        if isinstance(node, ast.Module):
+            return range(len(self.lines))
+        first = (getattr(node, "decorator_list", None) or [node])[0]
+        return range(first.lineno - 1, node.end_lineno)
+
+    def extent(self, node: Any) -> tuple[int, int]:
+        rows = self.rows(node)
+        return self.starts[rows.start], self.starts[rows.stop]
+
+    def mentions(self, node: Any, text: str) -> bool:
+        """Whether a text is on a node's rows: far cheaper than walking the node."""
+        return self.text.find(text, *self.extent(node)) >= 0
+
     def header_end(self, node: Any) -> int:
         """Just after the colon that opens a node's body."""
         return self.masked.rindex(":", 0, self.top(node.body[0])) + 1

@@ -88,7 +88,9 @@ def _sites(shape: Shape, source: Source, scopes: list[Place] | None) -> list[Sit
         return []
     if isinstance(anchor, Binding):
         bound = [
-            node for s in scopes or () for node in bindings(s.node).places.get(anchor.name, ())
+            node
+            for s in scopes or ()
+            for node in bindings(source, s.node).places.get(anchor.name, ())
         ]
         return [Site(source.start(node), source.end(node)) for node in bound]
     sites = _search(anchor, source, scopes, shape.under)

@@ -1,7 +1,7 @@
 """Packages on disk as a target: list and read their files, and keep paths inside them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
@@ -41,7 +41,7 @@ class Install:
     def files(self, package: str) -> Sequence[str]:
         found = self._find(package)
         try:
-            return sorted(_walk(found.folder, package)) if found else []
+            return sorted(self._walk(found.folder, package)) if found else []
         except OSError as error:
             raise unreadable(error.filename, error) from error
 
@@ -80,6 +80,20 @@ class Install:
             self._contained_folders[folder] = _contained(package, folder)
         return f"{self._contained_folders[folder]}/{name}"
 
+    def _walk(self, folder: str, path: str) -> list[str]:
+        """Follows no symlink, so each folder that it comes to is inside the package."""
+        self._contained_folders[path] = folder
+        files = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                if entry.is_dir():
+                    if name != "__pycache__" and not entry.is_symlink():
+                        files += self._walk(entry.path, f"{path}/{name}")
+                elif not name.endswith((".pyc", ".pyo")) and not name.startswith(SCRATCH_PREFIX):
+                    files.append(f"{path}/{name}")
+        return files
+
     def _find(self, name: str) -> Package | None:
         if name not in self._packages:
             self._packages[name] = find_package(name, self._sites)
@@ -95,14 +109,3 @@ def _contained(package: Package, folder: str) -> str:
             "Replace the link with a copy of that folder."
         )
     return on_disk
-
-
-def _walk(folder: str, path: str) -> Iterator[str]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if entry.is_dir():
-                if name != "__pycache__" and not entry.is_symlink():
-                    yield from _walk(entry.path, f"{path}/{name}")
-            elif not name.endswith((".pyc", ".pyo")) and not name.startswith(SCRATCH_PREFIX):
-                yield f"{path}/{name}"

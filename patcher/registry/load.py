@@ -14,6 +14,8 @@ from patcher.registry.textfile import parse_toml, read_bytes, read_text
 
 PATCH_FILE = "patch.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
+# Valid at sight, which keeps the import of `packaging` out of most runs.
+_PLAIN_BOUND = re.compile(r"[<>]=?[0-9]+(\.[0-9]+)*")
 
 
 def load_patch(path: Path, *, built_in: bool = False) -> Patch:
@@ -93,7 +95,7 @@ def _build(table: PatchTable, path: Path, built_in: bool) -> Patch:
 
 
 def _specifier(text: str) -> str:
-    if text:
+    if text and not _PLAIN_BOUND.fullmatch(text):
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
         try:

@@ -11,6 +11,8 @@ from patcher.registry.pattern import BadPattern
 from patcher.registry.spelling import did_you_mean
 from patcher.registry.values import Parameter, Value, parse
 
+_ENABLED = Parameter.model_construct(type="switch")
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -80,7 +82,7 @@ def _configured(
     enabled, values = None, {}
     for name, setting in config.patches.get(patch.id, {}).items():
         try:
-            parameter = Parameter(type="switch") if name == "enabled" else _parameter(patch, name)
+            parameter = _ENABLED if name == "enabled" else _parameter(patch, name)
             value = setting.resolve(environ, parameter.type)
             if value is not None and name == "enabled":
                 enabled = bool(parameter.check(value))

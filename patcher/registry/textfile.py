@@ -1,7 +1,10 @@
 """Read the files that users write, as people and their editors save them."""
 
 import codecs
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +20,7 @@ else:
 
 FORMAT = 1
 MAX_BYTES = 32 << 20
+_NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -58,10 +62,23 @@ def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
     if type(version) is int and version > FORMAT:
         raise CannotRun(f"{path} is in format {version}. Upgrade patcher to read it.")
     try:
-        return model.model_validate(table)
+        with _without_plugins():
+            return model.model_validate(table)
     except ValidationError as error:
         problems = dict.fromkeys(_explain(found, model) for found in error.errors())
         raise CannotRun("\n".join(f"{path}: {problem}" for problem in problems)) from None
+
+
+@contextmanager
+def _without_plugins() -> Iterator[None]:
+    """pydantic would search every installed distribution for plugins, and vLLM brings hundreds."""
+    is_ours = _NO_PLUGINS not in os.environ
+    os.environ.setdefault(_NO_PLUGINS, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_NO_PLUGINS]
 
 
 def _explain(error: Any, model: type[BaseModel]) -> str:
