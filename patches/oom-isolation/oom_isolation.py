@@ -102,11 +102,11 @@ class Recovery:
             return {}
         if self._narrow_for(request, start, width):
             return {}
+        self._scheduler.finish_requests(request_id, RequestStatus.FINISHED_ERROR)
         logger.error(
             "Out of memory: failing request %s, at %d tokens after %d; recomputing the other %d.",
-            *(request_id, width, start, len(self._scheduler.running) - 1),
+            *(request_id, width, start, len(self._scheduler.running)),
         )
-        self._scheduler.finish_requests(request_id, RequestStatus.FINISHED_ERROR)
         error = EngineCoreOutput(request_id, [], finish_reason=FinishReason.ERROR)
         return {request.client_index: EngineCoreOutputs(outputs=[error])}
 
@@ -144,6 +144,7 @@ class Recovery:
         self._catching_up = {
             request: request.num_output_tokens for request in requests if request.num_output_tokens
         }
+        self._widen_once_caught_up()
         for request in requests:
             # Older releases now expect outputs in flight to drop, and would drop good ones.
             for expectation in ("discard_latest_async_tokens", "async_tokens_to_discard"):

@@ -25,3 +25,15 @@ def scratch(rig, share, chunk, context):
     """The variables by which attention takes that share of the device, at that shape of step."""
     per_pair = int(share * rig.device_bytes / (chunk * context))
     return {"RIG_COUNT_MEMORY": 1, "RIG_SCRATCH": per_pair}
+
+
+def drafting(rig, method):
+    """The options for speculative decoding by that method, beside a `-target` model."""
+    config = {"method": method, "num_speculative_tokens": 2}
+    if method == "ngram":
+        config |= {"prompt_lookup_min": 1, "prompt_lookup_max": 2}
+    else:
+        config["draft_load_config"] = {"load_format": "dummy"}
+    if method not in ("mtp", "ngram"):
+        config["model"] = rig.model("dense" if method == "draft_model" else method)
+    return {"speculative_config": config}

@@ -154,7 +154,9 @@ class Rig:
             "result": str(folder / "result.json"),
         }
         print(json.dumps(order), file=self._runner.stdin, flush=True)
-        code = int(self._runner.stdout.readline())
+        reply = self._runner.stdout.readline()
+        assert reply, "the rig could not import this release; its error is on stderr"
+        code = int(reply)
         log, result = (folder / "log").read_text(errors="replace"), folder / "result.json"
         assert code != -signal.SIGALRM, f"the engine hung:\n{log[-6000:]}"
         return Run(code, log, json.loads(result.read_text()) if result.exists() else None)

@@ -6,21 +6,10 @@ import random
 import httpx
 import pytest
 
-from tests.rig.cases import TWO_RANKS, on_runner, scratch, thorough
+from tests.rig.cases import TWO_RANKS, drafting, on_runner, scratch, thorough
 
 # A small pool, so that blocks are reused all the time.
 SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 128, "max_num_batched_tokens": 48}
-
-
-def drafting(rig, method):
-    config = {"method": method, "num_speculative_tokens": 2}
-    if method == "ngram":
-        config |= {"prompt_lookup_min": 1, "prompt_lookup_max": 2}
-    else:
-        config["draft_load_config"] = {"load_format": "dummy"}
-    if method not in ("mtp", "ngram"):
-        config["model"] = rig.model("dense" if method == "draft_model" else method)
-    return {"speculative_config": config}
 
 
 def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, marks=()):
@@ -40,6 +29,7 @@ def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, mark
         case("dense", "eagle", "V2", "async", effort=(2, 2), errors=18),
         case("dense", "eagle", "V2", "sync"),
         case("hybrid", "mtp", "V2", "async"),
+        case("experts", None, "V2", "async", effort=(2, 0)),
         case("dense", None, "V1", "async", effort=(3, 6), errors=35),
         case("dense", "ngram", "V1", "sync", effort=(2, 4), errors=22),
         case("dense", None, "V1", "sync", effort=(2, 2), marks=thorough),

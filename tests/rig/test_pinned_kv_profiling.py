@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.rig.cases import TWO_RANKS, on_runner, scratch, thorough
+from tests.rig.cases import TWO_RANKS, drafting, on_runner, scratch, thorough
 
 RUNNERS = pytest.mark.parametrize("runner", ["V1", "V2"])
 STARTED = "The engine has started."
@@ -70,13 +70,15 @@ def test_running_out_in_the_attention_pass_is_a_refusal(patched):
 @pytest.mark.parametrize(
     ("model", "site"),
     [
-        ("hybrid", None),
+        ("hybrid-target", None),
         pytest.param("dense", "cache", marks=thorough),
         pytest.param("dense", "attention", marks=thorough),
     ],
 )
 def test_the_profile_leaves_the_engine_as_it_would_be(unpatched, patched, runner, model, site):
     options, variables = pinned(patched, 0.05), on_runner(patched, runner)
+    if model == "hybrid-target":
+        options |= drafting(patched, "mtp")
     before = unpatched.run("memory:generate", model, options, variables).result
     run = patched.run("memory:generate", model, options, variables | fault(site))
     for part in ("tokens", "blocks", "override"):

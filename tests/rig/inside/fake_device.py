@@ -135,7 +135,9 @@ def install():
         current_device_index=lambda: 0,
         set_device_index=nothing,
     )
-    vars(torch).update(Event=Event, Stream=Stream, zeros=_unpinned(torch.zeros))
+    vars(torch).update(Event=Event, Stream=Stream)
+    for factory in ("empty", "tensor", "zeros"):
+        setattr(torch, factory, _unpinned(getattr(torch, factory)))
     torch.Tensor.pin_memory = lambda tensor: tensor
     torch.Tensor.record_stream = nothing
     torch._C._cuda_attach_out_of_memory_observer = memory.observers.append

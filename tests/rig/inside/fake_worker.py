@@ -4,7 +4,9 @@ import contextlib
 import os
 from unittest import mock
 
+import fake_generator
 import fake_graph
+import fake_kernels
 import fake_triton
 import torch
 from fake_device import memory, nothing
@@ -13,7 +15,9 @@ from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.gpu import buffer_utils
 
+fake_generator.install()
 fake_graph.install()
+fake_kernels.install()
 fake_triton.install()
 # These compile and tune kernels for a real device.
 gpu_worker.kernel_warmup = gpu_worker.warmup_kernels = nothing

@@ -8,7 +8,7 @@ import random
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
-SITES = ("attention", "logits", "sampler", "drafter")
+SITES = ("attention", "logits", "sampler", "drafter", "experts")
 # Recomputing a token in a chunk rounds differently; a wrong state is off by far more.
 TOLERANCE = 5e-3
 

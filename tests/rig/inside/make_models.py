@@ -59,6 +59,16 @@ def main(root):
     for name, config in {"dense": dense, "hybrid": hybrid}.items():
         save(root / name, config)
         save(root / f"{name}-target", config, two_tokens=True)
+    experts = transformers.Glm4MoeConfig(
+        num_hidden_layers=2,
+        first_k_dense_replace=0,
+        n_routed_experts=4,
+        num_experts_per_tok=2,
+        moe_intermediate_size=32,
+        n_shared_experts=1,
+        **SHAPE,
+    )
+    save(root / "experts", experts)
 
     # Drafters need no weights: vLLM makes some up.
     drafter = {"num_hidden_layers": 1, "draft_vocab_size": SHAPE["vocab_size"], **SHAPE}

@@ -22,6 +22,9 @@ class RigWorker(Worker):
         for layer in self._layers():
             if hasattr(layer, "impl"):
                 self._before(layer.impl, "forward", self._attention)
+        for module in runner.get_model().modules():
+            if hasattr(module, "w2_weight"):
+                self._after(module.quant_method, "apply", "experts")
         self._before(runner.get_model(), "compute_logits", lambda: self.visit("logits"))
         self._after(runner, "sample" if hasattr(runner, "sample") else "_sample", "sampler")
         self._after(runner, "initialize_kv_cache", "cache")
