@@ -1,10 +1,17 @@
 """`patcher new` from the command line."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.memory import FILE
+from patcher.authoring.wanted import from_hand_edit
+from patcher.install.releases.release import Contents, Release
+from tests.memory import FILE, Memory
 
 TEXT = "def size(count):\n    return count // 2\n\n\ndef name():\n    return str(1)\n"
 DIFF = f"""\
@@ -40,18 +47,31 @@ def toml_of(folder):
     return (folder / "patch.toml").read_text()
 
 
-def test_a_hand_edit_of_a_real_release_becomes_a_checked_patch(cli, release, edit, tmp_path):
-    install = release("0.31.0")
-    edit("return -(a // -b)", "return (a + b - 1) // b", install / "vllm/utils/math_utils.py")
-    ran = cli("new", "fix", "--target", install)
-    assert ran.code == 0, ran.err
-    assert 'scope = "cdiv"' in toml_of(tmp_path / "patches/fix")
-    assert "vllm 0.31.0" in (tmp_path / "patches/fix/README.md").read_text()
+def test_the_manuals_three_commands_make_a_checked_patch(cli, release, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/new.md").read_text()
+    script, toml = (re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("sh", "toml"))
+    install = str(release("0.31.0"))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environ = os.environ | {"SITE": install, "PATCHER_TARGET": install, "PATH": path}
+    out = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=environ, text=True)
+    assert toml_of(tmp_path / "patches/plain-cdiv") == toml
+    assert "vllm 0.31.0" in (tmp_path / "patches/plain-cdiv/README.md").read_text()
+    assert "pending  plain-cdiv" in out
 
-    assert "The target still holds your edit" in ran.out
-    assert cli("check", "fix", "--target", install, "--json").states == {"fix": "upstream"}
-    (suggested,) = [line.split()[1:] for line in ran.out.splitlines() if "--dry-run" in line]
+    assert "The target still holds your edit, so there the patch reads `upstream`" in out
+    (suggested,) = [line.split()[1:] for line in out.splitlines() if "--dry-run" in line]
     assert "+    return (a + b - 1) // b" in cli(*suggested).out
+
+
+def test_a_releases_data_files_are_not_downloaded_to_compare_them():
+    name, data = "vllm/configs/E=8,N=1.json", b"{}"
+    row = f'"{name}",sha256=RBNvo1WzZ4oRRq0W9-hknpT7T8If536DEMBg9hyq_4o,2\n'
+    held = {"vllm-1.dist-info/RECORD": row.encode()}
+    fetched = []
+    base = Release("", Contents("1", frozenset({name}), held), lambda p: fetched.append(p) or data)
+    assert not from_hand_edit(base, Memory({name: data}), [], [], []).revisions
+    assert not fetched
+    assert from_hand_edit(base, Memory({name: b"[]"}), [], [], []).revisions
 
 
 def test_json(cli, edit, tmp_path):
