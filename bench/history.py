@@ -56,6 +56,7 @@ def main() -> None:
     for pair in options.pairs:
         old, new = (fetch_release(f"vllm=={version}") for version in pair.split(":"))
         tally += measure(old, new, options.seed, options.each)
+        gc.collect()  # a spent corpus's cycles hold on to a whole release
         print(f"{pair} is done", file=sys.stderr)
     print("\n".join(report(tally)))
 
