@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
-from pathlib import PurePosixPath
 
 from patcher.engine.codec import decode
 from patcher.engine.inventory import Inventory
@@ -26,7 +25,7 @@ class Corpus:
     def holding(self, like: str, words: Iterable[str]) -> list[str]:
         """The files that have all the words, of those that the file `like` could have become."""
         longest, *rest = sorted({w.encode() for w in words} or {b""}, key=len, reverse=True)
-        name = "" if is_python(like) else PurePosixPath(like).name
+        name = "" if is_python(like) else like.rpartition("/")[2]
         paths = self._with_word(self.inventory.package_of(like), name, longest)
         return [path for path in paths if all(word in self.data(path) for word in rest)]
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from heapq import nlargest
-from pathlib import PurePosixPath
 from typing import Any
 
 from patcher.engine.diagnosis import likeness
@@ -32,7 +31,7 @@ def defining(corpus: Corpus, file: str, scope: str) -> list[str]:
 
 def stem(path: str) -> str:
     """A file's name, which stays when a module becomes a package."""
-    return PurePosixPath(path.removesuffix("/__init__.py")).stem
+    return path.removesuffix("/__init__.py").removesuffix(".py").rpartition("/")[2]
 
 
 def likeliest(
