@@ -23,7 +23,6 @@ RUN_ELSEWHERE = {
     "docs/built-in-patches.md": "tests/cli/test_matrix.py",
     "docs/new.md": "tests/authoring/test_new.py",
     "docs/releases.md": "tests/cli/test_matrix.py",
-    "docs/rig.md": ".ci/run",
     "docs/watch.md": "tests/watchdog/test_command.py, as the systemd unit's",
     "examples/one-spark/README.md": "nothing: they are marked as needing Docker and a GPU",
 }

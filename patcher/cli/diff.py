@@ -14,6 +14,7 @@ def diff(
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
+    _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Show what the patches in place have changed, as a unified diff."""
     origin = options.load(config, patch_dirs)

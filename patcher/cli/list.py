@@ -10,6 +10,9 @@ def list(
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
+    _target: options.IgnoredTarget = None,
+    _skip: options.IgnoredSkip = None,
+    _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """List the patches, built-in and yours."""
     origin = options.load(config, patch_dirs)

@@ -50,6 +50,10 @@ ConfigOption = Annotated[
     Path | None,
     Option("--config", metavar="FILE", help="Default: PATCHER_CONFIG, else ./patcher.toml."),
 ]
+# Taken and ignored where they mean nothing, so that a script can pass one set of options to all.
+IgnoredTarget = Annotated[str | None, Option("--target", hidden=True)]
+IgnoredSkip = Annotated[list[str] | None, Option("--skip", hidden=True)]
+IgnoredAssignments = Annotated[list[str] | None, Option("--set", hidden=True)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write nothing.")]
 

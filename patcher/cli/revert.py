@@ -19,6 +19,7 @@ def revert(
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
+    _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Take patches out; with no ID, all that are in place."""
     origin = options.load(config, patch_dirs)

@@ -11,6 +11,9 @@ def show(
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
+    _target: options.IgnoredTarget = None,
+    _skip: options.IgnoredSkip = None,
+    _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Show a patch's purpose, parameters, variables and sites."""
     origin = options.load(config, patch_dirs)

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from patcher.errors import CannotRun
+from patcher.registry.lexical import with_newlines
 from patcher.registry.spelling import did_you_mean
 
 if sys.version_info >= (3, 11):
@@ -51,15 +53,15 @@ def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
     """The TOML text of `path`, checked against its schema."""
     try:
         # A line may end in a bare CR, which TOML forbids.
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        table = tomllib.loads(with_newlines(text))
     except RecursionError:
         raise CannotRun(f"{path}: tables or lists are nested too deeply.") from None
     except ValueError as error:
-        raise CannotRun(f"{path}: not valid TOML: {error}.") from None
+        raise CannotRun(f"{path}: not valid TOML: {error}.{_line_of(error, text)}") from None
     version = table.get("format")
-    if version is None:
+    if type(version) is not int:
         raise CannotRun(f"{path}: the first key must be `format = {FORMAT}`.")
-    if type(version) is int and version > FORMAT:
+    if version > FORMAT:
         raise CannotRun(f"{path} is in format {version}. Upgrade patcher to read it.")
     try:
         with _without_plugins():
@@ -67,6 +69,13 @@ def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
     except ValidationError as error:
         problems = dict.fromkeys(_explain(found, model) for found in error.errors())
         raise CannotRun("\n".join(f"{path}: {problem}" for problem in problems)) from None
+
+
+def _line_of(error: ValueError, text: str) -> str:
+    """The line that the parser stopped at, escaped so that a no-break space shows."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = with_newlines(text).split("\n")[int(number[1]) - 1] if number else ""
+    return line and "\n  " + line[:200].encode("ascii", "backslashreplace").decode()
 
 
 @contextmanager

@@ -150,6 +150,21 @@ def test_list_and_show_need_no_vllm(cli, monkeypatch):
     assert cli("show", "mine", "--json").json["patches"][0]["sites"][0]["scope"] == "f"
 
 
+@pytest.mark.parametrize("command", ["apply", "check", "diff", "revert", "list", "show"])
+def test_one_set_of_options_serves_every_command(cli, site, command):
+    shared = [
+        "--target",
+        site,
+        "--patch-dir",
+        "patches",
+        "--json",
+        "--skip",
+        "drafter-compact-block",
+    ]
+    ids = [] if command == "list" else ["mine"]
+    assert cli(command, *ids, *shared, "--set", "drafter-compact-block.size=64").json["ok"]
+
+
 def test_version(cli):
     assert cli("--version").out == f"patcher {__version__}\n"
 

@@ -73,10 +73,11 @@ def test_a_bad_key(tmp_path, keys, message):
         (b"", "format = 1"),
         (b"format = 1\n[[edit]\n", "line 2"),
         (b"format = 1\nsummary = '\xe9'\n", "patch.toml:2: this is not UTF-8"),
+        ("format =\xa01".encode(), r"format =\\xa01"),
         (b"format = 1\na = " + b"[" * 100_000, "nested too deeply"),
         (b"#" * (33 << 20), "over the limit"),
     ],
-    ids=["empty", "broken", "latin-1", "deep", "huge"],
+    ids=["empty", "broken", "latin-1", "no-break space", "deep", "huge"],
 )
 def test_a_bad_file(tmp_path, content, message):
     with pytest.raises(CannotRun, match=message):
