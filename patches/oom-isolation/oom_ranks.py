@@ -46,8 +46,6 @@ class Ranks:
         message = f"rank {torch.distributed.get_rank()} ran out of memory, and {why}"
         try:
             self._store.set(STOP_KEY, message)
-            # The store may live in this process, and the others have yet to read it.
-            time.sleep(2 * WATCH_SECONDS)
         finally:
             _exit(message)
 
@@ -56,11 +54,11 @@ class Ranks:
         with contextlib.suppress(RuntimeError):
             while not self._store.check([STOP_KEY]):
                 time.sleep(WATCH_SECONDS)
-            message = self._store.get(STOP_KEY).decode()
-            time.sleep(2 * WATCH_SECONDS)
-            _exit(message)
+            _exit(self._store.get(STOP_KEY).decode())
 
 
 def _exit(message: str) -> NoReturn:
     logger.critical("Stopping all ranks: %s.", message)
+    # The store may live in this process, and the others have yet to read it.
+    time.sleep(2 * WATCH_SECONDS)
     os._exit(1)

@@ -176,9 +176,7 @@ class Rig:
     @contextlib.contextmanager
     def serve(self, model="dense", options=None, variables=None, before=()):
         """A healthy `vllm serve` on loopback, until the block ends. `before` wraps the command."""
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         flags = _flags(self.options(options) | {"host": "127.0.0.1", "port": port})
         command = [*before, "vllm", "serve", self.model(model), *flags]
         log_file = self.folder / f"serve-{port}.log"
@@ -190,6 +188,11 @@ class Rig:
                 assert is_starting, f"the server did not start:\n{server.log[-6000:]}"
                 time.sleep(0.5)
             yield server
+
+    def follow(self, model="dense", options=None, variables=None):
+        """The process of a further node of a server, until the block ends."""
+        command = ["vllm", "serve", self.model(model), "--headless", *_flags(self.options(options))]
+        return self._started(command, variables, self.folder / "follower.log")
 
     @contextlib.contextmanager
     def _started(self, command, variables, log_file):
@@ -212,6 +215,12 @@ class Rig:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def _flags(options):

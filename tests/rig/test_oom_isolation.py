@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from tests.rig.cases import TWO_RANKS, drafting, on_runner, scratch, thorough
+from tests.rig.engine import free_port
 
 # A small pool, so that blocks are reused all the time.
 SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 128, "max_num_batched_tokens": 48}
@@ -138,3 +139,22 @@ def test_a_server_fails_the_big_prompt_alone(patched):
         assert [text(prefix) for prefix in prefixes] == prefixes_alone
         assert server.log.count("Out of memory: failing request") == 1
         assert "recomputing the other 1." in server.log
+
+
+@thorough
+def test_two_nodes_recover_together_and_stop_together(patched):
+    nodes = TWO_RANKS | {"nnodes": 2, "master_addr": "127.0.0.1", "master_port": free_port()}
+    variables = {"TORCH_MEM_FRACTION": 0.5} | scratch(patched, 0.45, chunk=64, context=90)
+    variables["RIG_FAULT"] = json.dumps({"site": "attention", "at": [80], "ranks": [1]})
+    with (
+        patched.follow(options=nodes | {"node_rank": 1}, variables=variables) as follower,
+        patched.serve(options=nodes, variables=variables) as server,
+    ):
+        before = server.complete("A small prompt").json()["choices"]
+        assert server.complete([7] * 400).status_code == 500
+        assert server.complete("A small prompt").json()["choices"] == before
+
+        assert server.complete("Until one node fails alone", max_tokens=60).status_code == 500
+        server.process.wait(120)
+        follower.wait(120)
+        assert "Stopping all ranks: rank 1 ran out of memory" in server.log

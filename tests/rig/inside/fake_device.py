@@ -104,6 +104,7 @@ def install():
     """Replace the calls that need a device."""
     # It reads torch's real functions when it is imported.
     import torch._dynamo
+    import torch.utils._device
 
     shared = {
         "current_stream": Stream,
@@ -136,6 +137,8 @@ def install():
         set_device_index=nothing,
     )
     vars(torch).update(Event=Event, Stream=Stream)
+    # `with torch.device(...)` lists the factories once, and must list the real ones.
+    torch.utils._device._device_constructors()
     for factory in ("empty", "tensor", "zeros"):
         setattr(torch, factory, _unpinned(getattr(torch, factory)))
     torch.Tensor.pin_memory = lambda tensor: tensor

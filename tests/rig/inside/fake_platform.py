@@ -48,9 +48,11 @@ class FakePlatform(Platform):
     def get_current_memory_usage(cls, device=None):
         return memory.live
 
-    @classmethod
-    def mem_get_info(cls, device=None):
-        return torch.cuda.mem_get_info()
+    def __getattr__(self, name):
+        """Older releases ask the platform about memory, and CUDA's passes that on to torch."""
+        if "mem" in name or name == "empty_cache":
+            return getattr(torch.cuda, name)
+        return super().__getattr__(name)
 
     @classmethod
     def logical_device_id_to_visible_device_id(cls, index):
