@@ -20,14 +20,14 @@ from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
 from patcher.authoring.rebase import Stack, rebase_patch
 from patcher.authoring.toml_text import toml_table
-from patcher.engine.codec import decode
 from patcher.engine.diagnosis.anchors import diagnose_shapes
 from patcher.engine.diagnosis.carry import carried
 from patcher.engine.diagnosis.corpus import Corpus
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.hunks import locate
-from patcher.engine.inventory import Inventory
-from patcher.engine.tree import same
+from patcher.engine.sites.hunks import locate
+from patcher.engine.storage.codec import decode
+from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.tree import same
 from patcher.install.releases.fetch import fetch_release
 from patcher.install.releases.release import Release
 from patcher.registry.load import parse_patch

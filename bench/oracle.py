@@ -26,10 +26,10 @@ from pathlib import Path
 from patcher.authoring.new_patch import make_patch, save
 from patcher.authoring.snapshot import Snapshot, written
 from patcher.authoring.wanted import from_hand_edit, problems_of
-from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
 from patcher.engine.plan import plan, plan_revert
-from patcher.engine.source import is_python
+from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.source import is_python
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.install.releases.fetch import fetch_release

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from bench.lineage import Function, Lineage
-from patcher.engine.codec import decode
-from patcher.engine.match import Site, find, find_scope
-from patcher.engine.source import Source
+from patcher.engine.storage.codec import decode
+from patcher.engine.syntax.match import Site, find, find_scope
+from patcher.engine.syntax.source import Source
 from patcher.engine.target import Target
 from patcher.registry.lexical import reindent
 from patcher.registry.pattern import parse_pattern

@@ -17,8 +17,7 @@ from patcher.authoring.trial import Keys, Trial
 from patcher.authoring.wanted import Wanted, problems_of
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import plan
-from patcher.engine.source import Source, is_python
-from patcher.engine.survey import unparsable
+from patcher.engine.syntax.source import Source, is_python, unparsable
 from patcher.errors import PatchFailed
 from patcher.registry.lexical import COMMENT
 from patcher.registry.load import PATCH_FILE, load_patch

@@ -13,9 +13,9 @@ from typing import Any
 from patcher.authoring import quoting
 from patcher.authoring.alignment import counterparts, has_same_head, narrowing
 from patcher.authoring.trial import Keys, Trial
-from patcher.engine.match import DEFINITIONS, SUITES
-from patcher.engine.source import Source
-from patcher.engine.tree import same
+from patcher.engine.syntax.match import DEFINITIONS, SUITES
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import same
 from patcher.registry.lexical import COMMENT
 from patcher.registry.pattern import parse_python
 

@@ -8,10 +8,10 @@ from itertools import takewhile
 from typing import Any
 
 from patcher.authoring.alignment import Pair
-from patcher.engine.match import DEFINITIONS, SUITES
-from patcher.engine.runs import item_span
-from patcher.engine.source import Source
-from patcher.engine.tree import same, view
+from patcher.engine.edits.runs import item_span
+from patcher.engine.syntax.match import DEFINITIONS, SUITES
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import same, view
 from patcher.registry.lexical import COMMENT, indentation, reindent
 
 Cut = tuple[int, int, str]

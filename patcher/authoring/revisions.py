@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from patcher.engine.codec import decode
-from patcher.engine.proof import prove
-from patcher.engine.source import Source, is_python
+from patcher.engine.edits.proof import prove
+from patcher.engine.storage.codec import decode
+from patcher.engine.syntax.source import Source, is_python
 from patcher.engine.target import OWN_FOLDER, Target
 from patcher.install.releases.release import Release
 from patcher.registry.diff_paths import is_excluded

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from patcher.authoring.revisions import means_the_same
 from patcher.authoring.toml_text import Value
-from patcher.engine.fence import with_blocks
-from patcher.engine.finding import Fit
-from patcher.engine.match import find, find_scope
-from patcher.engine.rewrite import rewrite, share_of
-from patcher.engine.source import Source
-from patcher.engine.survey import changes_for, survey
+from patcher.engine.edits.fence import with_blocks
+from patcher.engine.edits.rewrite import rewrite, share_of
+from patcher.engine.sites.finding import Fit
+from patcher.engine.sites.survey import changes_for, survey
+from patcher.engine.syntax.match import find, find_scope
+from patcher.engine.syntax.source import Source
 from patcher.registry.patch import Shape
 from patcher.registry.pattern import Pattern
 from patcher.registry.schema import EditTable

@@ -13,9 +13,9 @@ from patcher.authoring.revisions import (
     suspects,
 )
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
-from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan, plan
+from patcher.engine.storage.inventory import Inventory
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff

@@ -7,9 +7,9 @@ from typing import Any
 
 from typer import Exit
 
-from patcher.engine.inventory import Inventory
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan, plan
+from patcher.engine.storage.inventory import Inventory
 from patcher.engine.target import Target
 from patcher.engine.writes import is_bookkeeping
 from patcher.errors import CannotRun, PatchFailed

@@ -8,17 +8,17 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from patcher.engine.blocks import apply_blocks
 from patcher.engine.draft import Draft, Drafts
-from patcher.engine.fence import claim_of, in_text_order
-from patcher.engine.finding import Finding
-from patcher.engine.names import Import
+from patcher.engine.edits.fence import claim_of, in_text_order
+from patcher.engine.edits.rewrite import Rewritten, cannot_stand, rewrite, share_of
 from patcher.engine.order import Order
 from patcher.engine.outcome import Problem, State
-from patcher.engine.rewrite import Rewritten, cannot_stand, rewrite, share_of
 from patcher.engine.share import Part, Surveyed, parts_of, survey_parts
-from patcher.engine.source import Source
-from patcher.engine.survey import survey
+from patcher.engine.sites.finding import Finding
+from patcher.engine.sites.survey import survey
+from patcher.engine.storage.blocks import apply_blocks
+from patcher.engine.syntax.names import Import
+from patcher.engine.syntax.source import Source
 from patcher.engine.verdict import Verdict, judge
 from patcher.errors import CannotRun
 from patcher.registry.patch import Patch

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from patcher.engine.finding import Finding, Fit
-from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Problem, State
 from patcher.engine.phrases import count
+from patcher.engine.sites.finding import Finding, Fit
+from patcher.engine.storage.inventory import Inventory
 from patcher.registry.patch import Need, Patch, Tripwire
 
 LineOf = Callable[[str, int], int]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from patcher.engine.finding import Finding
+from patcher.engine.sites.finding import Finding
 from patcher.registry.patch import Patch, Tripwire
 
 if TYPE_CHECKING:

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from patcher.engine.damage import describe_damage
-from patcher.engine.document import writes_for
 from patcher.engine.draft import Drafts
-from patcher.engine.exports import Exports
-from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
-from patcher.engine.names import Import
 from patcher.engine.order import arrange
 from patcher.engine.outcome import Outcome, Problem, State
 from patcher.engine.phrases import some_of
+from patcher.engine.storage.document import writes_for
+from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.exports import Exports
+from patcher.engine.syntax.names import Import
 from patcher.engine.target import Target, Write
 from patcher.engine.verdict import Verdict
 from patcher.engine.writes import flag_writes, in_safe_order

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from difflib import unified_diff
 
-from patcher.engine.blocks import apply_blocks, by_layer
-from patcher.engine.inventory import Inventory
-from patcher.engine.source import Lines
+from patcher.engine.storage.blocks import apply_blocks, by_layer
+from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.source import Lines
 from patcher.engine.target import Write
 from patcher.engine.writes import is_bookkeeping
 from patcher.report.console import show

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patcher.engine.finding import Finding
 from patcher.engine.outcome import Outcome
 from patcher.engine.plan import Plan
+from patcher.engine.sites.finding import Finding
 from patcher.registry.patch import Edit, Need, Patch
 from patcher.report.console import plain, show
 from patcher.report.states import details

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from patcher.engine.diagnosis import likeness
-from patcher.engine.match import SUITES
-from patcher.engine.tree import Node, hole_name, is_node, same, view
+from patcher.engine.syntax.match import SUITES
+from patcher.engine.syntax.tree import Node, hole_name, is_node, same, view
 from patcher.registry.pattern import HOLE, RUN, Pattern, run_name
 
 Role = Literal["name", "attribute", "keyword", "word"]

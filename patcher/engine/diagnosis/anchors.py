@@ -8,8 +8,8 @@ from patcher.engine.diagnosis.corpus import Corpus
 from patcher.engine.diagnosis.kinship import TOO_REMOTE, Move
 from patcher.engine.diagnosis.result import Candidate, Diagnosis
 from patcher.engine.diagnosis.search import Search
-from patcher.engine.finding import Fit
-from patcher.engine.survey import survey
+from patcher.engine.sites.finding import Fit
+from patcher.engine.sites.survey import survey
 from patcher.registry.patch import Shape
 
 _MARGIN = 1.0

@@ -16,9 +16,9 @@ from patcher.engine.diagnosis.align import (
     role_in,
 )
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.runs import item_span
-from patcher.engine.source import Source
-from patcher.engine.tree import Node, same, view
+from patcher.engine.edits.runs import item_span
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import Node, same, view
 from patcher.registry.lexical import split_lines
 from patcher.registry.patch import Shape
 from patcher.registry.pattern import HOLE, PARAMETER, RUN, BadPattern, Pattern, parse_pattern

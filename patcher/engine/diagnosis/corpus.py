@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 
-from patcher.engine.codec import decode
-from patcher.engine.inventory import Inventory
-from patcher.engine.source import Lines, Source, is_python
+from patcher.engine.storage.codec import decode
+from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.source import Lines, Source, is_python
 from patcher.engine.target import OWN_FOLDER
 
 _TREES_KEPT = 48

@@ -6,8 +6,8 @@ from dataclasses import replace
 from patcher.engine.diagnosis.lines import nearest_lines
 from patcher.engine.diagnosis.nearest import nearest, words_in
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.match import Place
-from patcher.engine.source import Source
+from patcher.engine.syntax.match import Place
+from patcher.engine.syntax.source import Source
 from patcher.registry.patch import Shape
 from patcher.registry.pattern import Pattern
 

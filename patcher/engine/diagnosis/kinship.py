@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from math import log2
 
 from patcher.engine.diagnosis import likeness
-from patcher.engine.match import find_scope
-from patcher.engine.source import Source, is_python
+from patcher.engine.syntax.match import find_scope
+from patcher.engine.syntax.source import Source, is_python
 
 TOO_REMOTE = 6.0
 

@@ -10,7 +10,7 @@ from patcher.engine.diagnosis import likeness
 from patcher.engine.diagnosis.align import Alignment, Renamed
 from patcher.engine.diagnosis.doubt import Spelled, doubt_of
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.source import Source
+from patcher.engine.syntax.source import Source
 
 WORD = re.compile(r"[^\W\d]\w*")
 _COMPARED = 8

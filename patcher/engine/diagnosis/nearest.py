@@ -12,8 +12,8 @@ from patcher.engine.diagnosis.align import Alignment, Renamed, align_site, ident
 from patcher.engine.diagnosis.carry import with_dollars
 from patcher.engine.diagnosis.doubt import doubt_of
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.match import SUITES, Place
-from patcher.engine.source import Source
+from patcher.engine.syntax.match import SUITES, Place
+from patcher.engine.syntax.source import Source
 from patcher.registry.lexical import mask
 from patcher.registry.pattern import HOLE, RUN, Pattern, run_name
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from patcher.engine.blocks import apply_blocks
 from patcher.engine.diagnosis.anchors import diagnose_shapes
 from patcher.engine.diagnosis.corpus import Corpus
 from patcher.engine.diagnosis.hunks import diagnose_hunk, diagnose_lost_file
 from patcher.engine.diagnosis.kinship import Move
 from patcher.engine.diagnosis.result import Diagnosis
 from patcher.engine.diagnosis.tripwires import diagnose_tripwire
-from patcher.engine.finding import Finding, Fit
 from patcher.engine.outcome import Outcome
 from patcher.engine.plan import Plan
+from patcher.engine.sites.finding import Finding, Fit
+from patcher.engine.storage.blocks import apply_blocks
 from patcher.registry.patch import Edit, Need, Patch
 
 

@@ -14,10 +14,10 @@ from patcher.engine.diagnosis.kinship import TOO_REMOTE, Move
 from patcher.engine.diagnosis.lines import WORD, nearest_text
 from patcher.engine.diagnosis.nearest import nearest, phrases_in
 from patcher.engine.diagnosis.result import Candidate
-from patcher.engine.finding import Fit
-from patcher.engine.match import find_scope
-from patcher.engine.source import Source, is_python
-from patcher.engine.survey import survey
+from patcher.engine.sites.finding import Fit
+from patcher.engine.sites.survey import survey
+from patcher.engine.syntax.match import find_scope
+from patcher.engine.syntax.source import Source, is_python
 from patcher.registry.patch import Binding, Shape
 from patcher.registry.pattern import Pattern
 

@@ -225,7 +225,7 @@ def test_lower_layers_are_applied():
 
 
 def test_only_files_that_could_hold_the_anchor_are_parsed(monkeypatch):
-    from patcher.engine import source as module
+    from patcher.engine.syntax import source as module
 
     parsed, parse = [], module.parse_python
     monkeypatch.setattr(module, "parse_python", lambda text: parsed.append(text) or parse(text))

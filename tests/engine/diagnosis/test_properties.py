@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patcher.engine.diagnosis.carry import carried
-from patcher.engine.source import Source
-from patcher.engine.survey import survey
+from patcher.engine.sites.survey import survey
+from patcher.engine.syntax.source import Source
 from patcher.registry.lexical import split_lines
 from patcher.report.diagnosis import diagnosis_lines
 from tests.memory import FILE, Memory, patch

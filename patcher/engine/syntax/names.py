@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from patcher.engine.bindings import (
+from patcher.engine.syntax.bindings import (
     COMPREHENSIONS,
     bindings,
     bound_in,
     imported_module,
     is_type_checking,
 )
-from patcher.engine.match import DEFINITIONS
-from patcher.engine.source import Source
+from patcher.engine.syntax.match import DEFINITIONS
+from patcher.engine.syntax.source import Source
 
 # The target's Python may be newer than the one that runs this.
 _ALWAYS_BOUND = frozenset({*dir(builtins), "BaseExceptionGroup", "ExceptionGroup"})

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
-from patcher.engine.match import Place
-from patcher.engine.source import Lines, Source
-from patcher.engine.tree import Node
+from patcher.engine.storage.blocks import Whole
+from patcher.engine.syntax.match import Place
+from patcher.engine.syntax.source import Lines, Source
+from patcher.engine.syntax.tree import Node
 from patcher.registry.lexical import with_newlines
-
-Whole = Literal["", "added", "deleted"]
 
 
 @dataclass(frozen=True, eq=False)

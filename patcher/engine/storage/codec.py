@@ -5,7 +5,7 @@ import io
 import tokenize
 from dataclasses import dataclass
 
-from patcher.engine.source import Lines, is_python, newline_of
+from patcher.engine.syntax.source import Lines, is_python, newline_of
 from patcher.registry.lexical import split_lines
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from patcher.engine.change import Change, Intent
-from patcher.engine.match import Place
-from patcher.engine.source import Source
-from patcher.engine.tree import Node
+from patcher.engine.edits.change import Change, Intent
+from patcher.engine.syntax.match import Place
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,17 @@
 """Look for one shape of an edit or a need in a source."""
 
 import ast
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patcher.engine.bindings import bindings
-from patcher.engine.change import Change, of_text
-from patcher.engine.finding import Finding, Fit
-from patcher.engine.inserting import insertions, is_inserted, lacking_imports
-from patcher.engine.match import Place, Site, find, find_scope, find_text, redefinitions
-from patcher.engine.replacing import replacement
-from patcher.engine.source import Source
-from patcher.engine.splice import Splice
+from patcher.engine.edits.change import Change, of_text
+from patcher.engine.edits.inserting import insertions, is_inserted, lacking_imports
+from patcher.engine.edits.replacing import replacement
+from patcher.engine.edits.splice import Splice
+from patcher.engine.sites.finding import Finding, Fit
+from patcher.engine.syntax.bindings import bindings
+from patcher.engine.syntax.match import Place, Site, find, find_scope, find_text, redefinitions
+from patcher.engine.syntax.source import Source, unparsable
 from patcher.registry.lexical import split_lines
 from patcher.registry.patch import Binding, Shape
 from patcher.registry.pattern import Pattern
@@ -45,11 +44,6 @@ def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, lis
     if fit is Fit.RESULT and lacking_imports(shape.imports, source):
         return replace(finding, fit=Fit.SITES), []
     return finding, sites if fit is Fit.SITES else []
-
-
-def unparsable(source: Source, error: SyntaxError) -> str:
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return f"{source.path}:{error.lineno or 1} does not parse under Python {python}: {error.msg}"
 
 
 def changes_for(

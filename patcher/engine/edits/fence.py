@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from patcher.engine.blocks import Block, apply_blocks
-from patcher.engine.change import Change, rank_of
-from patcher.engine.source import Source
+from patcher.engine.edits.change import Change, rank_of
+from patcher.engine.storage.blocks import Block, apply_blocks
+from patcher.engine.syntax.source import Source
 from patcher.registry.lexical import split_lines
 
 

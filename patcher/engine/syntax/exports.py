@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
-from patcher.engine.bindings import bindings, imported_module
-from patcher.engine.names import Import
-from patcher.engine.source import Lines, Source
+from patcher.engine.syntax.bindings import bindings, imported_module
+from patcher.engine.syntax.names import Import
+from patcher.engine.syntax.source import Lines, Source
 
 
 class Exports:

@@ -9,11 +9,11 @@ from typing import Any
 
 import libcst as cst
 
-from patcher.engine.match import Site
-from patcher.engine.precedence import needs_parentheses
-from patcher.engine.runs import paste_runs
-from patcher.engine.source import Source
-from patcher.engine.tree import hole_name
+from patcher.engine.edits.precedence import needs_parentheses
+from patcher.engine.edits.runs import paste_runs
+from patcher.engine.syntax.match import Site
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import hole_name
 from patcher.registry.lexical import STRING, mask, reindent, with_newlines
 from patcher.registry.pattern import RUN, Pattern
 

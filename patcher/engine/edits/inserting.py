@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from patcher.engine.change import Change, Intent, rank_of
-from patcher.engine.match import DEFINITIONS, Place, Site
-from patcher.engine.source import Source
-from patcher.engine.splice import Splice
-from patcher.engine.suites import Gap, gap_atop, gap_before
-from patcher.engine.tree import Node, same, view
+from patcher.engine.edits.change import Change, Intent, rank_of
+from patcher.engine.edits.splice import Splice
+from patcher.engine.edits.suites import Gap, gap_atop, gap_before
+from patcher.engine.syntax.match import DEFINITIONS, Place, Site
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import Node, same, view
 from patcher.registry.pattern import Pattern
 
 IMPORTS = "imports"

@@ -1,6 +1,7 @@
 """A file's text, with its rows, offsets and syntax tree. Rows count from 0."""
 
 import ast
+import sys
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -112,3 +113,8 @@ class Source:
         if not line.isascii():  # `ast` counts bytes
             column = len(line.encode()[:column].decode(errors="ignore"))
         return self.starts[row] + column
+
+
+def unparsable(source: Source, error: SyntaxError) -> str:
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return f"{source.path}:{error.lineno or 1} does not parse under Python {python}: {error.msg}"

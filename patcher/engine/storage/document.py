@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from patcher.engine.blocks import Block, apply_blocks, by_layer
-from patcher.engine.codec import Codec, decode
-from patcher.engine.markers import Damage, Unwoven, find_markers, unweave, weave
-from patcher.engine.source import Lines, is_python
+from patcher.engine.storage.blocks import Block, apply_blocks, by_layer
+from patcher.engine.storage.codec import Codec, decode
+from patcher.engine.storage.markers import Damage, Unwoven, find_markers, unweave, weave
+from patcher.engine.storage.undo import UndoFile, make_undo, remark, unmarked
+from patcher.engine.syntax.source import Lines, is_python
 from patcher.engine.target import Write
-from patcher.engine.undo import UndoFile, make_undo, remark, unmarked
 
 
 @dataclass(frozen=True, eq=False)

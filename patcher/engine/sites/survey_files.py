@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patcher.engine.blocks import Block, differences
-from patcher.engine.change import Change, of_lines
-from patcher.engine.codec import decode
-from patcher.engine.finding import Finding, Fit
-from patcher.engine.hunks import as_stated, fit_but_for_spaces, locate, pieces
-from patcher.engine.source import Lines, Source
+from patcher.engine.edits.change import Change, of_lines
+from patcher.engine.sites.finding import Finding, Fit
+from patcher.engine.sites.hunks import as_stated, fit_but_for_spaces, locate, pieces
+from patcher.engine.storage.blocks import Block, differences
+from patcher.engine.storage.codec import decode
+from patcher.engine.syntax.source import Lines, Source
 from patcher.registry.patch import FileDiff, WholeFile
 
 Surveyed = tuple[list[Finding], list[Change]]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from patcher.engine.source import Source
-from patcher.engine.tree import Captures, hole_name, is_node, same, view
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import Captures, hole_name, is_node, same, view
 from patcher.registry.pattern import ANONYMOUS, HOLE, RUN, Pattern, run_name
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -17,9 +17,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from patcher.engine.blocks import Block, by_layer
-from patcher.engine.change import Whole
-from patcher.engine.source import Lines, Source, newline_of
+from patcher.engine.storage.blocks import Block, Whole, by_layer
+from patcher.engine.syntax.source import Lines, Source, newline_of
 from patcher.errors import CannotRun
 from patcher.registry.lexical import indentation, split_lines, with_newlines
 

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from patcher.engine.change import Intent
-from patcher.engine.source import Source
-from patcher.engine.tree import is_node, same, view
+from patcher.engine.edits.change import Intent
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import is_node, same, view
 
 
 def prove(old: Source, new: Source, intents: Sequence[Intent]) -> None:

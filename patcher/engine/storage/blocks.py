@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import groupby
+from typing import Literal
 
-from patcher.engine.change import Whole
-from patcher.engine.source import Lines
+from patcher.engine.syntax.source import Lines
+
+Whole = Literal["", "added", "deleted"]
 
 
 @dataclass(frozen=True)

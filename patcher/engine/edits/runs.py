@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from patcher.engine.source import Source
-from patcher.engine.tree import Captures, Node
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import Captures, Node
 from patcher.registry.lexical import COMMENT, indentation, mask, reindent, with_newlines
 from patcher.registry.pattern import RUN
 

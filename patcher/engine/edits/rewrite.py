@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from patcher.engine.blocks import Block
-from patcher.engine.change import Change
-from patcher.engine.fence import (
+from patcher.engine.edits.change import Change
+from patcher.engine.edits.fence import (
     Claim,
     Overlap,
     blocks_of,
@@ -17,12 +16,12 @@ from patcher.engine.fence import (
     widened,
     with_blocks,
 )
-from patcher.engine.markers import digest
-from patcher.engine.names import Import, check_names
+from patcher.engine.edits.proof import check_compiles, prove
 from patcher.engine.outcome import Problem, State
-from patcher.engine.proof import check_compiles, prove
-from patcher.engine.source import Source, is_python
-from patcher.engine.survey import unparsable
+from patcher.engine.storage.blocks import Block
+from patcher.engine.storage.markers import digest
+from patcher.engine.syntax.names import Import, check_names
+from patcher.engine.syntax.source import Source, is_python, unparsable
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from patcher.engine.blocks import differences
-from patcher.engine.codec import Codec
-from patcher.engine.markers import digest, find_markers, outside_blocks
-from patcher.engine.source import Lines
+from patcher.engine.storage.blocks import differences
+from patcher.engine.storage.codec import Codec
+from patcher.engine.storage.markers import digest, find_markers, outside_blocks
+from patcher.engine.syntax.source import Lines
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
 from patcher.registry.lexical import split_lines

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from patcher.engine.change import Change, Intent
-from patcher.engine.match import Place, Site
-from patcher.engine.source import Source
-from patcher.engine.tree import fill
+from patcher.engine.edits.change import Change, Intent
+from patcher.engine.syntax.match import Place, Site
+from patcher.engine.syntax.source import Source
+from patcher.engine.syntax.tree import fill
 from patcher.registry.lexical import reindent, with_newlines
 from patcher.registry.patch import Action
 from patcher.registry.pattern import Pattern
@@ -33,12 +33,12 @@ class Splice:
 
     def as_statements(self, indent: str, returns: ast.expr | None = None) -> str:
         """All lines but the first are indented. `returns` is an annotation to keep."""
-        from patcher.engine import render
+        from patcher.engine.edits import render
 
         return reindent(render.statements(self.code, self.source, self.site, returns), "", indent)
 
     def as_expression(self) -> str:
-        from patcher.engine import render
+        from patcher.engine.edits import render
 
         text = render.expression(self.code, self.source, self.site)
         return reindent(text, "", self.source.indent(self.site.start))

@@ -1,0 +1,1 @@
+"""Turn sites into changes of text, gather those into blocks, and prove them."""

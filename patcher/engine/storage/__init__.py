@@ -1,0 +1,1 @@
+"""Blocks as they are stored: markers in a file, or undo data beside it."""
