@@ -19,6 +19,7 @@ class FakePlatform(Platform):
     device_control_env_var = "CUDA_VISIBLE_DEVICES"
 
     check_if_supports_dtype = import_kernels = manual_seed_all = set_device = classmethod(nothing)
+    check_runner_kv_caches_multi_layer = classmethod(nothing)
     get_attn_backend_cls = _always("fake_attention.Backend")
     get_device_name = _always("fake device")
     get_device_total_memory = _always(memory.total)
