@@ -71,7 +71,7 @@ def clone(tmp_path):
 @pytest.mark.packaging
 def test_the_readmes_first_command(clone):
     out = shell(blocks("README.md")[0].splitlines()[0], clone)
-    assert "+++ b/vllm/v1/worker/gpu_worker.py" in out
+    assert "// self.cache_config.mamba_block_size" in out
     assert "pending  mamba-seed-fix" in out
 
 

@@ -1,6 +1,6 @@
 """Work out what a new patch must do: from a hand edit, or from a diff."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,10 @@ from patcher.authoring.revisions import (
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan, plan
+from patcher.engine.storage.blocks import apply_blocks, by_layer, carried
+from patcher.engine.storage.document import Document
 from patcher.engine.storage.inventory import Inventory
+from patcher.engine.syntax.source import Lines
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff
@@ -45,8 +48,12 @@ def from_hand_edit(
     earlier: Sequence[Patch],
     packages: Iterable[str],
     exclude: Sequence[str],
+    known: Collection[str] = (),
 ) -> Wanted:
-    """`earlier` are the user's patches: an edit that one of them makes is not made again."""
+    """`earlier` are the user's patches: an edit that one of them makes is not made again.
+
+    `known` are the IDs that the new patch may follow.
+    """
     for package in packages:
         for side in (base, target):
             if not side.files(package):
@@ -67,7 +74,35 @@ def from_hand_edit(
     changed = {revision.path for revision in wanted.revisions}
     outcomes = [o for o in made.outcomes if o.state is State.PENDING] if made else []
     follows = [o.id for o in outcomes if any(site.file in changed for site in o.sites)]
-    return replace(wanted, follows=follows)
+    return _on_top_of_blocks(replace(wanted, follows=follows), inventory, known)
+
+
+def _on_top_of_blocks(wanted: Wanted, inventory: Inventory, known: Collection[str]) -> Wanted:
+    """Put an edited file's blocks on both sides, and follow their patches.
+
+    The edit was made with that code in view: it may stand below it, or read what it binds.
+    """
+    found, follows, bases = [], list(wanted.follows), {}
+    for revision in wanted.revisions:
+        document = inventory.document(revision.path)
+        patches = dict.fromkeys(block.patch for block in document.blocks)
+        if patches and set(known) >= patches.keys() and (both := _with_blocks(revision, document)):
+            revision, bases[revision.path] = both, both.old
+            follows += [patch for patch in patches if patch not in follows]
+        found.append(revision)
+    return replace(wanted, base=Snapshot(wanted.base, bases), revisions=found, follows=follows)
+
+
+def _with_blocks(revision: Revision, document: Document) -> Revision | None:
+    """None if a block rests on the edit, which then came first."""
+    old: Lines | None = source_of(revision.path, revision.old).lines if revision.old else None
+    edited = document.base
+    for layer in by_layer(document.blocks):
+        moved = [block for block in carried(layer, edited, old) if block]
+        if len(moved) < len(layer):
+            return None
+        old, edited = apply_blocks(old, moved), apply_blocks(edited, layer)
+    return Revision(revision.path, *(document.codec.encode(side or ()) for side in (old, edited)))
 
 
 def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:

@@ -15,7 +15,7 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Bring the selected patches into place, all or nothing."""
-    origin = options.load(config, patch_dirs)
+    origin = options.load(config, patch_dirs, target)
     selection = options.selection_of(origin, ids, skip, assignments)
     with held(target, writing=not dry_run) as found:
         carry_out(plan_selection(found, selection), origin, dry_run=dry_run, as_json=as_json)

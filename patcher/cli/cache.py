@@ -22,7 +22,7 @@ class Action(str, Enum):
 def cache(
     action: Annotated[Action, Argument()] = Action.LIST,
     spec: Annotated[
-        str | None, Argument(metavar="[SPEC]", help="Only these releases, such as 'vllm<0.25'.")
+        str | None, Argument(metavar="SPEC", help="Only these releases, such as 'vllm<0.25'.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -24,7 +24,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Exit as `apply` would, and write nothing."""
-    origin = options.load(config, patch_dirs)
+    origin = options.load(config, patch_dirs, target)
     selection = options.selection_of(origin, ids, skip, assignments)
     with held(target, writing=False) as found:
         plan = plan_selection(found, selection)

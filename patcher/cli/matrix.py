@@ -23,7 +23,7 @@ from patcher.report.machine import print_json
 def matrix(
     specs: Annotated[
         list[str],
-        Argument(metavar="SPEC...", help="Releases such as 'vllm>=0.25', wheels or installs."),
+        Argument(metavar="SPEC", help="Releases such as 'vllm>=0.25', wheels or installs."),
     ],
     ids: Annotated[
         list[str] | None,
@@ -41,7 +41,7 @@ def matrix(
     as_json: options.Json = False,
     as_markdown: Annotated[bool, Option("--markdown", help="Print the grid as Markdown.")] = False,
 ) -> None:
-    """Try the selected patches on many releases, and show where each stops fitting."""
+    """Try the patches on many releases, and show where each drifts."""
     if as_json and as_markdown:
         raise CannotRun("Give --json or --markdown, not both.")
     origin = options.load(config, patch_dirs)

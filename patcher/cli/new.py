@@ -45,7 +45,7 @@ Packages = Annotated[
 
 
 def new(
-    patch_id: Annotated[str, Argument(metavar="ID")],
+    patch_id: Annotated[str, Argument(metavar="ID", help="A name for the patch.")],
     base: Base = None,
     diff: FromDiff = None,
     exclude: Exclude = None,
@@ -55,9 +55,10 @@ def new(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a patch from your edits to the installed files, or from a diff."""
+    """Make a patch from your edits of the install, or from a diff."""
     # The folder that the patch goes to need not be there yet.
     origin = options.load(config, [d for n, d in enumerate(patch_dirs or ()) if n or d.exists()])
+    origin = replace(origin, arguments=options.repeated(config, patch_dirs))
     home = patch_dirs[0].absolute() if patch_dirs else origin.config.home / "patches"
     folder = _free_folder(home, patch_id, origin)
     exclude = exclude or []
@@ -73,7 +74,9 @@ def new(
                 for patch in origin.registry.patches.values()
                 if not (patch.built_in or patch.parameters)
             ]
-            wanted = from_hand_edit(before, found, earlier, packages or (), exclude)
+            wanted = from_hand_edit(
+                before, found, earlier, packages or (), exclude, origin.registry.patches
+            )
         if not wanted.revisions:
             nothing = f"{diff} changes no code." if diff else _no_edit(found, before)
             raise CannotRun("\n".join([nothing, *_left_out(wanted)]))
@@ -91,12 +94,11 @@ def new(
             | {"left_out": wanted.left_out, "lost_comments": made.lost_comments}
         )
         return
-    places = [f"--patch-dir {shlex.quote(str(d))}" for d in patch_dirs or ()]
-    places += [f"--config {shlex.quote(str(config))}"] if config else []
-    command = " ".join([patch_id, *places])
-    steps = (
-        _after_diff(command) if diff else _after_hand_edit(command, base or before.location, made)
-    )
+    command = " ".join([*wanted.follows, patch_id, *origin.arguments])
+    if diff:
+        steps = _after_diff(command, diff, origin)
+    else:
+        steps = _after_hand_edit(command, base or before.location, made)
     lines = [*heading(found, origin), f"base: {before.location}", ""]
     show([*lines, *_report(folder, made, wanted), "", *steps])
 
@@ -150,8 +152,10 @@ def _report(folder: Path, made: NewPatch, wanted: Wanted) -> Iterator[Line]:
     yield "Fill in its README.md, and the summary in its patch.toml."
 
 
-def _after_diff(command: str) -> list[str]:
-    return [f"Put it in place with `patcher apply {command}`."]
+def _after_diff(command: str, diff: Path, origin: Origin) -> list[str]:
+    is_patch = any(patch.path == diff.resolve() for patch in origin.registry.patches.values())
+    steps = [f"{diff} is a patch too, and makes the same change: remove it."] * is_patch
+    return [*steps, f"Put it in place with `patcher apply {command}`."]
 
 
 def _after_hand_edit(command: str, base: str, made: NewPatch) -> list[str]:
@@ -159,6 +163,6 @@ def _after_hand_edit(command: str, base: str, made: NewPatch) -> list[str]:
         f"The target still holds your edit, so there the patch reads `{made.on_edited.value}`,",
         "and `patcher revert` cannot take it out. To see it on clean files:",
         f"  patcher apply {command} --dry-run --target {shlex.quote(base)}",
-        "To use it here, reinstall the package, then:",
+        "To use it here, undo your edit or reinstall the package, then:",
         f"  patcher apply {command}",
     ]

@@ -1,6 +1,7 @@
 """The options that commands share, and loading what they name."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -20,10 +21,10 @@ def complete_id(incomplete: str) -> list[str]:
         return []
 
 
-Id = Annotated[str, Argument(metavar="ID", autocompletion=complete_id)]
+Id = Annotated[str, Argument(metavar="ID", help="The patch.", autocompletion=complete_id)]
 Ids = Annotated[
     list[str] | None,
-    Argument(metavar="[ID]...", help="Only these patches.", autocompletion=complete_id),
+    Argument(metavar="ID", help="Only these patches.", autocompletion=complete_id),
 ]
 TargetOption = Annotated[
     str | None,
@@ -58,9 +59,24 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write nothing.")]
 
 
-def load(config_path: Path | None, patch_dirs: list[Path] | None) -> Origin:
+def load(
+    config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
+) -> Origin:
     config = load_config(config_path, os.environ)
-    return Origin(config, discover(config.home, patch_dirs or ()))
+    registry = discover(config.home, patch_dirs or ())
+    return Origin(config, registry, repeated(config_path, patch_dirs, target))
+
+
+def repeated(
+    config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
+) -> tuple[str, ...]:
+    """These options as they were typed, for a command that a report suggests."""
+    given: list[tuple[str, object]] = [
+        *(("--patch-dir", folder) for folder in patch_dirs or ()),
+        ("--config", config_path),
+    ]
+    given += [] if target == os.environ.get("PATCHER_TARGET") else [("--target", target)]
+    return tuple(f"{option} {shlex.quote(str(value))}" for option, value in given if value)
 
 
 def selection_of(

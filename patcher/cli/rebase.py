@@ -49,7 +49,7 @@ def rebase(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Propose new anchors for a drifted patch, so that it fits both releases."""
+    """Re-anchor a drifted patch, so that it fits both releases."""
     origin = options.load(config, patch_dirs)
     stack = _stack(origin, patch_id, skip, assignments)
     patch = stack.patch

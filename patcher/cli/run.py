@@ -25,7 +25,7 @@ from patcher.report.states import next_steps, state_lines
 
 
 def run(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The server to start.")],
+    command: Annotated[list[str], Argument(metavar="COMMAND", help="The server, after `--`.")],
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the patches and the final command line.")
     ] = False,
@@ -39,7 +39,7 @@ def run(
     """Patch vLLM, vet the launch, and become the server. A refusal exits 97."""
     # As a container's first process, this one would otherwise ignore `docker stop`.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    origin = options.load(config, patch_dirs)
+    origin = options.load(config, patch_dirs, target)
     request = Request(
         command, os.environ, origin.config, origin.registry, skip or (), assignments or ()
     )
@@ -77,6 +77,6 @@ def _report(
     lines += [[("warning: ", "yellow"), warning] for warning in problems.warnings]
     lines += [[("refused: ", "bold red"), refusal] for refusal in problems.refusals]
     if problems.refusals:
-        advice = ["Nothing was written."] if planned.ok else next_steps(planned)
+        advice = ["Nothing was written."] if planned.ok else next_steps(planned, origin.arguments)
         return [*lines, "The command was not started.", *advice]
     return [*lines, f"{'Would start' if dry_run else 'Starting'}: {shlex.join(command)}"]

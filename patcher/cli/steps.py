@@ -72,7 +72,7 @@ def finish(
     extra: dict[str, Any] | None = None,
 ) -> None:
     """Print the report, and exit 1 if the plan fails or is otherwise not `ok`."""
-    planned, ok = planned.diagnosed(), ok and planned.ok
+    planned, ok = planned.uncommitted().diagnosed(), ok and planned.ok
     if as_json:
         shown = {} if diff is None else {"diff": diff}
         print_json(plan_json(planned, ok) | origin.as_json() | shown | (extra or {}))
@@ -81,7 +81,7 @@ def finish(
         if diff:
             print_diff(diff + "\n")
         states = [*state_lines(planned), ""] if planned.outcomes else []
-        show([*states, *(() if planned.ok else next_steps(planned)), *closing])
+        show([*states, *(() if planned.ok else next_steps(planned, origin.arguments)), *closing])
     annotate_plan(planned, ok=ok, stdout_is_data=as_json)
     if not ok:
         raise Exit(PatchFailed.exit_code)

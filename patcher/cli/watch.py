@@ -46,7 +46,7 @@ def watch(
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be unloaded.")] = False,
     as_json: Annotated[bool, Option("--json", help="Log one JSON object a line.")] = False,
 ) -> None:
-    """Unload a server's least recently used model when memory runs short.
+    """Unload the least recently used model when memory runs short.
 
     The server's API key comes from PATCHER_API_KEY, LLAMA_API_KEY or VLLM_API_KEY.
     """

@@ -31,3 +31,9 @@ def describe_damage(damage: Damage, draft: Draft) -> Problem:
     )
     lines = (f"{draft.document.path}:{damage.line}", *shown, way_out)
     return Problem(State.DAMAGED, f"its block `{damage.edit}` {damage.reason}", lines)
+
+
+def dropped_lines(damage: Damage, draft: Draft) -> list[str]:
+    """What `--force` takes out, since the edit in it is kept nowhere else."""
+    head = f"the damaged block at {draft.document.path}:{damage.line} goes with it:"
+    return [head, *(f"  | {line.rstrip()}" for line in damage.body)]

@@ -24,6 +24,9 @@ class Misses:
         if finding.message:
             return Problem(State.DRIFTED, finding.message, lines * (finding.found > 1), finding)
         if finding.fit is Fit.NO_FILE and not self.inventory.files(package):
+            within = f"{self.inventory.target.package}/{finding.file}"
+            if self.inventory.baseline(within) is not None:
+                lines = (f"A path starts with its package. Did you mean {within}?",)
             return Problem(State.DRIFTED, f"the package {package} is not in this target", lines)
         if finding.fit is Fit.NO_FILE:
             shapes = (s for e in self.patch.edits if finding.shape in e.shapes for s in e.shapes)
@@ -33,6 +36,8 @@ class Misses:
             lines = (f"{finding.file} does not define {finding.scope}",)
         elif finding.fit is Fit.GONE:
             lines += ("What it removes is absent, but nothing shows that upstream made this fix.",)
+        elif finding.shape and finding.shape.action and finding.found > (finding.expected or 0):
+            lines += ("Narrow the anchor, as with `scope` or `under`, or take all with `count`.",)
         wanted = "a site" if finding.expected is None else count(finding.expected, "site")
         where = finding.scope or "the file"
         message = f"expected {wanted} in {where}, found {finding.found}{self._which(finding)}"
@@ -62,7 +67,7 @@ class Misses:
 
     def _places(self, finding: Finding) -> tuple[str, ...]:
         lines = (self.line_of(finding.file, row) for row in finding.rows)
-        return tuple(f"{finding.file}:{line}" for line in lines) or (finding.file,)
+        return tuple(f"{finding.file}:{line}" for line in dict.fromkeys(lines)) or (finding.file,)
 
     def _which(self, finding: Finding) -> str:
         """The hunk or the edit that missed, where there are several."""

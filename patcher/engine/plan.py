@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from patcher.engine.damage import describe_damage
+from patcher.engine.damage import describe_damage, dropped_lines
 from patcher.engine.draft import Drafts
 from patcher.engine.layer import Layer
 from patcher.engine.order import arrange
@@ -19,6 +19,7 @@ from patcher.engine.verdict import Verdict
 from patcher.engine.writes import flag_writes, in_safe_order
 from patcher.registry.selection import Selection
 
+_LOST = "no such patch is left, and only this takes it out"
 _WORST_FIRST = (State.DAMAGED, State.CONFLICT, State.DRIFTED)
 
 
@@ -32,6 +33,8 @@ class Plan:
     drafts: Drafts
     layers: Mapping[str, int]
     """With `drafts`, the text that each patch was matched on."""
+    switched_off: tuple[str, ...] = ()
+    """The patches that are not wanted, and not in place either."""
 
     @property
     def target(self) -> Target:
@@ -53,6 +56,14 @@ class Plan:
 
         return diagnose(self)
 
+    def uncommitted(self) -> "Plan":
+        """The plan as it reads if its writes are not made: what was to be reverted is in place."""
+        stay = (
+            replace(o, state=State.APPLIED) if o.selected and o.state is State.UNWANTED else o
+            for o in self.outcomes
+        )
+        return replace(self, outcomes=tuple(stay))
+
     def committed(self) -> "Plan":
         """The plan as it reads once its writes are on disk."""
 
@@ -60,7 +71,7 @@ class Plan:
             if not outcome.state.has_work:
                 return outcome
             if outcome.state is State.UNWANTED:
-                return replace(outcome, state=State.PENDING, changed=True, notes=("taken out",))
+                return replace(outcome, state=State.PENDING, changed=True)
             return replace(outcome, state=outcome.settles_as, changed=True)
 
         return replace(self, outcomes=tuple(map(after, self.outcomes)))
@@ -83,7 +94,7 @@ def plan_report(inventory: Inventory, ids: Collection[str]) -> Plan:
 
 def _about(made: Plan, ids: Collection[str]) -> Plan:
     """The plan with `ids` as what the user has chosen."""
-    chosen = (replace(o, selected=True, notes=()) if o.id in ids else o for o in made.outcomes)
+    chosen = (replace(o, selected=True) if o.id in ids else o for o in made.outcomes)
     return replace(made, outcomes=tuple(chosen))
 
 
@@ -102,6 +113,7 @@ class _Planner:
         }
         self.problems: dict[str, list[Problem]] = defaultdict(list)
         self.verdicts: dict[str, Verdict] = {}
+        self.dropped: dict[str, list[str]] = defaultdict(list)
 
     def plan(self) -> Plan:
         order = arrange(self.selection, self.kept)
@@ -124,7 +136,8 @@ class _Planner:
         writes = list(self._writes()) if not self._has_failed() else []
         outcomes = tuple(self._outcomes(changed))
         ordered = () if self._has_failed() else in_safe_order(writes)
-        return Plan(self.inventory, outcomes, ordered, self.drafts, order.layers)
+        off = tuple(sorted(self.selection.unwanted - self.in_place))
+        return Plan(self.inventory, outcomes, ordered, self.drafts, order.layers, off)
 
     def _has_failed(self) -> bool:
         return any(self._problems_of(patch) for patch in self.managed)
@@ -177,6 +190,8 @@ class _Planner:
                 if not (self.force and damage.can_undo and damage.patch in self.managed):
                     self.problems[damage.patch].append(describe_damage(damage, draft))
                     standing.add(damage.patch)
+                else:
+                    self.dropped[damage.patch] += dropped_lines(damage, draft)
             # Writing the file again would seal the damage under a fresh checksum.
             for other in sorted(standing - self.managed):
                 for patch in draft.changed_patches() - standing:
@@ -209,9 +224,10 @@ class _Planner:
             if problems:
                 state = problems[0].state
             elif not managed:
-                state, notes = State.APPLIED, ("in place, but not selected: left alone",)
+                state = State.APPLIED
+                notes = () if patch or not known else (f"{_LOST}: `patcher revert {name}`",)
             elif name not in self.selected:
-                state = State.UNWANTED
+                state, notes = State.UNWANTED, tuple(self.dropped[name])
             elif name in changed:
                 state = State.OUTDATED if name in self.in_place else State.PENDING
             else:

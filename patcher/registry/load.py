@@ -7,7 +7,7 @@ from pathlib import Path
 from patcher.errors import CannotRun
 from patcher.registry.diff import Diff, read_diff
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
-from patcher.registry.pattern import parse_python
+from patcher.registry.pattern import Pattern, parse_python
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
 from patcher.registry.textfile import parse_toml, read_bytes, read_text
@@ -91,6 +91,7 @@ def _build(table: PatchTable, path: Path, built_in: bool) -> Patch:
     _refuse_twice("edit: the name", [edit.name for edit in patch.edits])
     _refuse_twice("file: the path", [f.file for f in patch.files] + [d.file for d in patch.diffs])
     _refuse_unused(folder, table)
+    _refuse_unused_parameters(patch)
     return patch
 
 
@@ -142,3 +143,17 @@ def _refuse_unused(folder: Path, table: PatchTable) -> None:
                 f"no key names {path.name}, so it would do nothing. "
                 "Name it in `helpers`, `diff` or a [[file]], or move it away"
             )
+
+
+def _refuse_unused_parameters(patch: Patch) -> None:
+    shapes = [s for edit in patch.edits for s in edit.shapes] + [
+        s for need in patch.needs for s in need.shapes
+    ]
+    texts = (text for s in shapes for text in (s.anchor, s.code, *s.under, *s.fixed))
+    used = {name for text in texts if isinstance(text, Pattern) for name in text.parameters}
+    # Launch rules may read a parameter that no code has.
+    for name in () if patch.vet else sorted(patch.parameters.keys() - used):
+        raise BadKey(
+            f"param.{name}: no code has `${name}`. Inside a string it is only text: "
+            f"write `str(${name})`"
+        )

@@ -118,7 +118,8 @@ def _bound(patch: Patch, given: Mapping[str, Value]) -> Patch:
         value = given.get(name, parameter.default)
         if value is None:
             raise CannotRun(
-                f"`{patch.id}` needs `{name}`, {parameter.rule}. Add --set {patch.id}.{name}=VALUE."
+                f"`{patch.id}` needs `{name}`, {parameter.rule}. Add --set {patch.id}.{name}=VALUE,"
+                " or give it a value through patcher.toml."
             )
         values[name] = parameter.check(value)
     try:

@@ -11,6 +11,10 @@ from patcher.registry.spelling import did_you_mean
 
 _ANCHORS = ("find", "find_text", "binds")
 _ACTIONS: tuple[Action, ...] = get_args(Action)
+_NOT_A_REGEX = (
+    ".\nAn anchor is whole code with `$X` for holes, such as `def f($$$):`, and no regex. "
+    "For exact text use `find_text`"
+)
 
 
 class BadKey(ValueError):
@@ -59,6 +63,8 @@ class _Keys:
 
         anchor, code = given.get(anchor_key), given.get(action)
         fixed = tuple(given.get("fixed", ()))
+        if action == "replace" and anchor == code:
+            raise BadKey(f"{self.key}.replace: it is the anchor itself, and changes nothing")
         if anchor_key == "find":
             anchor = self.anchor("find", given["find"])
             code = self.new_code(anchor, action) if action else None
@@ -93,7 +99,8 @@ class _Keys:
         try:
             pattern = parse_pattern(text)
         except BadPattern as error:
-            raise BadKey(f"{self.key}.{name}: {error}") from None
+            hint = _NOT_A_REGEX if name == "find" and "not valid" in str(error) else ""
+            raise BadKey(f"{self.key}.{name}: {error}{hint}") from None
         for unknown in sorted(pattern.parameters.difference(self.parameters)):
             hint = did_you_mean(unknown, self.parameters) or " Holes are upper-case."
             raise BadKey(f"{self.key}.{name}: `${unknown}` is not a parameter.{hint}")

@@ -98,8 +98,10 @@ def _explain(error: Any, model: type[BaseModel]) -> str:
         name = str(error["loc"][-1])
         keys = {known for table in tables for known in table.get("properties", ())}
         if name in keys:
-            return f"{key}: `{name}` belongs in another table."
+            return f"{key}: `{name}` belongs in another table. Top-level keys go above the first."
         return f"{key}: unknown key.{did_you_mean(name, keys)}"
+    if error["type"] == "list_type" and isinstance(error["input"], dict):
+        return f"{key}: write this table's name in double brackets, as in `[[edit]]`."
     if error["type"] == "missing":
         return f"{key}: this key is required."
     return f"{key}: {error['msg'].removeprefix('Value error, ')}."

@@ -50,7 +50,8 @@ def typed(value: Value, kind: TypeName) -> Value:
         value = float(value)
     if _TYPE_NAMES[type(value)] != kind or (isinstance(value, float) and not math.isfinite(value)):
         wanted = "true or false" if kind == "switch" else _WANTED[kind]
-        raise ValueError(f"expected {wanted}, got {value!r}")
+        hint = '. To read a variable, write `{ env = "NAME" }`' if str(value)[:1] == "$" else ""
+        raise ValueError(f"expected {wanted}, got {value!r}{hint}")
     return value
 
 
@@ -116,6 +117,10 @@ class Setting(Table):
             return {"default": _scalar(value)}
         if "env" not in value and value.keys() <= {"default", "type"}:
             raise ValueError("a table needs `env`; write a fixed value as a literal")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name := str(value.get("env", "_"))):
+            raise ValueError(
+                f'{name!r} is not a variable\'s name; write it bare, as in `env = "CTX"`'
+            )
         return value
 
     def resolve(self, environ: Mapping[str, str], kind: TypeName | None = None) -> Value | None:

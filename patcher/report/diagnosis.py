@@ -27,14 +27,15 @@ def problem_lines(problem: Problem, diagnosis: Diagnosis) -> Iterator[list[Span]
     yield from diagnosis_lines(diagnosis)
 
 
-def advice(drifted: Sequence[Outcome]) -> Iterator[str]:
+def advice(drifted: Sequence[Outcome], arguments: Sequence[str]) -> Iterator[str]:
     """`rebase` where it has something to propose; else what is left to do by hand."""
     for outcome in drifted:
         diagnoses = [problem.diagnosis for problem in outcome.problems if problem.diagnosis]
+        rebase = " ".join(["patcher rebase", outcome.id, *arguments])
         if any(diagnosis.can_rebase for diagnosis in diagnoses):
-            yield f"Re-anchor with `patcher rebase {outcome.id}`."
+            yield f"Re-anchor with `{rebase}`."
         elif any(diagnosis.wants_base for diagnosis in diagnoses):
-            yield f"Try `patcher rebase {outcome.id}`: it compares with the last release that fits."
+            yield f"Try `{rebase}`: it compares with the last release that fits."
         else:
             yield from by_hand(outcome)
 

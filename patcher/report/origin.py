@@ -15,6 +15,8 @@ class Origin:
 
     config: Config
     registry: Registry
+    arguments: tuple[str, ...] = ()
+    """The options that a suggested command must repeat, quoted for a shell."""
 
     def lines(self) -> list[Line]:
         folders = ", ".join(["built-in", *map(str, self.registry.folders)])

@@ -17,15 +17,13 @@ def style_of(state: State) -> str:
 def state_lines(plan: Plan) -> Iterator[Line]:
     width = max((len(_word(outcome)) for outcome in plan.outcomes), default=0)
     margin = " " * (width + 4)
-    for outcome in plan.outcomes:
+    # Patches that the run is not about share a line, unless there is something to say of one.
+    aside = [o.id for o in plan.outcomes if not (o.selected or o.managed or o.detail)]
+    for outcome in (outcome for outcome in plan.outcomes if outcome.id not in aside):
         texts = [(p.message, details(p)) for p in outcome.problems[:_MOST_PROBLEMS]]
         if (more := len(outcome.problems) - _MOST_PROBLEMS) > 0:
             texts.append((f"and {more} more problems, which --json lists", []))
-        texts += [
-            (note, [])
-            for note in outcome.notes
-            if not outcome.changed or outcome.state is not State.PENDING
-        ]
+        texts += [(note, []) for note in outcome.notes]
         values = outcome.patch.values if outcome.patch else {}
         name = outcome.id + "".join(f" {key}={value!r}" for key, value in values.items())
         lead: list[Span] = [
@@ -42,6 +40,10 @@ def state_lines(plan: Plan) -> Iterator[Line]:
         for message, lines in texts:
             yield margin + message
             yield from ([margin, "  ", *line] for line in lines)
+    if aside:
+        yield [(f"  In place, but not selected, so left alone: {', '.join(aside)}", "dim")]
+    if plan.switched_off:
+        yield [(f"  Switched off by the configuration: {', '.join(plan.switched_off)}", "dim")]
 
 
 def details(problem: Problem) -> list[list[Span]]:
@@ -57,15 +59,20 @@ def _word(outcome: Outcome) -> str:
     return "removed" if outcome.changed and outcome.state is State.PENDING else outcome.state.value
 
 
-def next_steps(plan: Plan) -> Iterator[Line]:
+def next_steps(plan: Plan, arguments: Sequence[str] = ()) -> Iterator[Line]:
     """For a plan that is not `ok`. A damaged block's way out is shown with the damage."""
     yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
     if drifted := [outcome for outcome in failing if outcome.state is State.DRIFTED]:
         from patcher.report.diagnosis import advice
 
-        yield from advice(drifted)
-    if any("no order declared" in outcome.detail for outcome in failing):
+        yield from advice(drifted, arguments)
+    unordered = [outcome.detail for outcome in failing if "no order declared" in outcome.detail]
+    lost = [o.id for o in plan.outcomes if not o.patch and any(o.id in d for d in unordered)]
+    if lost:
+        revert = " ".join(["patcher revert", *lost, *arguments])
+        yield f"Take out what is left of the old one: `{revert}`."
+    elif unordered:
         yield "Say which patch comes first, with `follows` or `precedes` in its patch.toml."
     if selected := [
         o.id for o in failing if o.selected and o.patch and o.state is not State.DAMAGED

@@ -11,6 +11,7 @@ import pytest
 
 from patcher.authoring.wanted import from_hand_edit
 from patcher.install.releases.release import Contents, Release
+from tests.files import write_patch
 from tests.memory import FILE, Memory
 
 TEXT = "def size(count):\n    return count // 2\n\n\ndef name():\n    return str(1)\n"
@@ -189,3 +190,15 @@ def test_a_diff_needs_a_base_that_it_fits(cli, edit, tmp_path, code, exit_code):
     assert ran.code == exit_code
     assert "--base" in ran.err
     assert cli(*NEW, "--from-diff", "pr.diff").code == 0
+
+
+def test_an_edit_below_a_block_stays_below_it(cli, edit, tmp_path):
+    write_patch(
+        tmp_path / "patches", "other", {"file": FILE, "find": "def size($$$):", "after": "half = 2"}
+    )
+    assert cli("apply", "other", "--target", "edited").code == 0
+    edit("    return count", "    print(half)\n    return count")
+    assert cli(*NEW).code == 0
+    assert cli("apply", "other", "fix", "--target", "clean").code == 0
+    text = (tmp_path / "clean" / FILE).read_text()
+    assert text.index("half = 2") < text.index("print(half)")

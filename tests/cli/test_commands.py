@@ -76,6 +76,21 @@ def test_drift_exits_1_and_says_what_to_do(cli, site, tmp_path):
     assert cli("apply", "mine", "--json").states == {"mine": "drifted"}
 
 
+def test_a_renamed_patch_is_told_to_revert_its_old_self(cli, tmp_path):
+    cli("apply", "mine")
+    (tmp_path / "patches/mine").rename(tmp_path / "patches/ours")
+    assert "Take out what is left of the old one: `patcher revert mine`" in cli("apply", "ours").out
+
+
+def test_what_is_switched_off_or_left_alone_is_said(cli, tmp_path):
+    write(tmp_path, {"patcher.toml": "format = 1\n[patch.drafter-compact-block]\nsize.env = 'NO'"})
+    write_patch(tmp_path / "patches", "other", {"find": "def f():", "before": "pass"})
+    cli("apply", "mine")
+    out = cli("check", "other").out
+    assert "left alone: mine" in out and "by the configuration: drafter-compact-block" in out
+    assert cli("revert", "--dry-run", "--json").states == {"mine": "applied"}
+
+
 def test_diff_shows_code_and_no_markers(cli):
     assert "Nothing is in place" in cli("diff").out
     cli("apply", "mine")
@@ -101,7 +116,8 @@ def test_a_damaged_block_is_shown_with_a_way_out(cli, site, tmp_path):
         ran = cli(*command)
         assert ran.code == 1
         assert "theirs" in ran.out and "patcher revert --force mine" in ran.out
-    assert cli("revert", "--force").code == 0
+    forced = cli("revert", "--force")
+    assert (forced.code, "theirs" in forced.out) == (0, True)
     assert contents(site) == before
 
 

@@ -71,9 +71,10 @@ def fits(cli, *targets, name="seed", options=()):
 
 
 def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
-    ran = cli("apply", "seed", "--target", tree("new", state=RENAMED))
+    new = tree("new", state=RENAMED)
+    ran = cli("apply", "seed", "--target", new)
     assert ran.code == 1
-    assert ran.out.partition("\n\n")[2] == source("""
+    assert ran.out.partition("\n\n")[2] == source(f"""
           drifted  seed: expected 1 site in State.add, found 0
                    vllm/state.py:4 is the nearest
                      wanted  ($REQ.num_computed_tokens - 1) // self.config.block_size
@@ -81,7 +82,7 @@ def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
                                       ^^^^^^^^^^^^^^^^^
 
         Nothing was written.
-        Re-anchor with `patcher rebase seed`.
+        Re-anchor with `patcher rebase seed --target {new}`.
         To go on without it, add `--skip seed`.
     """)
 
@@ -213,7 +214,7 @@ def test_the_base_is_the_last_release_that_fits(cli, tree, toml, index):
     index.publish("0.34.0", sources={"vllm/state.py": common.format("close")})
     index.publish("0.35.0", sources={f"vllm/{name}.py": text for name, text in moved.items()})
     new = tree("new", **moved)
-    assert "Try `patcher rebase seed`" in cli("check", "seed", "--target", new).out
+    assert "Try `patcher rebase seed --target" in cli("check", "seed", "--target", new).out
     assert cli("rebase", "seed", "--target", new, "--no-base").code == 1
     ran = cli("rebase", "seed", "--target", new)
     assert ran.code == 0

@@ -24,6 +24,8 @@ GOOD = {"find": "a = $X", "replace": "a = -$X"}
         (GOOD | {"after": "b = 1"}, "exactly one of `replace`, `before`, `after`"),
         ({"replace": "a = 1"}, "exactly one of `find`, `find_text`"),
         (GOOD | {"find": "a = = 1"}, "edit[1].find: not valid Python"),
+        (GOOD | {"find": "def f.*"}, "no regex"),
+        (GOOD | {"replace": "a = $X"}, "changes nothing"),
         (GOOD | {"find": "# only"}, "find_text"),
         (GOOD | {"replace": "a = $Y"}, "edit[1].replace: `$Y` is not bound by `find`"),
         ({"find": "f($_)", "replace": "g($_)"}, "`$_` is not bound"),
@@ -59,6 +61,8 @@ def test_a_bad_edit(tmp_path, edit, message):
         ({"helpers": ["gone.py"]}, "there is no file"),
         ({"file": [{"path": "vllm/a.txt", "source": "../outside"}]}, "leaves the patch's folder"),
         ({"param": {"n": {"type": "int", "default": "1"}}}, "param.n: expected a whole number"),
+        ({"param": {"n": {"type": "int"}}}, "no code has `$n`"),
+        ({"edit": {"file": "vllm/m.py"}}, "double brackets"),
         ({"param": {"enabled": {"type": "int"}}}, "other than `enabled`"),
     ],
 )

@@ -14,7 +14,9 @@ REGISTRY = Registry(
     {
         "usual": patch("usual", EDIT),
         "extra": patch("extra", EDIT, opt_in=True),
-        "sized": patch("sized", EDIT, param={"n": {"type": "int", "multiple_of": 2}}),
+        "sized": patch(
+            "sized", EDIT | {"replace": "a = $n"}, param={"n": {"type": "int", "multiple_of": 2}}
+        ),
     }
 )
 OFF = "[patch.usual]\nenabled = false"
@@ -68,6 +70,8 @@ def test_selection(choose, given, chosen):
         ({"config": "[patch.sized]\nn = { evn = 'N' }"}, "Did you mean `env`"),
         ({"config": SWITCH, "env": {"ON": "true"}}, "ON: expected 0 or 1"),
         ({"config": SIZE, "env": {"N": "3"}}, r"\(from N\): expected a multiple of 2"),
+        ({"config": "[patch.sized]\nn = { env = '$N' }"}, "not a variable's name"),
+        ({"config": "[patch.sized]\nn = '$N'"}, "To read a variable"),
         ({"ids": ["sized"]}, "--set sized.n=VALUE"),
         ({"assignments": ["sized=4"]}, "ID.PARAM=VALUE"),
         ({"assignments": ["sized.m=4"]}, "no parameter `m`"),
