@@ -16,6 +16,11 @@ def _interpret_language(function, patch=interpreter._patch_lang):
     return patch(function)
 
 
+def _converted(value):
+    # The interpreter fails on a bool.
+    return interpreter._implicit_cvt(int(value) if isinstance(value, bool) else value)
+
+
 def _launch(executor, *args, **kwargs):
     _interpret_language(executor.fn)
     known = {name: value for name, value in kwargs.items() if name in executor.arg_names}
@@ -24,7 +29,7 @@ def _launch(executor, *args, **kwargs):
     grid = executor.grid(given) if callable(executor.grid) else executor.grid
     grid = (*grid, 1, 1)[:3]
     arguments = {
-        name: value if name in executor.constexprs else interpreter._implicit_cvt(value)
+        name: value if name in executor.constexprs else _converted(value)
         for name, value in given.items()
     }
     interpreter.interpreter_builder.set_grid_dim(*grid)
