@@ -68,4 +68,6 @@ def _content(file: str, descriptor: int) -> bytes | None:
     content = b""
     while chunk := os.read(descriptor, status.st_size + 1):
         content += chunk
+        if len(content) == status.st_size:  # a byte less than was asked for: the end
+            break
     return content

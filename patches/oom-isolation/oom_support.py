@@ -1,5 +1,6 @@
 """Tell the engines and requests for which recovery is proved from the rest."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
+OTHER_KERNELS = "OOM_ISOLATION_OTHER_KERNELS"
 DRAFT_METHODS = frozenset({"dflash", "draft_model", "eagle", "eagle3", "mtp", "ngram"})
 
 # Each keeps state across steps or ranks that recovery does not know. A setting that a release
@@ -53,7 +55,25 @@ def obstacles(core: Any) -> list[str]:
         found.append(type(scheduler).__name__)
     elif uses_v2_runner(scheduler) and not hasattr(scheduler, "reset_preempted_req_ids"):
         found.append("this release's V2 model runner")
+    if (kernels := _other_kernels(core)) and not _allows_other_kernels():
+        found.append(f"{' and '.join(kernels)} (set {OTHER_KERNELS}=1 to recover all the same)")
     return found
+
+
+def _other_kernels(core: Any) -> list[str]:
+    """What changes a step's kernels but not the state that recovery resets, and has not run."""
+    groups = _setting(core.scheduler, "kv_cache_config.kv_cache_groups") or ()
+    kinds = {_setting(group, "kv_cache_spec.mamba_type") for group in groups} - {None}
+    names = {str(getattr(kind, "name", kind)).lower() for kind in kinds} - {"mamba2"}
+    is_compiled = bool(_setting(core.vllm_config, "compilation_config.mode"))
+    return ["torch.compile"] * is_compiled + [f"{name} layers" for name in sorted(names)]
+
+
+def _allows_other_kernels() -> bool:
+    text = os.environ.get(OTHER_KERNELS, "").strip()
+    if text not in ("", "0", "1"):
+        raise ValueError(f"{OTHER_KERNELS}={text!r} is neither 0 nor 1.")
+    return text == "1"
 
 
 def uses_v2_runner(scheduler: Any) -> bool:

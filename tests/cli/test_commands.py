@@ -204,10 +204,11 @@ def test_output_survives_the_c_locale_and_control_characters(tmp_path):
     assert r"\xe9 \x1b[2J" in ran.stdout
 
 
-@pytest.mark.parametrize("no_color", ["", "1"])
-def test_a_terminal_gets_colour_and_whole_paths(site, no_color):
+@pytest.mark.parametrize("no_color", [{}, {"NO_COLOR": "1"}])
+def test_a_terminal_gets_colour_and_whole_paths(site, no_color, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
     ours, theirs = pty.openpty()
-    env = {"COLUMNS": "30", "TERM": "xterm", "NO_COLOR": no_color}
+    env = {"COLUMNS": "30", "TERM": "xterm"} | no_color
     in_subprocess("apply", "mine", "--dry-run", env=env, stdout=theirs)
     os.close(theirs)
     shown = os.read(ours, 1 << 16).decode()

@@ -1,6 +1,7 @@
 """What oom-isolation decides without an engine. Recovery itself is tested on the rig."""
 
 import threading
+from enum import Enum
 from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
@@ -75,6 +76,19 @@ def core(executor=UniProcExecutor, scheduler=Scheduler, is_pooling_model=False, 
 )
 def test_what_is_not_proved_is_named(engine, obstacles, support):
     assert support.obstacles(engine) == obstacles
+
+
+def test_kernels_that_have_not_run_stay_fatal_unless_allowed(support, monkeypatch):
+    engine = core(compilation_config={"mode": 3})
+    specs = [
+        SimpleNamespace(mamba_type=kind) for kind in ("mamba2", Enum("Kind", "GDN_ATTN")(1), None)
+    ]
+    groups = [SimpleNamespace(kv_cache_spec=spec) for spec in specs]
+    engine.scheduler.kv_cache_config = SimpleNamespace(kv_cache_groups=groups)
+    (obstacle,) = support.obstacles(engine)
+    assert obstacle.startswith("torch.compile and gdn_attn layers (set OOM_ISOLATION_OTHER_KERNELS")
+    monkeypatch.setenv("OOM_ISOLATION_OTHER_KERNELS", "1")
+    assert support.obstacles(engine) == []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from patcher.engine.target import Target
 
 
 class Inventory:
-    """Reads each file once, so that a whole plan is about one state of the target."""
+    """Reads each source once, so that a whole plan is about one state of the target."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -19,6 +19,7 @@ class Inventory:
         """Every file with blocks, and any other that has been asked for."""
         self._files: dict[str, Sequence[str]] = {}
         self._contents: dict[str, bytes | None] = {}
+        self._nowhere: set[tuple[str, str]] = set()
         self._undo_files: dict[str, list[UndoFile]] = defaultdict(list)
         for package in target.patched_packages():
             self._find_blocks(package)
@@ -41,13 +42,18 @@ class Inventory:
 
     def occurrences(self, package: str, text: str) -> Iterator[tuple[str, int]]:
         """Each Python file that has the text outside our blocks, and how often."""
-        wanted = text.encode()
+        if (package, text) in self._nowhere:
+            return
+        wanted, is_found = text.encode(), False
         deleted = [
             p for p in self._undo_files if self.package_of(p) == package and not self._read(p)
         ]
         for path in filter(is_python, (*self.files(package), *deleted)):
             if count := (self.baseline(path) or b"").count(wanted):
+                is_found = True
                 yield path, count
+        if not is_found:
+            self._nowhere.add((package, text))
 
     def package_of(self, path: str) -> str:
         return path.partition("/")[0] if "/" in path else self.target.package
@@ -58,9 +64,12 @@ class Inventory:
         return damaged | {block.patch for document in documents for block in document.blocks}
 
     def _read(self, path: str) -> bytes | None:
-        if path not in self._contents:
-            self._contents[path] = self.target.read(path)
-        return self._contents[path]
+        if path in self._contents:
+            return self._contents[path]
+        data = self.target.read(path)
+        if is_python(path):  # the ones that are searched again and again
+            self._contents[path] = data
+        return data
 
     def _find_blocks(self, package: str) -> None:
         folder, marker = undo_folder(package), PREFIX.encode()
