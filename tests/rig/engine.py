@@ -120,7 +120,9 @@ class Rig:
             "VLLM_HOST_IP": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
         }
-        if not self.environment.gpu:
+        if self.environment.gpu:
+            ours["OOM_ISOLATION_OTHER_KERNELS"] = 1  # a real device is where they can be proved
+        else:
             paths.append(self.folder / "plugin")
             ours |= {
                 "RIG_DEVICE_BYTES": FAKE_DEVICE_BYTES,
