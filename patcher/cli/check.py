@@ -30,7 +30,10 @@ def check(
         plan = plan_selection(found, selection)
         foreign, interrupted = list[str](), False
         if isinstance(found, Install):
-            foreign, interrupted = foreign_edits(found, plan.inventory.baseline), unfinished(found)
+            # The mention decides nothing, and `--applied` runs at every container start.
+            among = plan.inventory.documents if applied else None
+            foreign = foreign_edits(found, plan.inventory.baseline, among)
+            interrupted = unfinished(found)
 
     left = sum(outcome.state.has_work for outcome in plan.outcomes)
     closing = foreign_lines(foreign)

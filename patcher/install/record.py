@@ -5,7 +5,7 @@ import csv
 import hashlib
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from patcher.install.installed import Install
 from patcher.install.metadata import dist_info_of
@@ -43,12 +43,16 @@ def without_rows(record: bytes, paths: Iterable[str]) -> bytes:
     return b"".join(line for line in lines if line.rstrip(b"\r\n") not in own)
 
 
-def foreign_edits(install: Install, baseline: Callable[[str], bytes | None]) -> list[str]:
+def foreign_edits(
+    install: Install, baseline: Callable[[str], bytes | None], among: Collection[str] | None = None
+) -> list[str]:
     """The main package's sources that differ from RECORD even with our blocks undone."""
     prefix = f"{install.package}/"
     record = record_of(install, prefix)
     edited = []
     for path, recorded, size in _rows(text_of(record) if record else ""):
+        if among is not None and path not in among:
+            continue
         algorithm, _, digest = recorded.partition("=")
         if not (path.startswith(prefix) and path.endswith(_SOURCE_SUFFIXES)):
             continue

@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from hashlib import sha256
 
 import pytest
 
@@ -89,6 +90,17 @@ def test_what_is_switched_off_or_left_alone_is_said(cli, tmp_path):
     out = cli("check", "other").out
     assert "left alone: mine" in out and "by the configuration: drafter-compact-block" in out
     assert cli("revert", "--dry-run", "--json").states == {"mine": "applied"}
+
+
+def test_check_mentions_others_edits_and_not_ours(cli, site):
+    text = (site / "vllm/m.py").read_bytes()
+    rows = f"vllm/m.py,sha256={sha256(text).hexdigest()},1\nvllm/__init__.py,sha256=other,0\n"
+    write(site, {"vllm-0.31.0.dist-info/RECORD": rows})
+    cli("apply", "mine")
+    assert "not by patcher's doing: vllm/__init__.py\n" in cli("check", "mine").out
+    edit(site / "vllm/m.py", "def f", "# theirs\ndef f")
+    report = cli("check", "mine", "--applied", "--json").json
+    assert (report["ok"], report["foreign_edits"]) == (True, ["vllm/m.py"])
 
 
 def test_diff_shows_code_and_no_markers(cli):

@@ -53,18 +53,17 @@ def check_compiles(source: Source, rows: Collection[int]) -> None:
 
     Only the statements with one of `rows` are compiled: they are where such an error can be new.
     """
-    changed = set(rows)
-
-    def pruned(node: Any) -> Any:
-        kept = [child for child in node.body if matters(child)] or node.body[:1]
-        node = copy.copy(node)
-        node.body = [pruned(child) if isinstance(child, ast.ClassDef) else child for child in kept]
-        return node
-
-    def matters(node: Any) -> bool:
-        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        return is_future or not changed.isdisjoint(source.rows(node))
-
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        compile(pruned(source.tree), source.path, "exec", dont_inherit=True)
+        compile(_pruned(source, source.tree, set(rows)), source.path, "exec", dont_inherit=True)
+
+
+def _pruned(source: Source, scope: Any, rows: set[int]) -> Any:
+    kept = [
+        _pruned(source, node, rows) if isinstance(node, ast.ClassDef) else node
+        for node in scope.body
+        if getattr(node, "module", None) == "__future__" or not rows.isdisjoint(source.rows(node))
+    ]
+    pruned = copy.copy(scope)
+    pruned.body = kept or scope.body[:1]
+    return pruned
