@@ -14,8 +14,7 @@ from patcher.install.installed import Install
 from patcher.install.interpreter import imports_of, python_of
 from patcher.install.reading import text_of
 from patcher.install.sites import Package, find_package, is_package
-
-MAIN_PACKAGE = "vllm"
+from patcher.registry.schema import MAIN_PACKAGE
 
 _REQUIREMENT = re.compile(rf"\s*{MAIN_PACKAGE}\s*[=<>~!]", re.IGNORECASE)
 _SYSTEM_SITES = re.compile(r"include-system-site-packages\s*=\s*true", re.IGNORECASE)

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from posixpath import basename, normpath
 
-from patcher.registry.schema import check_path
+from patcher.registry.schema import MAIN_PACKAGE, check_path
 
-_MAIN_PACKAGE = "vllm"
 _NOT_INSTALLED = frozenset(
     "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905
 )
 _COMPILED = frozenset({"csrc", "cmake", "rust", "CMakeLists.txt"})
 _SITE = re.compile(r"^(.*/)?(site|dist)-packages/")
-_ABOVE_PACKAGES = re.compile(rf"^(src|python|{_MAIN_PACKAGE}(?=/{_MAIN_PACKAGE}/))/")
-_MAIN_FOLDER = re.compile(rf"(?:.*/)?({_MAIN_PACKAGE}/.*)")
+_ABOVE_PACKAGES = re.compile(rf"^(src|python|{MAIN_PACKAGE}(?=/{MAIN_PACKAGE}/))/")
+_MAIN_FOLDER = re.compile(rf"(?:.*/)?({MAIN_PACKAGE}/.*)")
 
 Roots = Mapping[str, str]
 """Each folder that a diff compares, and what it is under site-packages: mostly nothing."""
@@ -24,7 +23,7 @@ def roots_of(pairs: Iterable[tuple[str, str]]) -> Roots:
     """`pairs` are the two names of each file that is not renamed. They differ in their roots."""
     splits = [_split(*map(normpath, pair)) for pair in pairs]
     holds_package = any(
-        _ABOVE_PACKAGES.sub("", rest).startswith(f"{_MAIN_PACKAGE}/") for *_, rest in splits
+        _ABOVE_PACKAGES.sub("", rest).startswith(f"{MAIN_PACKAGE}/") for *_, rest in splits
     )
     roots = {"a/": "", "b/": ""}
     for old, new, rest in splits:

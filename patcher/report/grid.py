@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
-from patcher.install.releases.release import PACKAGE
+from patcher.registry.schema import MAIN_PACKAGE
 from patcher.report.console import Line, Span
 from patcher.report.machine import plan_json
 from patcher.report.states import details, style_of
@@ -36,7 +36,7 @@ class Column:
 
     @property
     def is_local(self) -> bool:
-        return self.location != f"{PACKAGE}=={self.version}"
+        return self.location != f"{MAIN_PACKAGE}=={self.version}"
 
     def follows(self, other: "Column") -> bool:
         """Whether the two may be shown as a range. A development build has no place in one."""

@@ -9,7 +9,8 @@ from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from patcher.errors import CannotRun
-from patcher.install.releases.release import PACKAGE, Contents, is_source
+from patcher.install.releases.release import Contents, is_source
+from patcher.registry.schema import MAIN_PACKAGE
 
 MAX_READ = 512 * 2**20
 """The most bytes that one read may unpack: about ten times the sources of a release."""
@@ -44,9 +45,9 @@ class Archive:
     def contents(self) -> Contents:
         """The names of all files, with the bytes of the sources."""
         metadata = [path for path in self._members if _METADATA.fullmatch(path)]
-        if len(metadata) != 1 or f"{PACKAGE}/__init__.py" not in self._members:
+        if len(metadata) != 1 or f"{MAIN_PACKAGE}/__init__.py" not in self._members:
             raise CannotRun(
-                f"{self._name} is not a wheel of vLLM: it must hold {PACKAGE}/__init__.py and "
+                f"{self._name} is not a wheel of vLLM: it must hold {MAIN_PACKAGE}/__init__.py and "
                 "one dist-info folder. Name another target."
             )
         held = self.read(filter(is_source, self._members))

@@ -7,7 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 from patcher.install.releases.fetch import Fetcher
-from patcher.install.releases.release import PACKAGE, Release
+from patcher.install.releases.release import Release
+from patcher.registry.schema import MAIN_PACKAGE
 
 AHEAD = 4
 """How many releases are fetched at once. Each holds its sources in memory."""
@@ -15,7 +16,9 @@ AHEAD = 4
 
 def names_releases(spec: str) -> bool:
     """Whether a word is a requirement, and not a path."""
-    return not os.path.exists(spec) and (spec == PACKAGE or any(sign in spec for sign in "<=>"))
+    return not os.path.exists(spec) and (
+        spec == MAIN_PACKAGE or any(sign in spec for sign in "<=>")
+    )
 
 
 def fetch_releases(

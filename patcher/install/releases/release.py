@@ -6,8 +6,7 @@ from pathlib import Path
 
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
-
-PACKAGE = "vllm"
+from patcher.registry.schema import MAIN_PACKAGE
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Release:
     contents: Contents
     fetch_file: Callable[[str], bytes]
     """Gets a file that the wheel has and `contents` does not hold."""
-    package: str = PACKAGE
+    package: str = MAIN_PACKAGE
 
     def version(self, package: str) -> str | None:
         return self.contents.version if package == self.package else None
