@@ -27,7 +27,7 @@ def of_layer(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
     below = [layer] if layer == "watchdog" else LAYERS[LAYERS.index(layer) :]
-    allowed = {*below, "errors", "__version__"}
+    allowed = {*below, "errors", "__version__", "MAIN_PACKAGE"}
     upward = [
         (path.name, name)
         for path in of_layer(layer)

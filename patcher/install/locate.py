@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from patcher import MAIN_PACKAGE
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.install.installed import Install
 from patcher.install.interpreter import imports_of, python_of
 from patcher.install.reading import text_of
 from patcher.install.sites import Package, find_package, is_package
-from patcher.registry.schema import MAIN_PACKAGE
 
 _REQUIREMENT = re.compile(rf"\s*{MAIN_PACKAGE}\s*[=<>~!]", re.IGNORECASE)
 _SYSTEM_SITES = re.compile(r"include-system-site-packages\s*=\s*true", re.IGNORECASE)

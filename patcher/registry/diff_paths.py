@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from posixpath import basename, normpath
 
-from patcher.registry.schema import MAIN_PACKAGE, check_path
+from patcher import MAIN_PACKAGE
+from patcher.registry.schema import check_path
 
 _NOT_INSTALLED = frozenset(
     "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905

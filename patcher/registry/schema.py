@@ -7,7 +7,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from patcher.registry.values import Parameter, Table
 
-MAIN_PACKAGE = "vllm"
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """An ID or an edit's name. Both are written into markers."""
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from patcher import MAIN_PACKAGE
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
-from patcher.registry.schema import MAIN_PACKAGE
 from patcher.report.console import Line, Span
 from patcher.report.machine import plan_json
 from patcher.report.states import details, style_of

@@ -8,9 +8,9 @@ from email.parser import BytesHeaderParser
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
+from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
 from patcher.install.releases.release import Contents, is_source
-from patcher.registry.schema import MAIN_PACKAGE
 
 MAX_READ = 512 * 2**20
 """The most bytes that one read may unpack: about ten times the sources of a release."""

@@ -6,9 +6,9 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
+from patcher import MAIN_PACKAGE
 from patcher.install.releases.fetch import Fetcher
 from patcher.install.releases.release import Release
-from patcher.registry.schema import MAIN_PACKAGE
 
 AHEAD = 4
 """How many releases are fetched at once. Each holds its sources in memory."""

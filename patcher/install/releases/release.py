@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from patcher import MAIN_PACKAGE
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
-from patcher.registry.schema import MAIN_PACKAGE
 
 
 @dataclass(frozen=True)
