@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import tempfile
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,9 @@ import pytest
 
 from patcher.cli.main import invoke
 from patcher.install.releases.fetch import fetch_release
+
+# A job that a shell starts in the background inherits an ignored Ctrl-C, which tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache
