@@ -22,6 +22,7 @@ RUN_ELSEWHERE = {
     "README.md": "the tests below, and .ci/run",
     "docs/built-in-patches.md": "tests/cli/test_matrix.py",
     "docs/new.md": "tests/authoring/test_new.py",
+    "docs/performance.md": "the test below",
     "docs/releases.md": "tests/cli/test_matrix.py",
     "docs/watch.md": "tests/watchdog/test_command.py, as the systemd unit's",
     "examples/one-spark/README.md": "nothing: they are marked as needing Docker and a GPU",
@@ -60,6 +61,13 @@ def test_a_pages_commands(page, release, tmp_path):
         if "# needs a GPU" not in line
     )
     assert "vllm" in shell(script, tmp_path, PATCHER_TARGET=str(release("0.31.0")))
+
+
+@pytest.mark.releases
+@pytest.mark.skipif(not (shutil.which("time") and shutil.which("patch")), reason="needs GNU tools")
+def test_the_benchmark_runs():
+    command = blocks("docs/performance.md")[0].strip().removeprefix(".venv/bin/")
+    assert "| 3,000 patches |" in shell(f"{command} --rounds 1", ROOT)
 
 
 @pytest.fixture
