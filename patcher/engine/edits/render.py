@@ -14,7 +14,7 @@ from patcher.engine.edits.runs import paste_runs
 from patcher.engine.syntax.match import Site
 from patcher.engine.syntax.source import Source
 from patcher.engine.syntax.tree import hole_name
-from patcher.registry.lexical import STRING, mask, reindent, with_newlines
+from patcher.registry.lexical import mask, reindent, with_newlines
 from patcher.registry.pattern import RUN, Pattern
 
 _ITEMS = (cst.Arg, cst.Element, cst.DictElement, cst.Param, cst.ImportAlias, cst.Expr)
@@ -128,7 +128,7 @@ def _without_last_comma(old: Any, new: Any) -> Any:
 def _breaks_line(text: str) -> bool:
     """Whether an expression has a line break that only parentheses around it allowed."""
     depth = 0
-    for character in mask(text).replace(STRING, ""):
+    for character in mask(text):
         depth += (character in "([{") - (character in ")]}")
         if character == "\n" and depth == 0:
             return True

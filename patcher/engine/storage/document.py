@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from patcher.engine.storage.blocks import Block, apply_blocks, by_layer
 from patcher.engine.storage.codec import Codec, decode
-from patcher.engine.storage.markers import Damage, Unwoven, find_markers, unweave, weave
+from patcher.engine.storage.markers import Damage, Unwoven, unweave, weave
 from patcher.engine.storage.undo import UndoFile, make_undo, remark, unmarked
 from patcher.engine.syntax.source import Lines, is_python
 from patcher.engine.target import Write
@@ -43,10 +43,8 @@ def open_document(path: str, disk: bytes | None, undo_files: Sequence[UndoFile] 
                 return Document(path, None, undo.codec, stored.base, stored.blocks, (), undo_files)
         return Document(path, None, undo_files=undo_files)
     lines, codec = decode(path, disk)
-    if is_python(path):
-        found, rows = unweave(path, lines), [marker.row for marker in find_markers(path, lines)]
-    else:
-        found, rows = _from_undo(path, lines, undo_files), []
+    found = unweave(path, lines) if is_python(path) else _from_undo(path, lines, undo_files)
+    rows = found.marker_rows if is_python(path) else ()
     return Document(path, disk, codec, found.base, found.blocks, found.damage, undo_files, rows)
 
 

@@ -49,6 +49,8 @@ class Unwoven:
     """The text with every block undone. None: the file is ours alone."""
     blocks: tuple[Block, ...] = ()
     damage: tuple[Damage, ...] = ()
+    marker_rows: tuple[int, ...] = ()
+    """In the text as it was given."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ def unweave(path: str, lines: Lines) -> Unwoven:
     """Undo every block, the top layer first. A damaged one is undone as far as it can be."""
     blocks, damage, ours_alone = list[Block](), list[Damage](), False
     markers = find_markers(path, lines)
+    rows = tuple(marker.row for marker in markers)
     while markers:
         top = max(marker.layer for marker in markers)
         undone, restored, cursor = list[str](), list[tuple[Block, int]](), 0
@@ -156,7 +159,7 @@ def unweave(path: str, lines: Lines) -> Unwoven:
         ours_alone = (
             any(block.whole == "added" for block, _ in restored) if restored else ours_alone
         )
-    return Unwoven(None if ours_alone and not lines else lines, tuple(blocks), tuple(damage))
+    return Unwoven(None if ours_alone and not lines else lines, tuple(blocks), tuple(damage), rows)
 
 
 def _without_markers(block: Block, row: int, markers: list[int]) -> Block:
