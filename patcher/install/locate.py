@@ -17,6 +17,8 @@ from patcher.install.reading import text_of
 from patcher.install.sites import Package, find_package, is_package
 
 _REQUIREMENT = re.compile(rf"\s*{MAIN_PACKAGE}\s*[=<>~!]", re.IGNORECASE)
+_VERSION = re.compile(r"(?:^|[-:@ ])v?(\d+\.\d+\.\d+)$")
+"""Bare, or at the end of a name such as an image's."""
 _SYSTEM_SITES = re.compile(r"include-system-site-packages\s*=\s*true", re.IGNORECASE)
 _FORMS = "a folder that holds vllm/, the vllm folder itself, a venv or a Python executable"
 
@@ -51,6 +53,11 @@ def locate(spec: str | None) -> Install:
         install = _of_python(python)
     elif os.path.exists(path):
         install = None
+    elif version := _VERSION.search(spec):
+        raise CannotRun(
+            f"The target {path} does not exist. To try that release, write "
+            f"`{MAIN_PACKAGE}=={version[1]}`; to patch an install, give --target {_FORMS}."
+        )
     else:
         raise CannotRun(f"The target {path} does not exist. Give --target {_FORMS}.")
     if install is None:

@@ -88,6 +88,8 @@ def test_a_start_up_hook_may_print(tmp_path):
     ("spec", "message"),
     [
         ("missing", "does not exist"),
+        ("0.31.0", "write `vllm==0.31.0`"),
+        ("vllm/vllm-openai:v0.33.0", "write `vllm==0.33.0`"),
         ("notes.txt", "No vLLM found"),
         ("uninstalled", "No vLLM found"),
         ("venv", "No vLLM found"),
