@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from patcher.engine.outcome import Problem, State
-from patcher.engine.phrases import count
+from patcher.engine.phrases import count, shortened
 from patcher.engine.sites.finding import Finding, Fit
 from patcher.engine.storage.inventory import Inventory
 from patcher.registry.patch import Need, Patch, Tripwire
 
 LineOf = Callable[[str, int], int]
 """From a file and a row that was found, to the line on disk."""
+_EXCERPT = 64
+"""Characters of code that fit 80 columns in a report."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,13 @@ class Misses:
         return Problem(State.DRIFTED, message, lines, tripwire=tripwire) if lines else None
 
     def _places(self, finding: Finding) -> tuple[str, ...]:
-        lines = (self.line_of(finding.file, row) for row in finding.rows)
-        return tuple(f"{finding.file}:{line}" for line in dict.fromkeys(lines)) or (finding.file,)
+        shown: list[str] = []
+        for row, excerpt in dict(zip_longest(finding.rows, finding.excerpts)).items():
+            shown.append(f"{finding.file}:{self.line_of(finding.file, row)}")
+            if excerpt:
+                shown[-1] += f", in {excerpt.scope}" * (excerpt.scope not in ("", finding.scope))
+                shown.append(f"  {shortened(excerpt.code, _EXCERPT)}")
+        return tuple(shown) or (finding.file,)
 
     def _which(self, finding: Finding) -> str:
         """The hunk or the edit that missed, where there are several."""

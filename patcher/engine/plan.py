@@ -220,7 +220,8 @@ class _Planner:
             verdict, patch = self.verdicts.get(name, Verdict()), known.get(name)
             managed = name in self.managed
             problems = [p for p in self._problems_of(name) if managed or p.state is State.DAMAGED]
-            settled, notes = verdict.excuse or State.APPLIED, verdict.notes
+            settled = verdict.excuse or State.APPLIED
+            notes = verdict.notes + (() if problems else verdict.cautions)
             if problems:
                 state = problems[0].state
             elif not managed:

@@ -20,6 +20,8 @@ class Verdict:
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
     sites: tuple[SiteCount, ...] = ()
+    cautions: tuple[str, ...] = ()
+    """Notes that are of use only if the patch passes."""
 
 
 def judge(
@@ -58,7 +60,18 @@ def judge(
     ]
     names = [f.edit if f.shape else f"{f.edit} of {f.file}" for f in upstream]
     notes = (f"already upstream, so left out: {some_of(names)}",) if names and has_sites else ()
-    return Verdict(None, tuple(problems), notes, sites)
+    return Verdict(None, tuple(problems), notes, sites, tuple(_twins(parts, line_of)))
+
+
+def _twins(parts: Sequence[Finding], line_of: LineOf) -> Iterator[str]:
+    """Only while the anchor fits can a twin be told from upstream's fix, so say it now."""
+    for finding in parts:
+        if finding.twin is not None:
+            place = f"{finding.file}:{line_of(finding.file, finding.twin)}"
+            yield (
+                f"{place} reads as the result of `{finding.edit}` already, so a release that "
+                "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`."
+            )
 
 
 def _ranked(part: Edit | Need, by_shape: _ByShape) -> list[Finding]:

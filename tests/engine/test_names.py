@@ -20,6 +20,11 @@ def test_a_name_that_this_release_does_not_bind_is_drift_and_is_named():
     assert found.problems[0].lines == (FILE, "  log(device_index)")
 
 
+def test_a_module_that_is_not_imported_gets_the_line_to_add():
+    assert 'imports = ["import math"]' in inserted("HERE()\n", "math.ceil(1)").problems[0].lines[-1]
+    assert len(inserted("HERE()\n", "print(queue)").problems[0].lines) == 2
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -46,7 +46,28 @@ def test_overloads_and_setters_are_one_scope():
 def test_a_miss_names_the_scope_the_counts_and_each_line():
     found = outcome(WORKER + "        return a.size // 2\n", HALVE)
     assert found.detail == "expected 1 site in W.run, found 2"
-    assert found.problems[0].lines[:2] == (f"{FILE}:3", f"{FILE}:4")
+    assert found.problems[0].lines[:4:2] == (f"{FILE}:3", f"{FILE}:4")
+
+
+def test_too_many_sites_are_shown_with_what_tells_them_apart():
+    text = WORKER + f"    def stop(self, b):\n        log(\n            b.size // 2, {'x' * 80})\n"
+    found = outcome(text, {"scope": "W", "find": "$A.size // 2", "before": "pass"})
+    assert found.problems[0].lines[:4] == (
+        f"{FILE}:3, in W.run",
+        "  return a.size // 2",
+        f"{FILE}:6, in W.stop",
+        f"  b.size // 2, {'x' * 48}...",
+    )
+
+
+def test_a_result_that_is_there_already_is_pointed_out_while_the_anchor_still_fits():
+    twin = WORKER + "        return a.size // 4\n"
+    found = outcome(twin, HALVE)
+    assert found.state == "pending"
+    assert f"{FILE}:4" in found.detail and "would pass for fixed" in found.detail
+    assert outcome(WORKER, HALVE).detail == ""
+    narrowed = twin.replace("return a.size // 2", "if a:\n            return a.size // 2")
+    assert outcome(narrowed, HALVE | {"under": ["if a:"]}).detail == ""
 
 
 def test_lines_are_those_of_the_file_on_disk():

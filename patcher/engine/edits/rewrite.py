@@ -157,8 +157,10 @@ def _check_new_code(old: Source, new: Source, patches: set[str], result: Rewritt
     removed = {row: block.patch for block in ours for row in range(block.row, block.stop)}
     unbound, result.imports = check_names(old, new, removed, owners)
     for found in unbound:
-        lines = (new.path, f"  {new.lines[found.row].strip()}")
-        result.problems[found.patch].append(Problem(State.DRIFTED, found.message, lines))
+        lines = [new.path, f"  {new.lines[found.row].strip()}"]
+        if found.module:
+            lines.append(f'Import it; in an [[edit]], with `imports = ["import {found.module}"]`.')
+        result.problems[found.patch].append(Problem(State.DRIFTED, found.message, tuple(lines)))
 
 
 def _new_rows(layer: Sequence[Block]) -> Mapping[int, str]:

@@ -24,6 +24,14 @@ class Fit(Enum):
     UNREADABLE = auto()
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """What tells one of several sites from the others."""
+
+    scope: str
+    code: str
+
+
 @dataclass(frozen=True, eq=False)
 class Finding:
     edit: str
@@ -37,6 +45,10 @@ class Finding:
     """Why it does not fit, where the counts do not say it."""
     shape: Shape | None = None
     hunk: Hunk | None = None
+    excerpts: tuple[Excerpt, ...] = ()
+    """One for each row, where an edit has too many sites."""
+    twin: int | None = None
+    """For an edit that fits, a row where other code reads as its result already."""
 
     @property
     def is_upstream(self) -> bool:

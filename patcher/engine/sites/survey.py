@@ -1,6 +1,7 @@
 """Look for one shape of an edit or a need in a source."""
 
 import ast
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,13 +9,23 @@ from patcher.engine.edits.change import Change, of_text
 from patcher.engine.edits.inserting import insertions, is_inserted, lacking_imports
 from patcher.engine.edits.replacing import replacement
 from patcher.engine.edits.splice import Splice
-from patcher.engine.sites.finding import Finding, Fit
+from patcher.engine.sites.finding import Excerpt, Finding, Fit
 from patcher.engine.syntax.bindings import bindings
-from patcher.engine.syntax.match import Place, Site, find, find_scope, find_text, redefinitions
+from patcher.engine.syntax.match import (
+    DEFINITIONS,
+    Place,
+    Site,
+    find,
+    find_scope,
+    find_text,
+    redefinitions,
+)
 from patcher.engine.syntax.source import Source, unparsable
 from patcher.registry.lexical import split_lines
 from patcher.registry.patch import Binding, Shape
 from patcher.registry.pattern import Pattern
+
+_BREAK_IN_BRACKETS = re.compile(r"(?<=[(\[{])\r?\n\s*|\n\s*(?=[)\]}])")
 
 
 def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, list[Site]]:
@@ -37,9 +48,15 @@ def survey(edit: str, shape: Shape, source: Source | None) -> tuple[Finding, lis
         return replace(miss, rows=rows, found=len(rows), message=message), []
 
     sites = _sites(shape, source, scopes)
-    fit, shown = _judge(edit, shape, source, scopes, sites)
+    fit, shown, twins = _judge(edit, shape, source, scopes, sites)
+    has_too_many = fit is Fit.MISS and shape.action and len(sites) > (shape.count or 0)
     finding = replace(
-        miss, fit=fit, rows=tuple(source.row(s.start) for s in shown), found=len(sites)
+        miss,
+        fit=fit,
+        rows=tuple(source.row(site.start) for site in shown),
+        found=len(sites),
+        excerpts=tuple(_excerpt(source, site) for site in shown) if has_too_many else (),
+        twin=source.row(twins[0].start) if twins else None,
     )
     if fit is Fit.RESULT and lacking_imports(shape.imports, source):
         return replace(finding, fit=Fit.SITES), []
@@ -61,6 +78,15 @@ def changes_for(
     if shape.action == "replace":
         return [change for splice in splices for change in replacement(splice)]
     return insertions(splices, pins)
+
+
+def _excerpt(source: Source, site: Site) -> Excerpt:
+    around = [place.node for place in site.place.upwards()][:0:-1] if site.place else []
+    lines = source.lines[source.row(site.start) : source.row(site.end - 1) + 1]
+    return Excerpt(
+        ".".join(node.name for node in around if isinstance(node, DEFINITIONS)),
+        " ".join(_BREAK_IN_BRACKETS.sub("", "".join(lines)).split()),
+    )
 
 
 def _splice(edit: str, shape: Shape, source: Source, site: Site) -> Splice:
@@ -96,28 +122,29 @@ def _sites(shape: Shape, source: Source, scopes: list[Place] | None) -> list[Sit
 
 def _judge(
     edit: str, shape: Shape, source: Source, scopes: list[Place] | None, sites: list[Site]
-) -> tuple[Fit, list[Site]]:
-    """How the shape fits, and the sites or the fix to point at."""
+) -> tuple[Fit, list[Site], list[Site]]:
+    """How the shape fits; the sites or the fix to point at; and other code like its result."""
     if not sites and shape.fixed:
         fixes = [_search(pattern, source, scopes) for pattern in shape.fixed]
         if all(fixes):
-            return Fit.FIXED, fixes[-1][:1]
+            return Fit.FIXED, fixes[-1][:1], []
     counted = len(sites) == shape.count if shape.count is not None else bool(sites)
     if shape.action is None:
         holds = counted if shape.anchor is not None else not shape.fixed
-        return Fit.SITES if holds else Fit.MISS, sites
+        return Fit.SITES if holds else Fit.MISS, sites, []
 
     results = _results(edit, shape, source, scopes, sites)
     telling = bool(results) and _is_evidence(shape)
     done = [site for site in sites if telling and any(result.holds(site) for result in results)]
-    if telling and len(results) == shape.count and len(done) == len(sites):
-        return Fit.RESULT, results
+    passes_for_fixed = telling and len(results) == shape.count
+    if passes_for_fixed and len(done) == len(sites):
+        return Fit.RESULT, results, []
     if counted and not done:
-        return Fit.SITES, sites
+        return Fit.SITES, sites, results if passes_for_fixed else []
     is_deletion = not (shape.code.nodes if isinstance(shape.code, Pattern) else shape.code)
     if not sites and (is_deletion or (results and not telling)):
-        return Fit.GONE, []
-    return Fit.MISS, sites
+        return Fit.GONE, [], []
+    return Fit.MISS, sites, []
 
 
 def _results(

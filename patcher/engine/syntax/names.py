@@ -3,6 +3,7 @@
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ class Unbound:
     patch: str
     message: str
     row: int
+    module: str = ""
+    """The name, where the new code uses it as a module of the standard library."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +172,9 @@ class _Checker:
         else:
             return
         if "NameError" not in context.caught and not self.is_bound(node, context):
-            self.unbound.append(Unbound(patch, message, row))
+            is_dotted = self.source.text.startswith(".", self.source.end(node))
+            is_module = row in self.owners and is_dotted and name in sys.stdlib_module_names
+            self.unbound.append(Unbound(patch, message, row, name if is_module else ""))
 
     def is_bound(self, node: ast.Name, context: _Context) -> bool:
         name, runs_later, sees_class = node.id, False, True
