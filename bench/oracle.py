@@ -29,10 +29,10 @@ from patcher.authoring.wanted import from_hand_edit, problems_of
 from patcher.engine.outcome import State
 from patcher.engine.plan import plan, plan_revert
 from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.source import is_python
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.install.releases.fetch import fetch_release
+from patcher.registry.lexical import is_python
 from patcher.registry.load import load_patch
 from patcher.registry.patch import Patch
 from patcher.registry.pattern import parse_python

@@ -17,9 +17,9 @@ from patcher.authoring.trial import Keys, Trial
 from patcher.authoring.wanted import Wanted, problems_of
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import plan
-from patcher.engine.syntax.source import Source, is_python, unparsable
+from patcher.engine.syntax.source import Source, unparsable
 from patcher.errors import PatchFailed
-from patcher.registry.lexical import COMMENT
+from patcher.registry.lexical import COMMENT, is_python
 from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.selection import Selection
 from patcher.registry.textfile import FORMAT

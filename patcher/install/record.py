@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from patcher.install.installed import Install
 from patcher.install.metadata import dist_info_of
 from patcher.install.reading import text_of
+from patcher.registry.lexical import is_python
 
 _SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
 _MAX_COMPARED_BYTES = 2**21
@@ -60,7 +61,7 @@ def foreign_edits(
             continue
         content = baseline(path)
         # Slimmed images drop data files; only a missing module is worth a mention.
-        if path.endswith(".py") if content is None else not _matches(content, algorithm, digest):
+        if is_python(path) if content is None else not _matches(content, algorithm, digest):
             edited.append(path)
     return sorted(edited)
 

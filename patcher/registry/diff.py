@@ -9,7 +9,7 @@ from posixpath import basename, dirname
 
 from patcher.errors import CannotRun
 from patcher.registry.diff_paths import installed_path, is_excluded, is_left_out, roots_of
-from patcher.registry.lexical import with_newlines
+from patcher.registry.lexical import is_python, with_newlines
 from patcher.registry.patch import FileDiff, Hunk
 from patcher.registry.series import squash
 from patcher.registry.textfile import read_text
@@ -114,7 +114,7 @@ def _parts(section: _Section, old: str, new: str, exclude: Sequence[str]) -> lis
         return [replace(change, kind="copy", origin=old), *dropped]
     if not section.hunks and "mode" not in flags:
         raise ValueError(f"no hunk follows the header of {new}. The diff may have been cut short")
-    if section.hunks and not hunks and not new.endswith(".py"):
+    if section.hunks and not hunks and not is_python(new):
         raise ValueError(
             f"the diff changes only line ends in {new}, and a patched file keeps its own. "
             "Name it in `exclude`"

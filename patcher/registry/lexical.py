@@ -18,6 +18,10 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
+def is_python(path: str) -> bool:
+    return path.endswith(".py")
+
+
 def mask(text: str) -> str:
     """The text with every character of a string as `STRING`, and of a comment as `COMMENT`."""
     return _STRING_OR_COMMENT.sub(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from patcher.errors import CannotRun
 from patcher.registry.diff import Diff, read_diff
+from patcher.registry.lexical import is_python
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
 from patcher.registry.pattern import Pattern, parse_python
 from patcher.registry.schema import NAME, PatchTable
@@ -119,7 +120,7 @@ def _inside(folder: Path, name: str, key: str) -> Path:
 def _content(folder: Path, name: str, destination: str, key: str) -> bytes:
     path = _inside(folder, name, key)
     content = read_bytes(path)
-    if destination.endswith(".py"):
+    if is_python(destination):
         try:
             parse_python(content.decode("utf-8-sig", "replace"))
         except SyntaxError as error:

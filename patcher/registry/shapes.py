@@ -4,6 +4,7 @@ import ast
 from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
+from patcher.registry.lexical import is_python
 from patcher.registry.patch import Action, Binding, Shape
 from patcher.registry.pattern import BadPattern, Pattern, parse_pattern, run_name
 from patcher.registry.schema import EditTable, NeedTable, PlaceTable
@@ -54,9 +55,9 @@ class _Keys:
             raise BadKey(f"{self.key}.file: this key is required")
         anchor_key = self.one_of(_ANCHORS[:2] if changes else _ANCHORS, required=changes)
         action = self.one_of(_ACTIONS, required=changes)
-        is_python = all(file.endswith(".py") for file in given["file"])
+        all_python = all(map(is_python, given["file"]))
         for name in ("find", "binds", "scope", "under", "imports"):
-            if given.get(name) and not is_python:
+            if given.get(name) and not all_python:
                 raise BadKey(f"{self.key}.{name}: only for Python files; use `find_text` alone")
         if anchor_key != "find" and given.get("under"):
             raise BadKey(f"{self.key}.under: goes with `find`")
@@ -70,7 +71,7 @@ class _Keys:
             code = self.new_code(anchor, action) if action else None
         if anchor_key == "binds":
             anchor = Binding(given["binds"])
-        if is_python and anchor_key != "find_text":
+        if all_python and anchor_key != "find_text":
             fixed = tuple(self.anchor("fixed", text) for text in fixed)
         under = tuple(map(self.header, given.get("under", ())))
         imports = tuple(map(self.import_statement, given.get("imports", ())))

@@ -5,8 +5,9 @@ from functools import cache, lru_cache
 
 from patcher.engine.storage.codec import decode
 from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.source import Lines, Source, is_python
+from patcher.engine.syntax.source import Lines, Source
 from patcher.engine.target import OWN_FOLDER
+from patcher.registry.lexical import is_python
 
 _TREES_KEPT = 48
 

@@ -11,7 +11,8 @@ from math import log2
 
 from patcher.engine.diagnosis import likeness
 from patcher.engine.syntax.match import find_scope
-from patcher.engine.syntax.source import Source, is_python
+from patcher.engine.syntax.source import Source
+from patcher.registry.lexical import is_python
 
 TOO_REMOTE = 6.0
 

@@ -11,7 +11,8 @@ from patcher.engine.diagnosis import likeness
 from patcher.engine.diagnosis.corpus import Corpus
 from patcher.engine.sites.survey import survey
 from patcher.engine.syntax.match import Place, definitions
-from patcher.engine.syntax.source import Source, is_python
+from patcher.engine.syntax.source import Source
+from patcher.registry.lexical import is_python
 from patcher.registry.patch import Shape
 
 _CODE = re.compile(r"\w")

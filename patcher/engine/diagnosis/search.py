@@ -17,7 +17,8 @@ from patcher.engine.diagnosis.result import Candidate
 from patcher.engine.sites.finding import Fit
 from patcher.engine.sites.survey import survey
 from patcher.engine.syntax.match import find_scope
-from patcher.engine.syntax.source import Source, is_python
+from patcher.engine.syntax.source import Source
+from patcher.registry.lexical import is_python
 from patcher.registry.patch import Binding, Shape
 from patcher.registry.pattern import Pattern
 

@@ -21,7 +21,8 @@ from patcher.engine.outcome import Problem, State
 from patcher.engine.storage.blocks import Block
 from patcher.engine.storage.markers import digest
 from patcher.engine.syntax.names import Import, check_names
-from patcher.engine.syntax.source import Source, is_python, unparsable
+from patcher.engine.syntax.source import Source, unparsable
+from patcher.registry.lexical import is_python
 
 
 @dataclass(frozen=True, eq=False)

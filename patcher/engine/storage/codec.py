@@ -5,8 +5,8 @@ import io
 import tokenize
 from dataclasses import dataclass
 
-from patcher.engine.syntax.source import Lines, is_python, newline_of
-from patcher.registry.lexical import split_lines
+from patcher.engine.syntax.source import Lines, newline_of
+from patcher.registry.lexical import is_python, split_lines
 
 
 @dataclass(frozen=True)

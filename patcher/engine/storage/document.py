@@ -7,8 +7,9 @@ from patcher.engine.storage.blocks import Block, apply_blocks, by_layer
 from patcher.engine.storage.codec import Codec, decode
 from patcher.engine.storage.markers import Damage, Unwoven, unweave, weave
 from patcher.engine.storage.undo import UndoFile, make_undo, remark, unmarked
-from patcher.engine.syntax.source import Lines, is_python
+from patcher.engine.syntax.source import Lines
 from patcher.engine.target import Write
+from patcher.registry.lexical import is_python
 
 
 @dataclass(frozen=True, eq=False)

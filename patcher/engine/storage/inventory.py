@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from patcher.engine.storage.document import Document, baseline_bytes, open_document
 from patcher.engine.storage.markers import PREFIX
 from patcher.engine.storage.undo import UndoFile, read_undo, undo_folder
-from patcher.engine.syntax.source import is_python
 from patcher.engine.target import Target
+from patcher.registry.lexical import is_python
 
 
 class Inventory:

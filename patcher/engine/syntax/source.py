@@ -8,15 +8,11 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from patcher.registry.lexical import COMMENT, STRING, indentation, mask
+from patcher.registry.lexical import COMMENT, STRING, indentation, is_python, mask
 from patcher.registry.pattern import parse_python
 
 Lines = Sequence[str]
 """Each with its line end, the last one too."""
-
-
-def is_python(path: str) -> bool:
-    return path.endswith(".py")
 
 
 def newline_of(lines: Lines) -> str:

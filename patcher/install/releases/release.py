@@ -7,6 +7,7 @@ from pathlib import Path
 from patcher import MAIN_PACKAGE
 from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
+from patcher.registry.lexical import is_python
 
 
 @dataclass(frozen=True)
@@ -62,4 +63,4 @@ class Release:
 
 def is_source(path: str) -> bool:
     """Whether a file is read up front: every plan needs the Python files and the metadata."""
-    return path.endswith(".py") or path.partition("/")[0].endswith(".dist-info")
+    return is_python(path) or path.partition("/")[0].endswith(".dist-info")
