@@ -106,6 +106,7 @@ def install():
     import torch._dynamo
     import torch.utils._device
 
+    torch._dynamo.variables.TorchInGraphFunctionVariable._get_handlers()
     shared = {
         "current_stream": Stream,
         "stream": Stream,

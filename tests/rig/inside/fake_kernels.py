@@ -19,6 +19,12 @@ def rotary_embedding(positions, query, key, head_size, cos_sin_cache, is_neox):
     heads.copy_(torch.cat((left * cos - right * sin, right * cos + left * sin), -1))
 
 
+def topk_softmax(weights, chosen, places, scores, renormalize=False, *more, **options):
+    best = scores.softmax(-1).topk(weights.shape[1])
+    weights.copy_(best.values / (best.values.sum(-1, keepdim=True) if renormalize else 1))
+    chosen.copy_(best.indices)
+
+
 def routed_experts(method, layer, x, topk_weights, topk_ids, **shared):
     chosen = topk_ids.long()
     gate, up = torch.einsum("tkih,th->tki", layer.w13_weight[chosen], x).chunk(2, -1)
@@ -28,5 +34,6 @@ def routed_experts(method, layer, x, topk_weights, topk_ids, **shared):
 
 def install():
     _custom_ops.rms_norm, _custom_ops.rotary_embedding = rms_norm, rotary_embedding
+    _custom_ops.topk_softmax = topk_softmax
     UnquantizedFusedMoEMethod.apply = routed_experts
     UnquantizedFusedMoEMethod.is_monolithic = False

@@ -21,11 +21,13 @@ class FakePlatform(Platform):
     check_if_supports_dtype = import_kernels = manual_seed_all = set_device = classmethod(nothing)
     check_runner_kv_caches_multi_layer = classmethod(nothing)
     get_attn_backend_cls = _always("fake_attention.Backend")
+    get_static_graph_wrapper_cls = _always("vllm.compilation.cuda_graph.CUDAGraphWrapper")
     get_device_name = _always("fake device")
     get_device_total_memory = _always(memory.total)
     is_pin_memory_available = _always(False)
     num_compute_units = _always(1)
     support_hybrid_kv_cache = support_static_graph_mode = _always(True)
+    use_custom_op_collectives = _always(True)
     graph_pool_handle = _always((0, 0))
 
     @classmethod
@@ -37,6 +39,14 @@ class FakePlatform(Platform):
             # As on CUDA. vLLM settles it as off on any plugin's platform.
             config.cache_config.enable_extensible_kv_cache = True
             config.cache_config._extensible_kv_cache_resolved = True
+
+    @classmethod
+    def get_pass_manager_cls(cls):
+        from vllm.compilation.passes import pass_manager
+
+        # It rewrites calls of vLLM's compiled kernels, which are not here.
+        pass_manager.FixFunctionalizationPass.__call__ = nothing
+        return super().get_pass_manager_cls()
 
     @classmethod
     def opaque_attention_op(cls):

@@ -1,19 +1,45 @@
 """Fit Triton's interpreter to vLLM's kernels, and take the repeated work out of a launch."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import itertools
 import math
+import pkgutil
+from pathlib import Path
 
+from fake_graph import recorded
+from triton import language
 from triton.language import core
 from triton.runtime import autotuner, interpreter
+
+# These assert a CUDA tensor, or half precision. Their kernels run without either.
+FUSSY_LAUNCHERS = (
+    "vllm.model_executor.layers.mamba.ops.gather_initial_states:gather_initial_states",
+    "vllm.model_executor.layers.mamba.ops.scatter_states:scatter_states",
+    "vllm.third_party.flash_linear_attention.ops.chunk:chunk_gated_delta_rule",
+)
 
 
 @functools.cache
 def _interpret_language(function, patch=interpreter._patch_lang):
     """The interpreter does this at each launch and undoes it after, which is most of the cost."""
-    return patch(function)
+    undo = patch(function)
+    # It overlooks a name such as `exp = tl.exp`.
+    for name, value in function.__globals__.items():
+        if inspect.isfunction(value) and core.is_builtin(value):
+            function.__globals__[name] = getattr(language, value.__name__, value)
+    if "flash_linear_attention" in function.__code__.co_filename:
+        function.__globals__["range"] = lambda *bounds: list(map(_Counter, range(*bounds)))
+    return undo
+
+
+class _Counter(int):
+    """The interpreter counts a loop in plain integers, which a kernel may cast as tensors."""
+
+    def to(self, kind):
+        return self
 
 
 def _converted(value):
@@ -66,11 +92,21 @@ def _remember_types():
     core.block_type.__init__, core.tensor.__init__ = block, tensor
 
 
+def _drop_assertions(launcher):
+    function = inspect.unwrap(getattr(launcher, "_dispatch_fn", launcher))
+    file = function.__code__.co_filename
+    parts = compile(Path(file).read_text(), file, "exec", optimize=1).co_consts
+    function.__code__ = next(p for p in parts if getattr(p, "co_name", "") == function.__name__)
+
+
 def install():
     _remember_types()
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     interpreter._patch_lang = _interpret_language
-    interpreter.GridExecutor.__call__ = _launch
+    interpreter.GridExecutor.__call__ = lambda *args, **kwargs: recorded(_launch, *args, **kwargs)
     # With no device to time it on, a kernel takes its largest tiles: the fewest programs.
     autotuner.Autotuner._bench = lambda *args, config, **kw: [-math.prod(config.kwargs.values())]
+    for name in FUSSY_LAUNCHERS:
+        with contextlib.suppress(ModuleNotFoundError):  # not every release has it
+            _drop_assertions(pkgutil.resolve_name(name))

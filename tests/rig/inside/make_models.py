@@ -56,7 +56,21 @@ def main(root):
         mtp_hybrid_override_pattern="*",
         **SHAPE,
     )
-    for name, config in {"dense": dense, "hybrid": hybrid}.items():
+    delta = transformers.Qwen3NextConfig(
+        num_hidden_layers=2,
+        layer_types=["linear_attention", "full_attention"],
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        linear_key_head_dim=16,
+        linear_value_head_dim=16,
+        num_experts=4,
+        num_experts_per_tok=2,
+        moe_intermediate_size=32,
+        shared_expert_intermediate_size=32,
+        num_nextn_predict_layers=1,
+        **SHAPE,
+    )
+    for name, config in {"dense": dense, "hybrid": hybrid, "delta": delta}.items():
         save(root / name, config)
         save(root / f"{name}-target", config, two_tokens=True)
     experts = transformers.Glm4MoeConfig(
