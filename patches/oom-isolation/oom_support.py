@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
@@ -11,6 +12,8 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 OTHER_KERNELS = "OOM_ISOLATION_OTHER_KERNELS"
 DRAFT_METHODS = frozenset({"dflash", "draft_model", "eagle", "eagle3", "mtp", "ngram"})
+COMPILATION_MODES = (0, 3)  # none, and vLLM's default
+STATE_LAYERS = frozenset({"MambaMixer2", "QwenGatedDeltaNetAttention"})
 
 # Each keeps state across steps or ranks that recovery does not know. A setting that a release
 # lacks is off.
@@ -55,18 +58,23 @@ def obstacles(core: Any) -> list[str]:
         found.append(type(scheduler).__name__)
     elif uses_v2_runner(scheduler) and not hasattr(scheduler, "reset_preempted_req_ids"):
         found.append("this release's V2 model runner")
-    if (kernels := _other_kernels(core)) and not _allows_other_kernels():
+    if not (_allows_other_kernels() or found) and (kernels := _other_kernels(core)):
         found.append(f"{' and '.join(kernels)} (set {OTHER_KERNELS}=1 to recover all the same)")
     return found
 
 
 def _other_kernels(core: Any) -> list[str]:
     """What changes a step's kernels but not the state that recovery resets, and has not run."""
-    groups = _setting(core.scheduler, "kv_cache_config.kv_cache_groups") or ()
-    kinds = {_setting(group, "kv_cache_spec.mamba_type") for group in groups} - {None}
-    names = {str(getattr(kind, "name", kind)).lower() for kind in kinds} - {"mamba2"}
-    is_compiled = bool(_setting(core.vllm_config, "compilation_config.mode"))
-    return ["torch.compile"] * is_compiled + [f"{name} layers" for name in sorted(names)]
+    mode = core.vllm_config.compilation_config.mode
+    layers = {name for names in core.model_executor.collective_rpc(_state_layers) for name in names}
+    found = [] if mode in COMPILATION_MODES else [f"compilation mode {mode:d}"]
+    return found + [f"{name} layers" for name in sorted(layers - STATE_LAYERS)]
+
+
+def _state_layers(wrapper: Any) -> list[str]:
+    """On a worker. One kind of cache serves several classes of layer, each with its own kernels."""
+    layers = wrapper.worker.vllm_config.compilation_config.static_forward_context.values()
+    return [type(layer).__name__ for layer in layers if isinstance(layer, MambaBase)]
 
 
 def _allows_other_kernels() -> bool:

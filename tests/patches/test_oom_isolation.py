@@ -1,7 +1,6 @@
 """What oom-isolation decides without an engine. Recovery itself is tested on the rig."""
 
 import threading
-from enum import Enum
 from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
@@ -15,8 +14,16 @@ class Scheduler:
     reset_preempted_req_ids = frozenset()
 
 
-class UniProcExecutor:
+class MambaBase:
     pass
+
+
+class UniProcExecutor:
+    def __init__(self, config):
+        self.wrapper = SimpleNamespace(worker=SimpleNamespace(vllm_config=config))
+
+    def collective_rpc(self, function):
+        return [function(self.wrapper)]
 
 
 @pytest.fixture
@@ -24,6 +31,7 @@ def torch():
     vllm = mock.Mock(Scheduler=Scheduler, UniProcExecutor=UniProcExecutor)
     names = "core.sched.async_scheduler core.sched.scheduler executor.uniproc_executor"
     modules = {f"vllm.v1.{name}": vllm for name in [*names.split(), "executor.multiproc_executor"]}
+    modules["vllm.model_executor.layers.mamba.abstract"] = mock.Mock(MambaBase=MambaBase)
     modules["torch"] = fake_torch()
     with helpers_of("oom-isolation", modules), mock.patch("gc.collect"):
         yield modules["torch"]
@@ -51,10 +59,11 @@ def ranks(torch):
 
 
 def core(executor=UniProcExecutor, scheduler=Scheduler, is_pooling_model=False, **parts):
+    parts.setdefault("compilation_config", {"mode": 0, "static_forward_context": {}})
     config = SimpleNamespace(**{name: SimpleNamespace(**part) for name, part in parts.items()})
     return SimpleNamespace(
         vllm_config=config,
-        model_executor=executor(),
+        model_executor=executor(config),
         scheduler=scheduler(),
         is_pooling_model=is_pooling_model,
     )
@@ -78,15 +87,21 @@ def test_what_is_not_proved_is_named(engine, obstacles, support):
     assert support.obstacles(engine) == obstacles
 
 
+def layers(*names):
+    return {name: type(name, (MambaBase,), {})() for name in names} | {"attention": object()}
+
+
+def test_kernels_that_have_run_recover(support):
+    proved = layers("MambaMixer2", "QwenGatedDeltaNetAttention")
+    engine = core(compilation_config={"mode": 3, "static_forward_context": proved})
+    assert support.obstacles(engine) == []
+
+
 def test_kernels_that_have_not_run_stay_fatal_unless_allowed(support, monkeypatch):
-    engine = core(compilation_config={"mode": 3})
-    specs = [
-        SimpleNamespace(mamba_type=kind) for kind in ("mamba2", Enum("Kind", "GDN_ATTN")(1), None)
-    ]
-    groups = [SimpleNamespace(kv_cache_spec=spec) for spec in specs]
-    engine.scheduler.kv_cache_config = SimpleNamespace(kv_cache_groups=groups)
+    mixed = layers("MambaMixer2", "ShortConv")
+    engine = core(compilation_config={"mode": 1, "static_forward_context": mixed})
     (obstacle,) = support.obstacles(engine)
-    assert obstacle.startswith("torch.compile and gdn_attn layers (set OOM_ISOLATION_OTHER_KERNELS")
+    assert obstacle.startswith("compilation mode 1 and ShortConv layers (set OOM_ISOLATION_OTHER")
     monkeypatch.setenv("OOM_ISOLATION_OTHER_KERNELS", "1")
     assert support.obstacles(engine) == []
 

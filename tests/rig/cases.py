@@ -8,6 +8,30 @@ thorough = pytest.mark.skipif(not os.environ.get("RIG_THOROUGH"), reason="set RI
 
 TWO_RANKS = {"tensor_parallel_size": 2}
 
+# The options and variables for a way to run a step. The rig's own is eager.
+STEPS = {
+    "eager": ({}, {}),
+    # vLLM's default: Inductor, with full graphs for decoding and piecewise ones for the rest.
+    "compiled": (
+        {"enforce_eager": None},
+        {
+            "TORCHDYNAMO_DISABLE": 0,
+            "VLLM_DISABLE_COMPILE_CACHE": 1,
+            "VLLM_USE_BREAKABLE_CUDAGRAPH": 0,
+        },
+    ),
+    # Its default for GLM-5.3 and DeepSeek: the same graphs, with nothing compiled.
+    "breakable": ({"enforce_eager": None}, {"VLLM_USE_BREAKABLE_CUDAGRAPH": 1}),
+}
+
+
+def ran_as(log):
+    """Which of `STEPS` an engine's log shows, if any."""
+    if "Graph capturing finished" not in log:
+        return "eager"
+    marks = {"Compiling a graph": "compiled", "Breakable CUDA graph enabled": "breakable"}
+    return next((steps for mark, steps in marks.items() if mark in log), None)
+
 
 def require(rig, file):
     if not (rig.tree / "vllm" / file).exists():

@@ -120,9 +120,7 @@ class Rig:
             "VLLM_HOST_IP": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
         }
-        if self.environment.gpu:
-            ours["OOM_ISOLATION_OTHER_KERNELS"] = 1  # a real device is where they can be proved
-        else:
+        if not self.environment.gpu:
             paths.append(self.folder / "plugin")
             ours |= {
                 "RIG_DEVICE_BYTES": FAKE_DEVICE_BYTES,

@@ -6,21 +6,24 @@ import random
 import httpx
 import pytest
 
-from tests.rig.cases import TWO_RANKS, drafting, on_runner, scratch, thorough
+from tests.rig.cases import STEPS, TWO_RANKS, drafting, on_runner, ran_as, scratch, thorough
 from tests.rig.engine import free_port
 
 # A small pool, so that blocks are reused all the time.
 SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 128, "max_num_batched_tokens": 48}
 
 
-def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, marks=()):
-    name = "-".join([model, method or "no-drafter", runner, mode, f"{ranks}-rank"])
-    return pytest.param(model, method, runner, mode, ranks, effort, errors, id=name, marks=marks)
+def case(
+    model, method, runner, mode, ranks=1, *, steps="eager", effort=(1, 1), errors=10, marks=()
+):
+    name = "-".join([model, method or "no-drafter", runner, mode, f"{ranks}-rank", steps])
+    values = model, method, runner, mode, ranks, steps, effort, errors
+    return pytest.param(*values, id=name, marks=marks)
 
 
 # Over the two releases that CI runs, the least counts of errors add up to more than 250.
 @pytest.mark.parametrize(
-    ("model", "method", "runner", "mode", "ranks", "effort", "errors"),
+    ("model", "method", "runner", "mode", "ranks", "steps", "effort", "errors"),
     [
         case("dense", None, "V2", "async", effort=(3, 3), errors=28),
         case("dense", None, "V2", "sync", effort=(1, 2), errors=15),
@@ -31,6 +34,8 @@ def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, mark
         case("dense", "eagle", "V2", "sync"),
         case("hybrid", "mtp", "V2", "async"),
         case("experts", None, "V2", "async", effort=(2, 0)),
+        case("dense", None, "V2", "async", steps="compiled"),
+        case("delta", None, "V2", "async", steps="breakable"),
         case("dense", None, "V1", "async", effort=(3, 6), errors=35),
         case("dense", "ngram", "V1", "sync", effort=(2, 4), errors=22),
         case("dense", None, "V1", "sync", effort=(2, 2), marks=thorough),
@@ -40,6 +45,13 @@ def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, mark
         case("hybrid", "mtp", "V2", "sync", marks=thorough),
         case("hybrid", "mtp", "V2", "async", 2, marks=thorough),
         case("dense", "eagle", "V1", "async", marks=thorough),
+        case("delta", None, "V2", "sync", marks=thorough),
+        case("delta", None, "V1", "async", marks=thorough),
+        case("delta", "mtp", "V2", "async", marks=thorough),
+        case("delta", None, "V2", "async", steps="compiled", marks=thorough),
+        case("hybrid", "mtp", "V2", "async", steps="compiled", marks=thorough),
+        case("dense", None, "V1", "async", steps="compiled", marks=thorough),
+        case("dense", None, "V2", "async", 2, steps="compiled", marks=thorough),
         *(
             case("dense", method, runner, "async", marks=thorough)
             for method in ("eagle3", "dflash", "draft_model")
@@ -48,27 +60,30 @@ def case(model, method, runner, mode, ranks=1, *, effort=(1, 1), errors=10, mark
     ],
 )
 def test_injected_errors_give_no_wrong_token_and_leak_nothing(
-    patched, model, method, runner, mode, ranks, effort, errors
+    patched, model, method, runner, mode, ranks, steps, effort, errors
 ):
-    options = SMALL | {"async_scheduling": mode == "async", "tensor_parallel_size": ranks}
+    options, variables = STEPS[steps]
+    options = SMALL | options | {"async_scheduling": mode == "async", "tensor_parallel_size": ranks}
     if method:
         model, options = f"{model}-target", options | drafting(patched, method)
     sweeps, spot_checks = effort
-    report = patched.run(
+    run = patched.run(
         "faults:inject",
         model,
         options,
-        on_runner(patched, runner),
+        variables | on_runner(patched, runner),
         sweeps=sweeps,
         spot_checks=spot_checks,
         # With a drafter, a seeded request's tokens depend on where its steps fall.
         seeded=not method,
-    ).result
+    )
+    report = run.result
 
     print(f"{report['errors']} errors failed {report['failed']} requests")
     assert report["wrong"] == []
     assert report["errors"] >= errors
     assert report["failed"] > report["errors"] / 2
+    assert patched.environment.gpu or ran_as(run.log) == steps
 
 
 def test_errors_between_replays_of_cuda_graphs_give_no_wrong_token(patched):

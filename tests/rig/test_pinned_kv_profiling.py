@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.rig.cases import TWO_RANKS, drafting, on_runner, scratch, thorough
+from tests.rig.cases import STEPS, TWO_RANKS, drafting, on_runner, ran_as, scratch, thorough
 
 RUNNERS = pytest.mark.parametrize("runner", ["V1", "V2"])
 STARTED = "The engine has started."
@@ -84,6 +84,24 @@ def test_the_profile_leaves_the_engine_as_it_would_be(unpatched, patched, runner
     for part in ("tokens", "blocks", "override"):
         assert run.result[part] == before[part]
     assert ("size without attention" in run.log) == bool(site)
+
+
+@pytest.mark.parametrize(
+    ("steps", "runner"),
+    [
+        ("compiled", "V2"),
+        ("breakable", "V2"),
+        pytest.param("compiled", "V1", marks=thorough),
+    ],
+)
+def test_the_profile_leaves_graphs_and_compiled_code_right(unpatched, patched, steps, runner):
+    options, variables = STEPS[steps]
+    pin, variables = pinned(patched, 0.05), variables | on_runner(patched, runner)
+    before = unpatched.run("memory:generate", options=pin).result
+    run = patched.run("memory:generate", options=pin | options, variables=variables)
+    assert (run.result["tokens"], run.result["blocks"]) == (before["tokens"], before["blocks"])
+    assert ran_as(run.log) == steps
+    assert "is within the upper bound" in run.log and "size without attention" not in run.log
 
 
 def test_when_one_rank_cannot_build_the_cache_both_skip_the_pass(patched):

@@ -5,7 +5,9 @@ import pytest
 from tests.rig.cases import thorough
 
 
-@pytest.mark.parametrize("model", ["dense", pytest.param("hybrid", marks=thorough)])
+@pytest.mark.parametrize(
+    "model", ["dense", *(pytest.param(model, marks=thorough) for model in ("hybrid", "delta"))]
+)
 def test_the_rig_gives_the_tokens_that_transformers_does(unpatched, model):
     ours, theirs = unpatched.run("memory:as_transformers_does", model).result
     assert ours == theirs
