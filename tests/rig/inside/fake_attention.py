@@ -43,6 +43,8 @@ class Attention(TritonAttentionImpl):
 
 
 class Backend(TritonAttentionBackend):
+    forward_includes_kv_cache_update = False
+
     @staticmethod
     def get_impl_cls():
         return Attention

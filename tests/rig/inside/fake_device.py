@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -128,6 +129,7 @@ def install():
         Event=Event,
         Stream=Stream,
         get_device_capability=lambda device=None: (9, 0),
+        get_device_properties=lambda device=None: SimpleNamespace(multi_processor_count=1),
         set_per_process_memory_fraction=memory.set_fraction,
         get_per_process_memory_fraction=lambda device=None: memory.fraction,
     )
