@@ -71,10 +71,10 @@ class Misses:
     def _places(self, finding: Finding) -> tuple[str, ...]:
         shown: list[str] = []
         for row, excerpt in dict(zip_longest(finding.rows, finding.excerpts)).items():
-            shown.append(f"{finding.file}:{self.line_of(finding.file, row)}")
-            if excerpt:
-                shown[-1] += f", in {excerpt.scope}" * (excerpt.scope not in ("", finding.scope))
-                shown.append(f"  {shortened(excerpt.code, _EXCERPT)}")
+            place = f"{finding.file}:{self.line_of(finding.file, row)}"
+            if excerpt and excerpt.scope not in ("", finding.scope):
+                place += f", in {excerpt.scope}"
+            shown += [place, f"  {shortened(excerpt.code, _EXCERPT)}"] if excerpt else [place]
         return tuple(shown) or (finding.file,)
 
     def _which(self, finding: Finding) -> str:

@@ -81,10 +81,11 @@ def changes_for(
 
 
 def _excerpt(source: Source, site: Site) -> Excerpt:
-    around = [place.node for place in site.place.upwards()][:0:-1] if site.place else []
+    parent = site.place and site.place.parent
+    around = [place.node for place in parent.upwards()] if parent else []
     lines = source.lines[source.row(site.start) : source.row(site.end - 1) + 1]
     return Excerpt(
-        ".".join(node.name for node in around if isinstance(node, DEFINITIONS)),
+        ".".join(node.name for node in reversed(around) if isinstance(node, DEFINITIONS)),
         " ".join(_BREAK_IN_BRACKETS.sub("", "".join(lines)).split()),
     )
 
