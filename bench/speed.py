@@ -4,6 +4,7 @@ Needs GNU patch and GNU time on PATH, and `ast-grep` (pip install ast-grep-cli) 
 """
 
 import argparse
+import compileall
 import platform
 import shutil
 import statistics
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from speed_inputs import write_codemod, write_inputs
 
+from patcher import __path__ as package_folders
 from patcher.install.releases.fetch import fetch_release
 
 BIN = Path(sys.executable).parent
@@ -93,6 +95,8 @@ def main() -> None:
     parser.add_argument("--release", default="0.31.0")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    # As pip does, and did for libcst. An editable install under PYTHONDONTWRITEBYTECODE has none.
+    compileall.compile_dir(package_folders[0], quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         all_work = works(folder, options.release)
