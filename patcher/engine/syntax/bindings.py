@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,8 @@ def bindings(source: Source, scope: Any) -> Bindings:
             for argument in filter(None, (*named, arguments.vararg, arguments.kwarg)):
                 found.places[argument.arg].append(argument)
 
+    # Most of a tree is expressions that are only read, and those bind by `:=` alone.
+    has_walrus = source.mentions(scope, ":=")
     stack: list[tuple[Any, Any]] = [(root, None) for root in roots]
     while stack:
         node, assignment = stack.pop()
@@ -58,15 +60,21 @@ def bindings(source: Source, scope: Any) -> Bindings:
                 if isinstance(name, str):  # `except … as`, and the captures of a `case`
                     found.places[name].append(getattr(node, "type", node))
             holder = node if isinstance(node, _ASSIGNMENTS) else assignment
-            stack += ((child, holder) for child in _children(node) if _may_bind(source, child))
+            stack += [
+                (child, holder)
+                for child in _children(node)
+                if not _is_read(child) or (has_walrus and source.mentions(child, ":="))
+            ]
     return found
 
 
-def bound_in(source: Source, rows: Mapping[int, str]) -> dict[str, str]:
+def bound_in(
+    source: Source, rows: Mapping[int, str], bindings_of: Callable[[Any], Bindings]
+) -> dict[str, str]:
     """The names that `rows` bind for the code around them, each with its row's patch."""
     names, scopes = {}, list[Any]([source.tree])
     for scope in scopes:
-        for name, places in bindings(source, scope).places.items():
+        for name, places in bindings_of(scope).places.items():
             for place in places:
                 spanned = range(place.lineno - 1, place.end_lineno)
                 if rows.keys().isdisjoint(spanned):
@@ -85,11 +93,8 @@ def imported_module(path: str, node: ast.ImportFrom) -> str:
     return ".".join([*above, *filter(None, [node.module])])
 
 
-def _may_bind(source: Source, node: Any) -> bool:
-    """Most of a tree is expressions that are only read, and those bind by `:=` alone."""
-    if not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
-        return True
-    return source.mentions(node, ":=")
+def _is_read(node: Any) -> bool:
+    return isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _children(node: Any) -> list[Any]:

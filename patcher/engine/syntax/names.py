@@ -4,7 +4,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,6 +12,7 @@ from typing import Any
 
 from patcher.engine.syntax.bindings import (
     COMPREHENSIONS,
+    Bindings,
     bindings,
     bound_in,
     imported_module,
@@ -63,10 +64,11 @@ def check_names(
     """`removed` and `added` give the patch of each changed row, of the old and the new source."""
     lost: dict[str, str] = {}
     with suppress(SyntaxError):  # a diff may mend a file that did not parse
-        lost = bound_in(old, removed) if removed else {}
-    gained = bound_in(new, added)
+        lost = bound_in(old, removed, partial(bindings, old)) if removed else {}
+    new_bindings = cache(partial(bindings, new))
+    gained = bound_in(new, added, new_bindings)
     lost = {name: patch for name, patch in lost.items() if name not in gained}
-    checker = _Checker(new, added, lost, {*lost, *gained})
+    checker = _Checker(new, added, lost, {*lost, *gained}, new_bindings)
     checker.run()
     first: dict[tuple[str, str], Unbound] = {}
     for found in sorted(checker.unbound, key=lambda found: found.row):
@@ -84,13 +86,18 @@ def _end(node: Any) -> Position:
 
 class _Checker:
     def __init__(
-        self, source: Source, owners: Mapping[int, str], lost: Mapping[str, str], moved: set[str]
+        self,
+        source: Source,
+        owners: Mapping[int, str],
+        lost: Mapping[str, str],
+        moved: set[str],
+        bindings_of: Callable[[Any], Bindings],
     ) -> None:
         """`moved` are the names whose bindings the changed rows add or remove."""
         self.source, self.owners, self.lost, self.moved = source, owners, lost, moved
         self.unbound: list[Unbound] = []
         self.imports: list[Import] = []
-        self.bindings = cache(partial(bindings, source))
+        self.bindings = bindings_of
         self.lazy_annotations = any(
             isinstance(node, ast.ImportFrom) and node.module == "__future__"
             and any(alias.name == "annotations" for alias in node.names)
