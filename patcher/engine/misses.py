@@ -39,7 +39,7 @@ class Misses:
             lines = (f"{finding.file} does not define {finding.scope}",)
         elif finding.fit is Fit.GONE:
             lines += ("What it removes is absent, but nothing shows that upstream made this fix.",)
-        elif finding.shape and finding.shape.action and finding.found > (finding.expected or 0):
+        elif finding.excerpts:
             lines += ("Narrow the anchor, as with `scope` or `under`, or take all with `count`.",)
         wanted = "a site" if finding.expected is None else count(finding.expected, "site")
         where = finding.scope or "the file"
