@@ -20,19 +20,19 @@ from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
 from patcher.authoring.rebase import Stack, rebase_patch
 from patcher.authoring.toml_text import toml_table
-from patcher.engine.diagnosis.anchors import diagnose_shapes
-from patcher.engine.diagnosis.carry import carried
-from patcher.engine.diagnosis.corpus import Corpus
-from patcher.engine.diagnosis.result import Candidate
+from patcher.blocks.codec import decode
+from patcher.drift.anchors import diagnose_shapes
+from patcher.drift.carry import carried
+from patcher.drift.corpus import Corpus
+from patcher.drift.result import Candidate
+from patcher.engine.inventory import Inventory
 from patcher.engine.sites.hunks import locate
-from patcher.engine.storage.codec import decode
-from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.tree import same
-from patcher.install.releases.fetch import fetch_release
-from patcher.install.releases.release import Release
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Hunk, Patch, Shape
-from patcher.registry.pattern import Pattern
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.tree import same
+from patcher.targets.releases.fetch import fetch_release
+from patcher.targets.releases.release import Release
 
 PAIRS = [f"0.{old}.0:0.{new}.0" for old, new in pairwise(range(25, 36))]
 SURVIVORS = 120

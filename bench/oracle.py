@@ -26,17 +26,17 @@ from pathlib import Path
 from patcher.authoring.new_patch import make_patch, save
 from patcher.authoring.snapshot import Snapshot, written
 from patcher.authoring.wanted import from_hand_edit, problems_of
+from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
 from patcher.engine.plan import plan, plan_revert
-from patcher.engine.storage.inventory import Inventory
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
-from patcher.install.releases.fetch import fetch_release
-from patcher.registry.lexical import is_python
 from patcher.registry.load import load_patch
 from patcher.registry.patch import Patch
-from patcher.registry.pattern import parse_python
 from patcher.registry.selection import Selection
+from patcher.syntax.pattern import parse_python
+from patcher.syntax.text import is_python
+from patcher.targets.releases.fetch import fetch_release
 
 PAIRS = (
     "0.11.1:0.11.2",

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from bench.lineage import Function, Lineage
-from patcher.engine.storage.codec import decode
-from patcher.engine.syntax.match import Site, find, find_scope
-from patcher.engine.syntax.source import Source
+from patcher.blocks.codec import decode
 from patcher.engine.target import Target
-from patcher.registry.lexical import reindent
-from patcher.registry.pattern import parse_pattern
+from patcher.syntax.match import Site, find, find_scope
+from patcher.syntax.pattern import parse_pattern
+from patcher.syntax.source import Source
+from patcher.syntax.text import reindent
 
 _STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Assert, ast.Raise)
 _EXPRESSIONS = (ast.Call, ast.Compare, ast.BinOp, ast.BoolOp, ast.IfExp)

@@ -19,7 +19,7 @@ from pathlib import Path
 from speed_inputs import write_codemod, write_inputs
 
 from patcher import __path__ as package_folders
-from patcher.install.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release
 
 BIN = Path(sys.executable).parent
 WORKER = "vllm/v1/worker/gpu_worker.py"

@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from patcher.install.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release
 
 FILE = "vllm/v1/worker/gpu/model_states/mamba_hybrid.py"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from patcher.cli.main import invoke
-from patcher.install.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release
 
 # A job that a shell starts in the background inherits an ignored Ctrl-C, which tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from textwrap import dedent
 
+from patcher.engine.inventory import Inventory
 from patcher.engine.plan import plan, plan_revert
-from patcher.engine.storage.inventory import Inventory
 from patcher.registry.load import parse_patch
 from patcher.registry.selection import Selection
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from patcher.engine.syntax.match import DEFINITIONS, SUITES
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import same
+from patcher.syntax.match import DEFINITIONS, SUITES
+from patcher.syntax.source import Source
+from patcher.syntax.tree import same
 
 Pair = tuple[Any, Any]
 _Likeness = Callable[[Source, Any], Hashable]

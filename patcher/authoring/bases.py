@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.install.releases.fetch import Fetcher, cached, parse_requirement
+from patcher.targets.releases.fetch import Fetcher, cached, parse_requirement
 
 MOST_TRIED = 5
 

@@ -17,12 +17,12 @@ from patcher.authoring.trial import Keys, Trial
 from patcher.authoring.wanted import Wanted, problems_of
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import plan
-from patcher.engine.syntax.source import Source, unparsable
 from patcher.errors import PatchFailed
-from patcher.registry.lexical import COMMENT, is_python
 from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.selection import Selection
 from patcher.registry.textfile import FORMAT
+from patcher.syntax.source import Source, unparsable
+from patcher.syntax.text import COMMENT, is_python
 
 _DELETIONS = "deletions.diff"
 _README = """\

@@ -9,10 +9,10 @@ from typing import Any
 
 from patcher.authoring.alignment import Pair
 from patcher.engine.edits.runs import item_span
-from patcher.engine.syntax.match import DEFINITIONS, SUITES
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import same, view
-from patcher.registry.lexical import COMMENT, indentation, reindent
+from patcher.syntax.match import DEFINITIONS, SUITES
+from patcher.syntax.source import Source
+from patcher.syntax.text import COMMENT, indentation, reindent
+from patcher.syntax.tree import same, view
 
 Cut = tuple[int, int, str]
 """A span of a source, and what stands for it in a pattern."""

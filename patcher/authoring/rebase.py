@@ -9,19 +9,19 @@ from pathlib import Path
 
 from patcher.authoring.amending import Amended
 from patcher.authoring.toml_text import Value
-from patcher.engine.diagnosis.carry import CannotCarry, carried
-from patcher.engine.diagnosis.plans import diagnose
-from patcher.engine.diagnosis.result import Candidate, Diagnosis
+from patcher.drift.carry import CannotCarry, carried
+from patcher.drift.plans import diagnose
+from patcher.drift.result import Candidate, Diagnosis
 from patcher.engine.outcome import Outcome, Problem, State
 from patcher.engine.plan import Plan, plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.registry.lexical import with_newlines
 from patcher.registry.load import PATCH_FILE, parse_patch
 from patcher.registry.patch import Edit, Need, Patch, Shape
-from patcher.registry.pattern import Pattern
 from patcher.registry.selection import Selection
 from patcher.registry.textfile import read_text
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.text import with_newlines
 
 _ROUNDS = 3
 """An edit that fits again can bring a need to light, and that need a tripwire."""

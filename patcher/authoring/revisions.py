@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from patcher.blocks.codec import decode
 from patcher.engine.edits.proof import prove
-from patcher.engine.storage.codec import decode
-from patcher.engine.syntax.source import Source
 from patcher.engine.target import OWN_FOLDER, Target
-from patcher.install.releases.release import Release
 from patcher.registry.diff_paths import is_excluded
-from patcher.registry.lexical import is_python, with_newlines
+from patcher.syntax.source import Source
+from patcher.syntax.text import is_python, with_newlines
+from patcher.targets.releases.release import Release
 
 # Programs and libraries, and what editors, `sed -i` and `patch` leave behind.
 _NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from patcher.blocks.block import apply_blocks
+from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
-from patcher.engine.storage.blocks import apply_blocks
-from patcher.engine.storage.inventory import Inventory
 from patcher.engine.target import OWN_FOLDER, Target
 from patcher.engine.writes import is_bookkeeping
 

@@ -9,12 +9,12 @@ from patcher.engine.edits.fence import with_blocks
 from patcher.engine.edits.rewrite import rewrite, share_of
 from patcher.engine.sites.finding import Fit
 from patcher.engine.sites.survey import changes_for, survey
-from patcher.engine.syntax.match import find, find_scope
-from patcher.engine.syntax.source import Source
 from patcher.registry.patch import Shape
-from patcher.registry.pattern import Pattern
 from patcher.registry.schema import EditTable
 from patcher.registry.shapes import BadKey, shapes_of
+from patcher.syntax.match import find, find_scope
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.source import Source
 
 Keys = Mapping[str, Value]
 """The keys of an `[[edit]]`, but for its name and file."""

@@ -13,18 +13,18 @@ from patcher.authoring.revisions import (
     suspects,
 )
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
+from patcher.blocks.block import apply_blocks, by_layer, carried
+from patcher.blocks.document import Document
+from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan, plan
-from patcher.engine.storage.blocks import apply_blocks, by_layer, carried
-from patcher.engine.storage.document import Document
-from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.source import Lines
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff
 from patcher.registry.diff_paths import is_excluded
 from patcher.registry.patch import Patch
 from patcher.registry.selection import Selection
+from patcher.syntax.source import Lines
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typer import Argument
 
 from patcher.cli import options
 from patcher.engine.phrases import count
-from patcher.install.releases import cache as store
-from patcher.install.releases.fetch import cached, parse_requirement
-from patcher.install.releases.progress import megabytes
 from patcher.report.console import show
 from patcher.report.machine import print_json
+from patcher.targets.releases import cache as store
+from patcher.targets.releases.fetch import cached, parse_requirement
+from patcher.targets.releases.progress import megabytes
 
 
 class Action(str, Enum):

@@ -7,10 +7,10 @@ from typer import Option
 from patcher.cli import options
 from patcher.cli.steps import finish, held, plan_selection
 from patcher.engine.phrases import count
-from patcher.install.commit import unfinished
-from patcher.install.installed import Install
-from patcher.install.record import foreign_edits
 from patcher.report.states import foreign_lines
+from patcher.targets.commit import unfinished
+from patcher.targets.installed import Install
+from patcher.targets.record import foreign_edits
 
 
 def check(

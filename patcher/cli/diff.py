@@ -2,8 +2,8 @@
 
 from patcher.cli import options
 from patcher.cli.steps import finish, held, in_place_among
+from patcher.engine.inventory import Inventory
 from patcher.engine.plan import plan_report
-from patcher.engine.storage.inventory import Inventory
 from patcher.report.diffs import diff_of_blocks
 
 

@@ -13,11 +13,11 @@ from patcher.cli import options
 from patcher.cli.steps import held, plan_selection
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
-from patcher.install.releases.batch import fetch_releases, names_releases
 from patcher.report.console import show
 from patcher.report.github import add_to_summary, annotate_grid
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
 from patcher.report.machine import print_json
+from patcher.targets.releases.batch import fetch_releases, names_releases
 
 
 def matrix(

@@ -17,11 +17,11 @@ from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.install.locate import open_target
 from patcher.registry.load import check_id
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.origin import Origin, heading
+from patcher.targets.locate import open_target
 
 Base = Annotated[
     str | None,

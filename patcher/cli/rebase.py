@@ -15,7 +15,6 @@ from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
-from patcher.install.locate import open_target
 from patcher.registry.load import PATCH_FILE
 from patcher.registry.patch import Patch
 from patcher.registry.textfile import read_text
@@ -25,6 +24,7 @@ from patcher.report.diffs import file_diff, print_diff
 from patcher.report.machine import plan_json, print_json, target_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import state_lines
+from patcher.targets.locate import open_target
 
 Base = Annotated[
     str | None,

@@ -6,8 +6,8 @@ from typer import Option
 
 from patcher.cli import options
 from patcher.cli.steps import carry_out, held, in_place_among
+from patcher.engine.inventory import Inventory
 from patcher.engine.plan import plan_revert
-from patcher.engine.storage.inventory import Inventory
 
 
 def revert(

@@ -12,8 +12,6 @@ from patcher.cli import options
 from patcher.cli.steps import held
 from patcher.engine.plan import Plan
 from patcher.errors import LaunchRefused
-from patcher.install.commit import commit
-from patcher.install.installed import Install
 from patcher.launch.flags import masked
 from patcher.launch.problems import Problems
 from patcher.launch.process import become, program_of, serving_python
@@ -22,6 +20,8 @@ from patcher.report.console import Line, show
 from patcher.report.machine import plan_json, print_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import next_steps, state_lines
+from patcher.targets.commit import commit
+from patcher.targets.installed import Install
 
 
 def run(

@@ -7,16 +7,12 @@ from typing import Any
 
 from typer import Exit
 
+from patcher.engine.inventory import Inventory
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan, plan
-from patcher.engine.storage.inventory import Inventory
 from patcher.engine.target import Target
 from patcher.engine.writes import is_bookkeeping
 from patcher.errors import CannotRun, PatchFailed
-from patcher.install.commit import commit
-from patcher.install.installed import Install
-from patcher.install.locate import locate, open_target
-from patcher.install.lock import locked
 from patcher.registry.selection import Selection
 from patcher.report.console import Line, show
 from patcher.report.diffs import diff_of_writes, print_diff
@@ -24,6 +20,10 @@ from patcher.report.github import annotate_plan
 from patcher.report.machine import plan_json, print_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import next_steps, state_lines
+from patcher.targets.commit import commit
+from patcher.targets.installed import Install
+from patcher.targets.locate import locate, open_target
+from patcher.targets.lock import locked
 
 
 @contextmanager

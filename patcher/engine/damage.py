@@ -1,9 +1,9 @@
 """Say what was done to a block, and how to get out of it."""
 
+from patcher.blocks.block import differences
+from patcher.blocks.markers import Damage
 from patcher.engine.draft import Draft
 from patcher.engine.outcome import Problem, State
-from patcher.engine.storage.blocks import differences
-from patcher.engine.storage.markers import Damage
 
 _MOST_LINES = 20
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from patcher.engine.storage.blocks import Block, apply_blocks, carried
-from patcher.engine.storage.codec import Codec
-from patcher.engine.storage.document import Document
-from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.source import Lines, Source
+from patcher.blocks.block import Block, apply_blocks, carried
+from patcher.blocks.codec import Codec
+from patcher.blocks.document import Document
+from patcher.engine.inventory import Inventory
+from patcher.syntax.source import Lines, Source
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from patcher.blocks.block import apply_blocks
 from patcher.engine.draft import Draft, Drafts
 from patcher.engine.edits.fence import claim_of, in_text_order
 from patcher.engine.edits.rewrite import Rewritten, cannot_stand, rewrite, share_of
@@ -16,12 +17,11 @@ from patcher.engine.outcome import Problem, State
 from patcher.engine.share import Part, Surveyed, parts_of, survey_parts
 from patcher.engine.sites.finding import Finding
 from patcher.engine.sites.survey import survey
-from patcher.engine.storage.blocks import apply_blocks
-from patcher.engine.syntax.names import Import
-from patcher.engine.syntax.source import Source
 from patcher.engine.verdict import Verdict, judge
 from patcher.errors import CannotRun
 from patcher.registry.patch import Patch
+from patcher.syntax.names import Import
+from patcher.syntax.source import Source
 
 
 @dataclass

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Problem, State
 from patcher.engine.phrases import count, shortened
 from patcher.engine.sites.finding import Finding, Fit
-from patcher.engine.storage.inventory import Inventory
 from patcher.registry.patch import Need, Patch, Tripwire
 
 LineOf = Callable[[str, int], int]

@@ -8,7 +8,7 @@ from patcher.engine.sites.finding import Finding
 from patcher.registry.patch import Patch, Tripwire
 
 if TYPE_CHECKING:
-    from patcher.engine.diagnosis.result import Diagnosis
+    from patcher.drift.result import Diagnosis
 
 
 class State(str, Enum):

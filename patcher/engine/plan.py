@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from patcher.blocks.document import writes_for
 from patcher.engine.damage import describe_damage, dropped_lines
 from patcher.engine.draft import Drafts
+from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
 from patcher.engine.order import arrange
 from patcher.engine.outcome import Outcome, Problem, State
 from patcher.engine.phrases import some_of
-from patcher.engine.storage.document import writes_for
-from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.exports import Exports
-from patcher.engine.syntax.names import Import
 from patcher.engine.target import Target, Write
 from patcher.engine.verdict import Verdict
 from patcher.engine.writes import flag_writes, in_safe_order
 from patcher.registry.selection import Selection
+from patcher.syntax.exports import Exports
+from patcher.syntax.names import Import
 
 _LOST = "no such patch is left, and only this takes it out"
 _WORST_FIRST = (State.DAMAGED, State.CONFLICT, State.DRIFTED)
@@ -52,7 +52,7 @@ class Plan:
         """The plan with what became of each anchor that missed. May search the whole package."""
         if not any(outcome.state is State.DRIFTED for outcome in self.outcomes):
             return self
-        from patcher.engine.diagnosis.plans import diagnose
+        from patcher.drift.plans import diagnose
 
         return diagnose(self)
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from patcher.blocks.block import Block
+from patcher.blocks.codec import Codec, decode
 from patcher.engine.draft import Drafts
 from patcher.engine.edits.change import Change
 from patcher.engine.edits.inserting import IMPORTS, import_changes
 from patcher.engine.sites.finding import HELPER, Finding, Fit
 from patcher.engine.sites.survey import changes_for, survey
 from patcher.engine.sites.survey_files import survey_diff, survey_file
-from patcher.engine.storage.blocks import Block
-from patcher.engine.storage.codec import Codec, decode
-from patcher.engine.syntax.source import Source
 from patcher.engine.target import OWN_FOLDER
 from patcher.registry.patch import FileDiff, Patch, Shape, WholeFile
-from patcher.registry.pattern import Pattern
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.source import Source
 
 Part = tuple[str, Shape | WholeFile | FileDiff]
 """Something of a patch to look for in a file, and its edit's name."""

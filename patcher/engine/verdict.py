@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from patcher.engine.inventory import Inventory
 from patcher.engine.misses import LineOf, Misses
 from patcher.engine.outcome import Problem, SiteCount, State
 from patcher.engine.phrases import some_of
 from patcher.engine.sites.finding import HELPER, Finding, Fit
-from patcher.engine.storage.inventory import Inventory
 from patcher.registry.patch import Edit, Need, Patch, Shape
 
 _ByShape = Mapping[Shape | None, Finding]

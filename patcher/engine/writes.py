@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from patcher.blocks.undo import undo_folder
 from patcher.engine.draft import Drafts
-from patcher.engine.storage.undo import undo_folder
 from patcher.engine.target import OWN_FOLDER, Write
 
 _FLAG = b"patcher 1: this package holds patches. `patcher revert` takes them out.\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from patcher.errors import LaunchRefused
-from patcher.install.interpreter import python_of
+from patcher.targets.interpreter import python_of
 
 
 def program_of(command: Sequence[str]) -> str | None:

@@ -9,10 +9,10 @@ from posixpath import basename, dirname
 
 from patcher.errors import CannotRun
 from patcher.registry.diff_paths import installed_path, is_excluded, is_left_out, roots_of
-from patcher.registry.lexical import is_python, with_newlines
 from patcher.registry.patch import FileDiff, Hunk
 from patcher.registry.series import squash
 from patcher.registry.textfile import read_text
+from patcher.syntax.text import is_python, with_newlines
 
 _NOTHING = "/dev/null"
 _HUNK = re.compile(r"@@ -(\d{1,7})(?:,(\d{1,7}))? \+\d+(?:,(\d{1,7}))? @@")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from patcher.errors import CannotRun
 from patcher.registry.diff import Diff, read_diff
-from patcher.registry.lexical import is_python
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
-from patcher.registry.pattern import Pattern, parse_python
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
 from patcher.registry.textfile import parse_toml, read_bytes, read_text
+from patcher.syntax.pattern import Pattern, parse_python
+from patcher.syntax.text import is_python
 
 PATCH_FILE = "patch.toml"
 DIFF_SUFFIXES = (".patch", ".diff")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from patcher.registry.pattern import Pattern
 from patcher.registry.values import Parameter, Value
+from patcher.syntax.pattern import Pattern
 
 Action = Literal["replace", "before", "after"]
 

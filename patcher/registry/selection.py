@@ -7,9 +7,9 @@ from patcher.errors import CannotRun
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
 from patcher.registry.patch import Patch
-from patcher.registry.pattern import BadPattern
 from patcher.registry.spelling import did_you_mean
 from patcher.registry.values import Parameter, Value, parse
+from patcher.syntax.pattern import BadPattern
 
 _ENABLED = Parameter.model_construct(type="switch")
 

@@ -4,11 +4,11 @@ import ast
 from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
-from patcher.registry.lexical import is_python
 from patcher.registry.patch import Action, Binding, Shape
-from patcher.registry.pattern import BadPattern, Pattern, parse_pattern, run_name
 from patcher.registry.schema import EditTable, NeedTable, PlaceTable
 from patcher.registry.spelling import did_you_mean
+from patcher.syntax.pattern import BadPattern, Pattern, parse_pattern, run_name
+from patcher.syntax.text import is_python
 
 _ANCHORS = ("find", "find_text", "binds")
 _ACTIONS: tuple[Action, ...] = get_args(Action)

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from patcher.errors import CannotRun
-from patcher.registry.lexical import with_newlines
 from patcher.registry.spelling import did_you_mean
+from patcher.syntax.text import with_newlines
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from patcher.registry.patch import Binding, Patch, Shape
-from patcher.registry.pattern import Pattern
 from patcher.report.console import Line
+from patcher.syntax.pattern import Pattern
 
 _WIDTH = 80
 

@@ -7,8 +7,8 @@ from itertools import zip_longest
 from textwrap import dedent
 from typing import Any
 
-from patcher.engine.diagnosis.likeness import TOKEN
-from patcher.engine.diagnosis.result import Candidate, Diagnosis
+from patcher.drift.likeness import TOKEN
+from patcher.drift.result import Candidate, Diagnosis
 from patcher.engine.outcome import Outcome, Problem
 from patcher.report.console import Span
 

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from difflib import unified_diff
 
-from patcher.engine.storage.blocks import apply_blocks, by_layer
-from patcher.engine.storage.inventory import Inventory
-from patcher.engine.syntax.source import Lines
+from patcher.blocks.block import apply_blocks, by_layer
+from patcher.engine.inventory import Inventory
 from patcher.engine.target import Write
 from patcher.engine.writes import is_bookkeeping
 from patcher.report.console import show
+from patcher.syntax.source import Lines
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

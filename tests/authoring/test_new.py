@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from patcher.authoring.wanted import from_hand_edit
-from patcher.install.releases.release import Contents, Release
+from patcher.targets.releases.release import Contents, Release
 from tests.files import write_patch
 from tests.memory import FILE, Memory
 

@@ -1,8 +1,8 @@
 import pytest
 
-from patcher.install.releases import cache
-from patcher.install.releases.batch import fetch_releases
-from tests.install.releases.fixtures import home, index
+from patcher.targets.releases import cache
+from patcher.targets.releases.batch import fetch_releases
+from tests.targets.releases.fixtures import home, index
 
 __all__ = ["home", "index"]
 

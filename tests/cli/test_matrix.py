@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from patcher.install.releases.wheel import open_wheel
-from tests.install.releases.fixtures import home, index
-from tests.install.releases.wheels import wheel
+from patcher.targets.releases.wheel import open_wheel
 from tests.report.grids import DRIFTED, FAULTY, FIXED, PATCH
+from tests.targets.releases.fixtures import home, index
+from tests.targets.releases.wheels import wheel
 
 __all__ = ["home", "index"]
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.install.releases.fixtures import home, index
 from tests.memory import source
+from tests.targets.releases.fixtures import home, index
 
 __all__ = ["home", "index"]
 

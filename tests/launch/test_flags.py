@@ -4,12 +4,12 @@ import shlex
 
 import pytest
 
-from patcher.install.locate import locate
 from patcher.launch.dialect import dialect_of
 from patcher.launch.flags import all_flags, masked
 from patcher.launch.problems import Problems
 from patcher.launch.settings import completed
 from patcher.registry.config import load_config
+from patcher.targets.locate import locate
 
 
 @pytest.fixture

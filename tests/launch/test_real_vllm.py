@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from patcher.install.locate import locate
 from patcher.launch.dialect import dialect_of
 from patcher.launch.flags import all_flags
+from patcher.targets.locate import locate
 from tests.launch.conftest import RECIPE
 from tests.rig.engine import PATCHER, Rig
 from tests.rig.environment import environment

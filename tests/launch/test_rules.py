@@ -4,12 +4,12 @@ import shlex
 
 import pytest
 
-from patcher.install.locate import locate
 from patcher.launch.host import has_unified_memory
 from patcher.launch.problems import Problems
 from patcher.launch.review import Request, review
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN, discover
+from patcher.targets.locate import locate
 from patcher.watchdog import nvml
 from tests.launch.tree import MAMBA, rewrite
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.install.trees import identities
 from tests.packaging.tools import call
+from tests.targets.trees import identities
 
 pytestmark = pytest.mark.image
 

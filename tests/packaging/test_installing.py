@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.install.running import IMPORT, PATCHED, Commands
-from tests.install.trees import distribution, empty_venv, identities, lay_out, snapshot
 from tests.packaging.tools import UV, call, pip, uv_pip
+from tests.targets.running import IMPORT, PATCHED, Commands
+from tests.targets.trees import distribution, empty_venv, identities, lay_out, snapshot
 
 pytestmark = pytest.mark.packaging
 

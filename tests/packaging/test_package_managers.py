@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from tests.install.running import IMPORT, PATCHED, UNPATCHED, Commands
-from tests.install.trees import SOURCES, distribution, empty_venv, lay_out, site_of, snapshot
 from tests.packaging.tools import call, pip, uv_pip
+from tests.targets.running import IMPORT, PATCHED, UNPATCHED, Commands
+from tests.targets.trees import SOURCES, distribution, empty_venv, lay_out, site_of, snapshot
 
 pytestmark = pytest.mark.packaging
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from patcher.engine.diagnosis.result import Candidate, Diagnosis
+from patcher.drift.result import Candidate, Diagnosis
 from patcher.report.console import plain
 from patcher.report.diagnosis import diagnosis_lines
 from patcher.report.states import next_steps, state_lines

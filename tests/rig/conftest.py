@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from patcher.install.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release
 from tests.rig.engine import Rig
 from tests.rig.environment import environment
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from patcher.engine.storage.blocks import Whole
-from patcher.engine.syntax.match import Place
-from patcher.engine.syntax.source import Lines, Source
-from patcher.engine.syntax.tree import Node
-from patcher.registry.lexical import with_newlines
+from patcher.blocks.block import Whole
+from patcher.syntax.match import Place
+from patcher.syntax.source import Lines, Source
+from patcher.syntax.text import with_newlines
+from patcher.syntax.tree import Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from patcher.blocks.block import Block, apply_blocks
 from patcher.engine.edits.change import Change, rank_of
-from patcher.engine.storage.blocks import Block, apply_blocks
-from patcher.engine.syntax.source import Source
-from patcher.registry.lexical import split_lines
+from patcher.syntax.source import Source
+from patcher.syntax.text import split_lines
 
 
 class Overlap(Exception):

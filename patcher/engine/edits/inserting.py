@@ -12,10 +12,10 @@ from typing import Any
 from patcher.engine.edits.change import Change, Intent, rank_of
 from patcher.engine.edits.splice import Splice
 from patcher.engine.edits.suites import Gap, gap_atop, gap_before
-from patcher.engine.syntax.match import DEFINITIONS, Place, Site
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import Node, same, view
-from patcher.registry.pattern import Pattern
+from patcher.syntax.match import DEFINITIONS, Place, Site
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.source import Source
+from patcher.syntax.tree import Node, same, view
 
 IMPORTS = "imports"
 """The edit's name on a block of imports."""

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from patcher.engine.edits.change import Intent
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import is_node, same, view
+from patcher.syntax.source import Source
+from patcher.syntax.tree import is_node, same, view
 
 
 def prove(old: Source, new: Source, intents: Sequence[Intent]) -> None:

@@ -11,11 +11,11 @@ import libcst as cst
 
 from patcher.engine.edits.precedence import needs_parentheses
 from patcher.engine.edits.runs import paste_runs
-from patcher.engine.syntax.match import Site
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import hole_name
-from patcher.registry.lexical import mask, reindent, with_newlines
-from patcher.registry.pattern import RUN, Pattern
+from patcher.syntax.match import Site
+from patcher.syntax.pattern import RUN, Pattern
+from patcher.syntax.source import Source
+from patcher.syntax.text import mask, reindent, with_newlines
+from patcher.syntax.tree import hole_name
 
 _ITEMS = (cst.Arg, cst.Element, cst.DictElement, cst.Param, cst.ImportAlias, cst.Expr)
 

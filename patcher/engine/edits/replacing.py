@@ -7,8 +7,8 @@ from dataclasses import replace
 from patcher.engine.edits.change import Change, Intent
 from patcher.engine.edits.splice import Splice
 from patcher.engine.edits.suites import gap_before
-from patcher.engine.syntax.match import DEFINITIONS
-from patcher.engine.syntax.tree import Node, view
+from patcher.syntax.match import DEFINITIONS
+from patcher.syntax.tree import Node, view
 
 _REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*#*(\r\n?|\n)")
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+from patcher.blocks.block import Block
+from patcher.blocks.markers import digest
 from patcher.engine.edits.change import Change
 from patcher.engine.edits.fence import (
     Claim,
@@ -18,11 +20,9 @@ from patcher.engine.edits.fence import (
 )
 from patcher.engine.edits.proof import check_compiles, prove
 from patcher.engine.outcome import Problem, State
-from patcher.engine.storage.blocks import Block
-from patcher.engine.storage.markers import digest
-from patcher.engine.syntax.names import Import, check_names
-from patcher.engine.syntax.source import Source, unparsable
-from patcher.registry.lexical import is_python
+from patcher.syntax.names import Import, check_names
+from patcher.syntax.source import Source, unparsable
+from patcher.syntax.text import is_python
 
 
 @dataclass(frozen=True, eq=False)

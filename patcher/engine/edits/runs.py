@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import Captures, Node
-from patcher.registry.lexical import COMMENT, indentation, mask, reindent, with_newlines
-from patcher.registry.pattern import RUN
+from patcher.syntax.pattern import RUN
+from patcher.syntax.source import Source
+from patcher.syntax.text import COMMENT, indentation, mask, reindent, with_newlines
+from patcher.syntax.tree import Captures, Node
 
 _PLACEHOLDER = re.compile(rf"({RUN}\w+)(?:=0|: 0)?")
 _OPEN, _CLOSE = "([{", ")]}"

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from patcher.engine.edits.change import Change, Intent
-from patcher.engine.syntax.match import Place, Site
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import fill
-from patcher.registry.lexical import reindent, with_newlines
 from patcher.registry.patch import Action
-from patcher.registry.pattern import Pattern
+from patcher.syntax.match import Place, Site
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.source import Source
+from patcher.syntax.text import reindent, with_newlines
+from patcher.syntax.tree import fill
 
 
 @dataclass(frozen=True, eq=False)

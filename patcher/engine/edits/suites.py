@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from patcher.engine.edits.change import Change, Intent
-from patcher.engine.syntax.match import Place
-from patcher.engine.syntax.source import Source
-from patcher.engine.syntax.tree import Node
+from patcher.syntax.match import Place
+from patcher.syntax.source import Source
+from patcher.syntax.tree import Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from patcher.registry.lexical import indentation
 from patcher.registry.patch import Hunk
+from patcher.syntax.text import indentation
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from patcher.engine.edits.inserting import insertions, is_inserted, lacking_impo
 from patcher.engine.edits.replacing import replacement
 from patcher.engine.edits.splice import Splice
 from patcher.engine.sites.finding import Excerpt, Finding, Fit
-from patcher.engine.syntax.bindings import bindings
-from patcher.engine.syntax.match import (
+from patcher.registry.patch import Binding, Shape
+from patcher.syntax.bindings import bindings
+from patcher.syntax.match import (
     DEFINITIONS,
     Place,
     Site,
@@ -20,10 +21,9 @@ from patcher.engine.syntax.match import (
     find_text,
     redefinitions,
 )
-from patcher.engine.syntax.source import Source, unparsable
-from patcher.registry.lexical import split_lines
-from patcher.registry.patch import Binding, Shape
-from patcher.registry.pattern import Pattern
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.source import Source, unparsable
+from patcher.syntax.text import split_lines
 
 _BREAK_IN_BRACKETS = re.compile(r"(?<=[(\[{])\r?\n\s*|\n\s*(?=[)\]}])")
 

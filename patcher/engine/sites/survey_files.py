@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from patcher.blocks.block import Block, differences
+from patcher.blocks.codec import decode
 from patcher.engine.edits.change import Change, of_lines
 from patcher.engine.sites.finding import Finding, Fit
 from patcher.engine.sites.hunks import as_stated, fit_but_for_spaces, locate, pieces
-from patcher.engine.storage.blocks import Block, differences
-from patcher.engine.storage.codec import decode
-from patcher.engine.syntax.source import Lines, Source
 from patcher.registry.patch import FileDiff, WholeFile
+from patcher.syntax.source import Lines, Source
 
 Surveyed = tuple[list[Finding], list[Change]]
 DIFF = "diff"

@@ -1,0 +1,130 @@
+"""Open a wheel on a server: by ranges where it allows them, else as one download."""
+
+import hashlib
+import io
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, cast
+
+import httpx
+
+from patcher.errors import CannotRun
+from patcher.targets.releases.archive import MAX_READ, Archive, DamagedWheel, Span
+from patcher.targets.releases.client import Client, CutShort, RangeRefused
+from patcher.targets.releases.index import Link
+from patcher.targets.releases.progress import Transfer
+
+_MAX_WHEEL = 8 * 2**30
+_BRIDGED_GAP = 64 * 2**10
+"""Unwanted bytes between two wanted spans cost less than another request, up to about this."""
+
+
+@contextmanager
+def remote_archive(client: Client, link: Link, transfer: Transfer) -> Iterator[Archive]:
+    try:
+        with tempfile.TemporaryFile() as spool:
+            file = _RemoteFile(client, link, transfer, spool)
+            yield Archive(cast(IO[bytes], file), link.filename, file.prefetch)
+    except OSError as error:
+        raise CannotRun(
+            f"Cannot store {link.filename} in {tempfile.gettempdir()}: {error.strerror}. "
+            "Make room there, or set TMPDIR."
+        ) from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """A sparse copy of a wheel in `spool`, whose holes are filled as they are read."""
+
+    def __init__(self, client: Client, link: Link, transfer: Transfer, spool: IO[bytes]) -> None:
+        self._client, self._link, self._transfer, self._spool = client, link, transfer, spool
+        self._filled: list[Span] = []
+        self._position = 0
+        # Asks for the size. Not HEAD or a range from the end: some servers refuse each of those.
+        self._size = 0
+        self.prefetch([(0, 1)])
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        end = self._size if size < 0 else min(start + size, self._size)
+        if start >= end:
+            return b""
+        self.prefetch([(start, end)])
+        self._spool.seek(start)
+        self._position = end
+        return self._spool.read(end - start)
+
+    def prefetch(self, spans: Sequence[Span]) -> None:
+        wanted = [
+            span for span in _bridged(spans) if 0 <= span[0] < span[1] and not self._has(span)
+        ]
+        size = sum(end - start for start, end in wanted)
+        if size > MAX_READ:
+            raise DamagedWheel(f"{self._link.filename} is damaged: its sizes are absurd.")
+        self._transfer.expect(size)
+        for span in wanted:
+            if not self._has(span):
+                self._fill(span)
+
+    def _has(self, span: Span) -> bool:
+        return any(start <= span[0] and span[1] <= end for start, end in self._filled)
+
+    def _fill(self, span: Span) -> None:
+        def receive(response: httpx.Response) -> Span:
+            partial = response.status_code == httpx.codes.PARTIAL_CONTENT
+            return self._receive_span(response, span) if partial else self._receive_all(response)
+
+        whole = {"Accept-Encoding": "identity"}
+        part = whole | {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+        try:
+            self._filled.append(self._client.get(self._link.url, part, receive))
+        except RangeRefused:
+            self._filled.append(self._client.get(self._link.url, whole, self._receive_all))
+        self._transfer.wheel_size = self._size
+
+    def _receive_span(self, response: httpx.Response, span: Span) -> Span:
+        start, end = span
+        sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        if not sent or int(sent[1]) != start:
+            raise CutShort("the server sent another range than the one asked for")
+        self._size = int(sent[2])
+        if self._copy(response, start, end)[0] != end:
+            raise CutShort("the download was cut short")
+        return span
+
+    def _receive_all(self, response: httpx.Response) -> Span:
+        self._transfer.expect(int(response.headers.get("Content-Length", 0)))
+        self._size, sha256 = self._copy(response, 0, _MAX_WHEEL)
+        if self._link.sha256 and self._link.sha256.lower() != sha256:
+            raise CutShort("the download does not have the SHA-256 that the index gives")
+        return 0, self._size
+
+    def _copy(self, response: httpx.Response, start: int, limit: int) -> tuple[int, str]:
+        """Write a body to the spool. Gives the offset of its end, and its SHA-256."""
+        digest = hashlib.sha256()
+        self._spool.seek(start)
+        for chunk in self._client.chunks(response):
+            if self._spool.tell() + len(chunk) > limit:
+                raise CutShort("the server sent more than was asked for")
+            self._spool.write(chunk)
+            digest.update(chunk)
+            self._transfer.advance(len(chunk))
+        return self._spool.tell(), digest.hexdigest()
+
+
+def _bridged(spans: Sequence[Span]) -> list[Span]:
+    """Join sorted spans that lie close together."""
+    joined: list[Span] = []
+    for start, end in spans:
+        if joined and start - joined[-1][1] <= _BRIDGED_GAP:
+            start = joined.pop()[0]
+        joined.append((start, end))
+    return joined

@@ -1,0 +1,3 @@
+from tests.targets.releases.fixtures import home, index
+
+__all__ = ["home", "index"]
