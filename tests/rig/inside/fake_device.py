@@ -21,6 +21,7 @@ class Memory(TorchDispatchMode):
         self.total = total
         self.fraction = 1.0
         self.live = self.peak = 0
+        self.refusals = 0
         self.observers = []
         self._counted = set()
 
@@ -36,6 +37,7 @@ class Memory(TorchDispatchMode):
     def _take(self, key, storage):
         size, allowed = storage.nbytes(), int(self.fraction * self.total)
         if self.live + size > allowed:
+            self.refusals += 1
             for observer in self.observers:
                 observer(0, size, allowed, self.total - self.live)
             raise torch.OutOfMemoryError(
@@ -63,6 +65,7 @@ class Memory(TorchDispatchMode):
             "allocated_bytes.all.peak": self.peak,
             "reserved_bytes.all.current": self.live,
             "reserved_bytes.all.peak": self.peak,
+            "num_ooms": self.refusals,
         }
 
 

@@ -39,6 +39,9 @@ class FakeWorker(RigWorker):
         ):
             super().init_device()
 
+    def be_refused_memory(self):
+        memory.refusals += 1
+
     def _maybe_get_memory_pool_context(self, tag):
         return contextlib.nullcontext()
 

@@ -1,6 +1,7 @@
 """vLLM's GPU worker, with faults to order and scratch memory that grows with the context."""
 
 import collections
+import contextlib
 import json
 import os
 import sys
@@ -12,6 +13,11 @@ from vllm.v1.worker.gpu_worker import Worker
 
 # As a sparse indexer does, attention takes this many bytes for each pair of chunk and context.
 SCRATCH = int(os.environ.get("RIG_SCRATCH", 0))
+# What is left of an out-of-memory error inside a kernel that is built on torch's stable ABI.
+STABLE_ABI_MESSAGE = (
+    'torch_call_dispatcher( "aten::new_empty", "", stack.data(), TORCH_ABI_VERSION) '
+    "API call failed at torch/csrc/stable/ops.h, line 933"
+)
 
 
 class RigWorker(Worker):
@@ -32,11 +38,15 @@ class RigWorker(Worker):
             self._after(drafter, "propose", "drafter")
 
     def arm(self, site=None, at=(), ranks=None, error="OutOfMemoryError"):
-        """Raise at those visits to a site, counted from now. Returns the counts until now."""
+        """Raise at those visits to a site, counted from now, and return the counts until now.
+
+        `error` is "OutOfMemoryError", "stable ABI" (a kernel is refused memory), "stable ABI bug"
+        (the same message, with no lack of memory) or "RuntimeError".
+        """
         before = getattr(self, "_visits", {})
         is_chosen = ranks is None or self.rank in ranks
         self._site, self._at = site, at if is_chosen else ()
-        self._error = getattr(torch, error, RuntimeError)
+        self._error = error
         self._visits = collections.Counter()
         return dict(before)
 
@@ -44,7 +54,19 @@ class RigWorker(Worker):
         self._visits[site] += 1
         if site == self._site and self._visits[site] in self._at:
             self._visits["faults"] += 1
-            raise self._error(f"injected at {site} {self._visits[site]}")
+            self._raise(f"injected at {site} {self._visits[site]}")
+
+    def _raise(self, place):
+        if self._error == "stable ABI":
+            self.be_refused_memory()
+        if self._error.startswith("stable ABI"):
+            raise RuntimeError(f"{STABLE_ABI_MESSAGE} ({place})")
+        raise getattr(torch, self._error, RuntimeError)(place)
+
+    def be_refused_memory(self):
+        """Ask torch's allocator for more than any device has, so that it counts a refusal."""
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(1 << 46, dtype=torch.uint8, device=self.device)
 
     def execute_model(self, *args):
         return self._watching_operators(super().execute_model, *args)
