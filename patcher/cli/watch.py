@@ -1,21 +1,15 @@
 """`patcher watch`."""
 
 import os
-import signal
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from patcher.errors import CannotRun
-from patcher.watchdog.client import Client
 from patcher.watchdog.log import Log
-from patcher.watchdog.loop import Watchdog, connect
-from patcher.watchdog.policy import Policy
+from patcher.watchdog.loop import Policy, Watchdog
 from patcher.watchdog.pressure import Kind, find_source
-
-_DAY = 86400
+from patcher.watchdog.server import Client
 
 
 def watch(
@@ -50,26 +44,15 @@ def watch(
 
     The server's API key comes from PATCHER_API_KEY, LLAMA_API_KEY or VLLM_API_KEY.
     """
-    for option, seconds in (("--interval", interval), ("--timeout", timeout)):
-        if not 0 < seconds <= _DAY:
-            raise CannotRun(f"{option} takes seconds, above 0 and up to {_DAY}, not {seconds:g}.")
-    policy = Policy(threshold, force_threshold, cooldown, frozenset(keep or ()), dry_run)
+    policy = Policy(
+        threshold=threshold,
+        force_threshold=force_threshold,
+        keep=frozenset(keep or ()),
+        interval=interval,
+        cooldown=cooldown,
+        sleep_level=sleep_level,
+        vllm_version=vllm_version,
+        dry_run=dry_run,
+    )
     client = Client(url, timeout, os.environ)
-    memory = find_source(source, card, rootfs)
-    memory.read()
-    # Level 1 moves the weights to host memory, which helps only a GPU with memory of its own.
-    level = sleep_level or (1 if memory.kind is Kind.nvidia else 2)
-    log = Log(as_json)
-    watchdog = Watchdog(memory, partial(connect, client, level, vllm_version), policy, log)
-
-    # As an exception, SIGTERM also ends a request that is under way.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        message = f"Watching {client.url}; source {memory}; threshold {threshold:g}"
-        log.event("start", message, url=client.url, source=memory.kind.value, threshold=threshold)
-        if once:
-            watchdog.once()
-        else:
-            watchdog.forever(interval)
-    except KeyboardInterrupt:
-        log.event("stop", "Stopped by a signal")
+    Watchdog(find_source(source, card, rootfs), client, policy, Log(as_json)).run(once=once)

@@ -1,1 +1,1 @@
-"""`patcher run`: complete a server's command line, vet it, and become the server."""
+"""`patcher run`: complete a server's command line, check the launch, and start the server."""

@@ -1,91 +1,143 @@
-"""Read the flags of a command line as vLLM's parser does."""
+"""Read the flags of a command line as vLLM's parser does, without importing vLLM."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.launch.dialect import Dialect, dashed
+
+FlagNames = Mapping[str, str]
+"""Maps each name that a vLLM declares to the main name of its flag."""
+
+_DECLARING_FILE = re.compile(r"vllm/(engine/arg_utils|entrypoints/\w+/cli_args)\.py")
+_ADD_ARGUMENT = re.compile(r'add_argument\(\s*((?:"-[\w-]+",\s*)+)')
+_DATACLASS_FIELD = re.compile(r"^    (\w+): ", re.MULTILINE)
+
+# These are known without the source too, since a rule that missed one would pass an unsafe launch.
+_ALIASES = {"--device-memory-utilization": "--gpu-memory-utilization"}
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Flags in the order in which vLLM reads them: of two, the later wins."""
+    """A server's arguments in the order in which vLLM reads them. The later of two flags wins."""
 
     arguments: tuple[str, ...]
-    dialect: Dialect
+    names: FlagNames
 
     def value(self, flag: str) -> str | None:
-        """The text given for a flag that takes a value, under any of its spellings."""
-        values = [value for sense, value in self._mentions(flag) if sense]
-        return values[-1] if values else None
+        """Return the text given for a flag that takes a value, under any of its spellings."""
+        for is_on, value in reversed(self._mentions(flag)):
+            if is_on:
+                return value
+        return None
 
     def switch(self, flag: str) -> bool | None:
-        """Whether a switch is on or off. None leaves it to vLLM."""
-        senses = [sense for sense, _ in self._mentions(flag)]
-        return senses[-1] if senses else None
+        """Return whether a switch is on, or None if that is left to vLLM."""
+        mentions = self._mentions(flag)
+        if not mentions:
+            return None
+        is_on, _ = mentions[-1]
+        return is_on
 
     def has(self, flag: str) -> bool:
-        """Whether the flag is given in any way. For `--flag.key`, all of `--flag` counts too."""
-        return any(self.switch(name) is not None for name in (flag, flag.partition(".")[0]))
+        """Return whether the flag is given. A whole `--flag` also gives each `--flag.key`."""
+        whole, _, _ = flag.partition(".")
+        return bool(self._mentions(flag) or self._mentions(whole))
 
-    def _mentions(self, flag: str) -> Iterator[tuple[bool, str]]:
+    def with_config_file(self) -> "Flags":
+        """Return these flags with those of their `--config` file in front."""
+        from_file: list[str] = []
+        for flag, file in pairwise(self.arguments):
+            # vLLM reads the file for this exact spelling only.
+            if flag == "--config":
+                from_file += _arguments_in(file)
+        return Flags((*from_file, *self.arguments), self.names)
+
+    def _mentions(self, flag: str) -> list[tuple[bool, str]]:
+        """Return each use of the flag: whether it switches the flag on, and its value."""
+        mentions = []
         for argument, following in pairwise((*self.arguments, "")):
             name, equals, value = argument.partition("=")
             if not name.startswith("-") or not name.strip("-"):
                 continue
-            sense = self.dialect.meaning(dashed(name), dashed(flag))
-            if sense is not None:
-                yield sense, value if equals else following
+            if not equals:
+                value = following
+            is_on = self._meaning(dashed(name), dashed(flag))
+            if is_on is not None:
+                mentions.append((is_on, value))
+        return mentions
+
+    def _meaning(self, typed: str, flag: str) -> bool | None:
+        """Return True if `typed` names `flag`, False if it names its opposite, and else None."""
+        spellings = self._spellings(flag)
+        if typed in spellings:
+            return spellings[typed]
+        # What is left is an abbreviation, which must fit this flag and no other.
+        others = self.names.keys() - spellings.keys()
+        if not typed.startswith("--") or negated(typed) in others:
+            return None
+        if any(other.startswith(typed) for other in others):
+            return None
+        meanings = {is_on for name, is_on in spellings.items() if name.startswith(typed)}
+        if len(meanings) != 1:
+            return None
+        return meanings.pop()
+
+    def _spellings(self, flag: str) -> dict[str, bool]:
+        """Return every full name of a flag with True, and those of its opposite with False."""
+        main = self.names.get(flag, flag)
+        aliases = [name for name, meant in self.names.items() if meant == main]
+        spellings = dict.fromkeys([main, *aliases], True)
+        for name in list(spellings):
+            for opposite in _opposites(name):
+                spellings.setdefault(opposite, False)
+        return spellings
 
 
-def hides_flags(command: Sequence[str]) -> bool:
-    """Whether the command is a shell's `-c` script that never looks at the arguments after it."""
-    if Path(command[0]).name not in ("sh", "bash", "dash", "zsh"):
-        return False
-    for index, (option, script) in enumerate(pairwise(command)):
-        if re.fullmatch(r"-[a-z]*c", option):
-            # The word after the script becomes its $0, which would swallow a flag.
-            name = command[index + 2] if index + 2 < len(command) else None
-            return name is None or bool(re.match(r"--\w", name)) or "$@" not in script
-    return False
+def declared_names(target: Target) -> FlagNames:
+    """Return the names of the flags that the target's source declares."""
+    names: dict[str, str] = {}
+    for path in filter(_DECLARING_FILE.fullmatch, target.files(target.package)):
+        source = (target.read(path) or b"").decode(errors="replace")
+        # The HTTP server's own flags are made from the fields of a dataclass.
+        for field in _DATACLASS_FIELD.findall(source):
+            name = dashed(f"--{field}")
+            names.setdefault(name, name)
+        for declaration in _ADD_ARGUMENT.findall(source):
+            spellings = re.findall(r"[\w-]+", declaration)
+            names |= dict.fromkeys(spellings, spellings[0])
+    return names | _ALIASES
 
 
-def typed_flags(command: Sequence[str], dialect: Dialect) -> Flags:
-    """The flags on the command line itself, without those of a wrapper such as `numactl`."""
-    if hides_flags(command):
-        return Flags((), dialect)
-    words = list(pairwise(Path(word).name for word in command))
-    start = words.index(("vllm", "serve")) + 2 if ("vllm", "serve") in words else 1
-    return Flags(tuple(command[start:]), dialect)
+def dashed(flag: str) -> str:
+    """Return a flag's name as vLLM reads it, with dashes for underscores up to the first dot."""
+    name, dot, keys = flag.partition(".")
+    return name.replace("_", "-") + dot + keys
 
 
-def all_flags(command: Sequence[str], dialect: Dialect) -> Flags:
-    """The flags of the command's `--config` file, and then its own."""
-    typed = typed_flags(command, dialect).arguments
-    # vLLM reads the file for this exact spelling only.
-    files = [file for flag, file in pairwise(typed) if flag == "--config"]
-    filed = [argument for file in files for argument in _arguments_in(file)]
-    return Flags((*filed, *typed), dialect)
+def negated(flag: str) -> str:
+    """Return the opposite of a switch, in the spelling that every release takes."""
+    if flag.startswith("--no-"):
+        return "--" + flag.removeprefix("--no-")
+    return "--no-" + flag.removeprefix("--")
 
 
-def masked(command: Sequence[str]) -> list[str]:
-    """The command without its keys and tokens, for a log."""
-    shown, is_secret = [], False
-    for word in command:
-        if word.startswith("--"):
-            name, equals, _ = word.partition("=")
-            is_secret = dashed(name) in ("--api-key", "--hf-token")
-            shown.append(f"{name}=***" if is_secret and equals else word)
-        else:
-            shown.append("***" if is_secret else word)
-    return shown
+def _opposites(flag: str) -> list[str]:
+    if flag.startswith("--enable-"):
+        return [negated(flag), flag.replace("enable", "disable", 1)]
+    if flag.startswith("--disable-"):
+        return [negated(flag), flag.replace("disable", "enable", 1)]
+    if flag.startswith("--"):
+        return [negated(flag)]
+    return []
 
 
-def _arguments_in(file: str) -> Iterator[str]:
+def _arguments_in(file: str) -> Sequence[str]:
+    """Return the arguments that vLLM makes of its YAML configuration file."""
     import yaml
 
     try:
@@ -94,13 +146,16 @@ def _arguments_in(file: str) -> Iterator[str]:
         raise CannotRun(f"Cannot read vLLM's --config {file}: {error}") from error
     if not isinstance(settings, dict):
         raise CannotRun(f"vLLM's --config {file} must hold lines of the form `flag: value`.")
+    arguments = []
     for key, value in settings.items():
-        flag = f"--{key}"
-        if isinstance(value, bool):
-            # `vllm serve` looks for a false key's negation in the wrong parser, and finds none.
-            yield from [flag] if value else []
-        elif isinstance(value, list):
-            yield from [flag, *map(str, value)] if value else []
-        else:
-            yield flag
-            yield json.dumps(value, default=str) if isinstance(value, dict) else str(value)
+        # `vllm serve` looks for a false key's negation in the wrong parser, and finds none.
+        if value is False or value == []:
+            continue
+        arguments.append(f"--{key}")
+        if isinstance(value, list):
+            arguments += map(str, value)
+        elif isinstance(value, dict):
+            arguments.append(json.dumps(value, default=str))
+        elif value is not True:
+            arguments.append(str(value))
+    return arguments

@@ -1,14 +1,18 @@
-"""Whether this machine's GPU takes its memory from the host."""
+"""Facts about this machine that launch rules ask for."""
 
 import os
 
-from patcher.watchdog import nvml
+from patcher.watchdog import pressure
 
 VARIABLE = "PATCHER_UNIFIED_MEMORY"
 
 
 def has_unified_memory() -> bool:
-    """As the variable says; else true where NVIDIA's driver has a GPU with no memory to report."""
-    if (answer := os.environ.get(VARIABLE)) in ("0", "1"):
+    """Return whether the GPU takes its memory from the host.
+
+    The variable decides if it is set. Otherwise the sign is an NVIDIA GPU that reports no memory.
+    """
+    answer = os.environ.get(VARIABLE)
+    if answer in ("0", "1"):
         return answer == "1"
-    return len(nvml.gauges()) < nvml.count()
+    return len(pressure.nvidia_gauges()) < pressure.nvidia_count()

@@ -1,22 +1,45 @@
-"""Run each patch's launch rules: the `vet(launch)` of the file that its `vet` key names."""
+"""Run each patch's launch rules: the function `vet(launch)` in the file that its `vet` names."""
 
 import runpy
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import plan
 from patcher.engine.target import Target
-from patcher.errors import CannotRun
+from patcher.errors import CannotRun, PatcherError
 from patcher.launch.flags import Flags
-from patcher.launch.problems import Problems
 from patcher.registry.patch import Patch
 from patcher.registry.selection import Selection
 from patcher.registry.values import Value
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Everything that is wrong with a launch, gathered so that one run lists it all."""
+
+    refusals: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def refuse(self, message: str) -> None:
+        """Record a reason why the command must not start."""
+        if message not in self.refusals:
+            self.refusals.append(message)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+    @contextmanager
+    def refusing_errors(self) -> Iterator[None]:
+        """Record an error in the block as a refusal, so that the checks after it still run."""
+        try:
+            yield
+        except PatcherError as error:
+            self.refuse(str(error))
 
 
 @dataclass(frozen=True)
@@ -31,22 +54,24 @@ class Launch:
 
     @property
     def values(self) -> Mapping[str, Value]:
-        """The patch's parameters, if it is selected."""
+        """Return the patch's parameters, which are empty unless it is selected."""
         return self._patch.values
 
     @property
     def left_out(self) -> bool:
-        """Whether the server will run without the patch. A skipped one may be in place already."""
+        """Return whether the server will run without the patch."""
         if self._patch in self._selection.selected:
             return False
         if self._patch.id in self._selection.unwanted:
             return True
-        return self._if_selected is None or self._if_selected.state is not State.APPLIED
+        # A skipped patch may be in place already.
+        outcome = self._outcome_if_selected
+        return outcome is None or outcome.state is not State.APPLIED
 
     @property
     def needed(self) -> bool:
-        """False only if this vLLM is proved free of the fault: upstream, or unaffected."""
-        outcome = self._if_selected
+        """Return False only if the patch is proved to be upstream or unaffected here."""
+        outcome = self._outcome_if_selected
         return outcome is None or outcome.state.fails or outcome.settles_as is State.APPLIED
 
     def refuse(self, message: str) -> None:
@@ -56,16 +81,18 @@ class Launch:
         self._problems.warn(f"{self._patch.id}: {message}")
 
     @cached_property
-    def _if_selected(self) -> Outcome | None:
-        """What would become of the patch if it were selected. None if a parameter has no value."""
+    def _outcome_if_selected(self) -> Outcome | None:
+        """Plan the patch as if it were selected. Return None if a parameter has no value."""
         patch = self._patch
         if not patch.values:
-            defaults = {n: p.default for n, p in patch.parameters.items() if p.default is not None}
-            if defaults.keys() != patch.parameters.keys():
-                return None
+            defaults = {}
+            for name, parameter in patch.parameters.items():
+                if parameter.default is None:
+                    return None
+                defaults[name] = parameter.default
             patch = patch.bind(defaults)
-        rest = [other for other in self._selection.selected if other.id != patch.id]
-        selection = Selection((*rest, patch), self._selection.unwanted - {patch.id})
+        others = [other for other in self._selection.selected if other.id != patch.id]
+        selection = Selection((*others, patch), self._selection.unwanted - {patch.id})
         outcomes = plan(self.target, selection).outcomes
         return next(outcome for outcome in outcomes if outcome.id == patch.id)
 
@@ -77,14 +104,14 @@ def vet(
     flags: Flags,
     problems: Problems,
 ) -> None:
-    """Run the rules of `patches`, selected or not: most are about leaving a patch out."""
+    """Run the rules of `patches`, selected or not, since most are about leaving a patch out."""
     for patch in patches:
         if patch.vet:
-            with problems.noting():
-                _run(patch.vet, Launch(flags, target, patch, selection, problems))
+            with problems.refusing_errors():
+                _run_rules(patch.vet, Launch(flags, target, patch, selection, problems))
 
 
-def _run(file: Path, launch: Launch) -> None:
+def _run_rules(file: Path, launch: Launch) -> None:
     try:
         with _importing_from(file.parent):
             result = runpy.run_path(str(file))["vet"](launch)
@@ -99,14 +126,15 @@ def _run(file: Path, launch: Launch) -> None:
 
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
-    """Let rules import their patch's helpers, leaving no trace for the next patch or on disk."""
-    names = {file.stem for file in folder.glob("*.py")} - sys.modules.keys()
-    was_quiet, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    """Let rules import their patch's helpers, and leave no trace for the next patch or on disk."""
+    helpers = {file.stem for file in folder.glob("*.py")} - sys.modules.keys()
+    dont_write_bytecode = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))
     try:
         yield
     finally:
         sys.path.remove(str(folder))
-        sys.dont_write_bytecode = was_quiet
-        for name in names:
+        sys.dont_write_bytecode = dont_write_bytecode
+        for name in helpers:
             sys.modules.pop(name, None)

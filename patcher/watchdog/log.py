@@ -1,4 +1,4 @@
-"""The watchdog's log: one line an event, as text or as JSON."""
+"""The watchdog's log, which has one line for each event, as text or as JSON."""
 
 import json
 from datetime import datetime, timezone
@@ -9,23 +9,29 @@ FORMAT = 1
 class Log:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
-        self._standing: set[tuple[str, str]] = set()
-        self._seen: set[tuple[str, str]] = set()
+        self._last_round: set[tuple[str, str]] = set()
+        self._this_round: set[tuple[str, str]] = set()
 
     def event(self, event: str, message: str, **fields: object) -> None:
+        """Log something that has just happened."""
         time = datetime.now(timezone.utc).isoformat(timespec="seconds")
         if self._as_json:
             record = {"format": FORMAT, "time": time, "event": event, "message": message, **fields}
             print(json.dumps(record), flush=True)
         else:
-            # Model names and error texts come from the server: keep them to one plain line.
+            # Model names and error texts come from the server, so they are kept to one plain line.
             print(f"{time} {event:<9} {message.encode('unicode_escape').decode()}", flush=True)
 
-    def condition(self, event: str, message: str, about: str = "", /, **fields: object) -> None:
-        """An event that is logged when it begins, and not again in the rounds that it lasts."""
-        if (event, about) not in self._standing:
+    def state(self, event: str, message: str, key: str = "", /, **fields: object) -> None:
+        """Log a state unless it held in the last round. `key` tells states of one event apart."""
+        if (event, key) not in self._last_round:
             self.event(event, message, **fields)
-        self._seen.add((event, about))
+        self._this_round.add((event, key))
+
+    def warn(self, message: str) -> None:
+        """Log a warning unless the last round had the same one."""
+        self.state("warning", message, message)
 
     def end_round(self) -> None:
-        self._standing, self._seen = self._seen, set()
+        self._last_round = self._this_round
+        self._this_round = set()

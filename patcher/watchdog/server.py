@@ -1,8 +1,21 @@
-"""What the watchdog needs from a server."""
+"""What the watchdog needs from a server, and the HTTP client through which it asks."""
 
-from collections.abc import Collection
+import re
+import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from patcher.errors import CannotRun
+
+KEY_VARIABLES = ("PATCHER_API_KEY", "LLAMA_API_KEY", "VLLM_API_KEY")
+_LARGEST_ANSWER = 16 * 2**20
+_DAY = 86400
+
+Answer = TypeVar("Answer", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -11,26 +24,126 @@ class Model:
 
     name: str
     last_used: float
-    """Comparable only with that of the other models of the same look."""
+    """This can be compared only with that of other models in the same list."""
     busy: bool
-    """Unloading it could cut a request short."""
-
-
-@dataclass(frozen=True)
-class Look:
-    models: tuple[Model, ...]
-    warnings: tuple[str, ...] = ()
+    """Unloading a busy model could cut a request short."""
 
 
 class Server(Protocol):
-    """Both methods raise `ServerError` for a failure that is worth another try."""
+    """A llama.cpp router or a vLLM. A failure that is worth another try is a `ServerError`."""
 
-    @property
-    def name(self) -> str:
-        """What kind of server it is, for the log."""
+    name: str
 
-    def look(self, keep: Collection[str], pressed: bool) -> Look:
-        """The models not in `keep`. `pressed` says that one of them is about to be chosen."""
+    def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
+        """Return the loaded models that are not in `keep`."""
 
     def unload(self, model: str) -> str:
-        """Return once the model's memory is free, with a sentence on how it comes back."""
+        """Wait until the model's memory is free, and return a sentence on how it comes back."""
+
+
+class ServerError(CannotRun):
+    """The server is down, slow, or gave a senseless answer. Another try may succeed."""
+
+
+class StatusError(ServerError):
+    """The server answered with a status other than success."""
+
+
+class NoSuchRoute(StatusError):
+    """The server does not have the route, or has it switched off."""
+
+
+class Client:
+    """An HTTP client whose requests end in time, and whose every failure is a `ServerError`."""
+
+    def __init__(self, url: str, timeout: float, environ: Mapping[str, str]) -> None:
+        check_seconds("--timeout", timeout)
+        base = _parse_url(url)
+        self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self._timeout = timeout
+        # The server shares this host's memory, so a proxy variable is never meant for it.
+        self._http = httpx.Client(base_url=base, headers=_authorization(environ), trust_env=False)
+
+    def get(
+        self,
+        path: str,
+        shape: type[Answer],
+        query: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Answer:
+        """Return a JSON answer, which must have the given shape."""
+        try:
+            return shape.model_validate_json(self.send("GET", path, query, timeout=timeout))
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the answer"
+            raise ServerError(f"GET {self.url}{path}: {where}: {first['msg']}") from error
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Return the text of a successful answer."""
+        request = f"{method} {self.url}{path}"
+        timeout = timeout or self._timeout
+        deadline = time.monotonic() + timeout
+        try:
+            with self._http.stream(method, path, params=query, json=body, timeout=timeout) as reply:
+                text = _read_text(reply, deadline)
+        except httpx.TimeoutException as error:
+            raise ServerError(f"{request}: no answer in {timeout:g} s") from error
+        except httpx.HTTPError as error:
+            raise ServerError(f"{request}: {error}") from error
+        if reply.is_success:
+            return text
+
+        reason = " ".join(text[:200].split())
+        if reply.status_code == httpx.codes.UNAUTHORIZED:
+            reason = f"put the server's API key in {KEY_VARIABLES[0]}"
+        message = f"{request}: status {reply.status_code}: {reason}"
+        if reply.status_code in (httpx.codes.NOT_FOUND, httpx.codes.NOT_IMPLEMENTED):
+            raise NoSuchRoute(message)
+        raise StatusError(message)
+
+
+def check_seconds(option: str, seconds: float) -> None:
+    """Refuse a time to wait that is not positive, or is longer than a day."""
+    if not 0 < seconds <= _DAY:
+        raise CannotRun(f"{option} takes seconds, above 0 and up to {_DAY}, not {seconds:g}.")
+
+
+def _read_text(reply: httpx.Response, deadline: float) -> str:
+    # httpx times each read, so an answer that trickles or never ends would outlast its timeout.
+    text = ""
+    for chunk in reply.iter_text():
+        text += chunk
+        if time.monotonic() > deadline:
+            raise httpx.ReadTimeout("the answer trickles")
+        if len(text) > _LARGEST_ANSWER:
+            raise httpx.ReadError("the answer is too large")
+    return text
+
+
+def _parse_url(url: str) -> httpx.URL:
+    advice = "--url takes the server's root, such as http://localhost:8080."
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise CannotRun(f"{error}. {advice}") from error
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
+        raise CannotRun(f"{url!r} is not an HTTP address. {advice}")
+    return parsed
+
+
+def _authorization(environ: Mapping[str, str]) -> dict[str, str]:
+    for variable in KEY_VARIABLES:
+        if key := environ.get(variable, "").strip():
+            # httpx would refuse such a key too, but would quote it in its error.
+            if not re.fullmatch(r"[ -~]+", key):
+                raise CannotRun(f"{variable} must be one line of printable ASCII.")
+            return {"Authorization": f"Bearer {key}"}
+    return {}

@@ -1,22 +1,23 @@
-"""A vLLM server: its one model is unloaded by putting the engine to sleep."""
+"""A vLLM server, whose one model is unloaded by putting the engine to sleep."""
 
 from collections.abc import Collection
 
 from packaging.version import InvalidVersion, Version
-from pydantic import AliasPath, BaseModel, Field, TypeAdapter
+from pydantic import AliasPath, BaseModel, Field
 
 from patcher.errors import CannotRun
-from patcher.watchdog.client import Client, StatusError
-from patcher.watchdog.server import Look, Model
+from patcher.watchdog.server import Client, Model, NoSuchRoute, StatusError
 
 OLDEST = Version("0.17")
 """Older releases ignore `mode=wait`, and drop the running requests."""
 
 DRAIN_SECONDS = 300.0
-_INFO_SECONDS = 60.0
-"""The first /server_info collects facts about the whole system."""
+"""How long a sleep may wait for the running requests."""
 
-_WAKING = {
+_INFO_SECONDS = 60.0
+"""The first /server_info is slow, since it collects facts about the whole system."""
+
+_HOW_TO_WAKE = {
     1: "POST /wake_up",
     2: "POST /wake_up and then reload_weights through /collective_rpc, or restart it",
 }
@@ -40,79 +41,70 @@ class _Listing(BaseModel):
 
 class _Info(BaseModel):
     sleep_mode: bool | None = Field(
-        None, validation_alias=AliasPath("vllm_config", "model_config", "enable_sleep_mode")
+        default=None, validation_alias=AliasPath("vllm_config", "model_config", "enable_sleep_mode")
     )
 
 
-_VERSION = TypeAdapter(_Version)
-_SLEEPING = TypeAdapter(_Sleeping)
-_LISTING = TypeAdapter(_Listing)
-_INFO = TypeAdapter(_Info)
-
-
-class Engine:
-    """Raises `CannotRun` for a server that cannot sleep without harm."""
+class Vllm:
+    """A vLLM that can sleep without harm. The constructor refuses any other."""
 
     def __init__(self, client: Client, level: int, assumed_version: str | None) -> None:
         self._client = client
         self._level = level
         self._assumed_version = assumed_version
-        self.name = f"vLLM {self._check()}"
+        self.name = f"vLLM {self._check_fitness()}"
 
-    def look(self, keep: Collection[str], pressed: bool) -> Look:
+    def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
         if self._is_sleeping():
-            return Look(())
-        names = [served.id for served in self._client.get("/v1/models", _LISTING).data]
-        if any(name in keep for name in names):
-            return Look(())
-        # Never busy: the sleep itself waits for the running requests.
-        return Look((Model(names[0], last_used=0, busy=False),))
+            return []
+        names = [served.id for served in self._client.get("/v1/models", _Listing).data]
+        if not set(names).isdisjoint(keep):
+            return []
+        # It never counts as busy, because the sleep itself waits for the running requests.
+        return [Model(names[0], last_used=0, busy=False)]
 
     def unload(self, model: str) -> str:
-        self._check()  # Another server may have taken the port since the start.
+        # Another server may have taken the port since the start.
+        self._check_fitness()
         query = {"level": str(self._level), "mode": "wait"}
         self._client.send("POST", "/sleep", query, timeout=DRAIN_SECONDS)
-        return (
-            f"vLLM sleeps at level {self._level}; requests wait until you {_WAKING[self._level]}."
-        )
+        advice = _HOW_TO_WAKE[self._level]
+        return f"vLLM sleeps at level {self._level}; requests wait until you {advice}."
 
-    def _check(self) -> str:
-        """The server's version, if it is fit to be put to sleep."""
-        reported = self._client.get("/version", _VERSION).version
-        if not _waits(self._assumed_version or reported):
+    def _check_fitness(self) -> str:
+        """Return the version of the server, or refuse it if a sleep would do harm."""
+        version = self._client.get("/version", _Version).version
+        if not _waits_for_requests(self._assumed_version or version):
             raise CannotRun(
-                f"vLLM {reported} at {self._client.url} is not known to be {OLDEST} or later, and "
+                f"vLLM {version} at {self._client.url} is not known to be {OLDEST} or later, and "
                 "older ones drop running requests when they sleep. Upgrade it, or name the release "
                 "that a development build is based on with --vllm-version."
             )
         self._is_sleeping()
-        if self._sleep_mode() is False:
+        if self._info().sleep_mode is False:
             raise CannotRun(
                 f"vLLM at {self._client.url} would sleep without freeing its memory. "
                 "Start it with --enable-sleep-mode."
             )
-        return reported
+        return version
 
     def _is_sleeping(self) -> bool:
         try:
-            return self._client.get("/is_sleeping", _SLEEPING).is_sleeping
-        except StatusError as error:
-            if not error.no_such_route:
-                raise
+            return self._client.get("/is_sleeping", _Sleeping).is_sleeping
+        except NoSuchRoute as error:
             raise CannotRun(
                 f"vLLM at {self._client.url} has no sleep route. "
                 "Start it with VLLM_SERVER_DEV_MODE=1 and --enable-sleep-mode."
             ) from error
 
-    def _sleep_mode(self) -> bool | None:
-        query = {"config_format": "json"}
+    def _info(self) -> _Info:
         try:
-            return self._client.get("/server_info", _INFO, query, _INFO_SECONDS).sleep_mode
+            return self._client.get("/server_info", _Info, {"config_format": "json"}, _INFO_SECONDS)
         except StatusError:
-            return None
+            return _Info()
 
 
-def _waits(version: str) -> bool:
+def _waits_for_requests(version: str) -> bool:
     try:
         return Version(version) >= OLDEST
     except InvalidVersion:

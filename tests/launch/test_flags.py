@@ -4,30 +4,33 @@ import shlex
 
 import pytest
 
-from patcher.launch.dialect import dialect_of
-from patcher.launch.flags import all_flags, masked
-from patcher.launch.problems import Problems
-from patcher.launch.settings import completed
+from patcher.launch.command import masked, server_arguments
+from patcher.launch.flags import Flags, declared_names
+from patcher.launch.review import configured_flags
+from patcher.launch.rules import Problems
 from patcher.registry.config import load_config
 from patcher.targets.locate import locate
 
 
+def all_flags(command, names):
+    return Flags(tuple(server_arguments(command)), names).with_config_file()
+
+
 @pytest.fixture
-def dialect(container, monkeypatch):
+def names(container, monkeypatch):
     monkeypatch.chdir(container.folder)
-    return dialect_of(locate(str(container.site)))
+    return declared_names(locate(str(container.site)))
 
 
 @pytest.fixture
-def added(container, dialect):
+def added(container, names):
     """The arguments that a `[run.flags]` table adds to a command, or else the refusals."""
 
     def complete(table, typed="", **environ):
         config = load_config(container.write("x.toml", f"format = 1\n[run.flags]\n{table}"), {})
         command, problems = shlex.split(f"vllm serve M {typed}"), Problems()
-        arguments = completed(command, config, environ, dialect, problems)
-        assert arguments[: len(command)] == command
-        return problems.refusals or arguments[len(command) :]
+        arguments = configured_flags(command, config, environ, names, problems)
+        return problems.refusals or arguments
 
     return complete
 
@@ -48,18 +51,18 @@ def added(container, dialect):
         ("""bash -ec 'vllm serve M "$@"' bash --no-enable-prefix-caching""", False),
     ],
 )
-def test_a_switch_is_read_as_the_server_will_get_it(dialect, command, caching):
-    assert all_flags(shlex.split(command), dialect).switch("--enable-prefix-caching") is caching
+def test_a_switch_is_read_as_the_server_will_get_it(names, command, caching):
+    assert all_flags(shlex.split(command), names).switch("--enable-prefix-caching") is caching
 
 
 @pytest.mark.parametrize(
     ("line", "caching"),
     [("no-enable-prefix-caching: true", False), ("enable-prefix-caching: false", None)],
 )
-def test_false_in_a_config_file_is_ignored_as_vllm_ignores_it(container, dialect, line, caching):
+def test_false_in_a_config_file_is_ignored_as_vllm_ignores_it(container, names, line, caching):
     container.write("off.yaml", line)
     command = ["vllm", "serve", "M", "--config", "off.yaml"]
-    assert all_flags(command, dialect).switch("--enable-prefix-caching") is caching
+    assert all_flags(command, names).switch("--enable-prefix-caching") is caching
 
 
 @pytest.mark.parametrize(

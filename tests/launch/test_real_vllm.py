@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from patcher.launch.dialect import dialect_of
-from patcher.launch.flags import all_flags
+from patcher.launch.flags import Flags, declared_names
 from patcher.targets.locate import locate
 from tests.launch.conftest import RECIPE
 from tests.rig.engine import PATCHER, Rig
@@ -65,9 +64,9 @@ def test_flags_are_read_as_vllm_reads_them(tmp_path, version):
     accepted = [(line, theirs) for line, theirs in zip(lines, parsed, strict=True) if theirs]
     assert len(accepted) > 200
 
-    dialect = dialect_of(locate(str(rig.tree)))
+    names = declared_names(locate(str(rig.tree)))
     for line, theirs in accepted:
-        flags = all_flags(["vllm", "serve", "M", *line], dialect)
+        flags = Flags(tuple(line), names).with_config_file()
         ours = {flag: flags.switch(flag) for flag in SWITCHES}
         ours |= {flag: flags.value(flag) and float(flags.value(flag)) for flag in NUMBERS}
         for flag, value in ours.items():

@@ -5,27 +5,24 @@ import shlex
 import pytest
 
 from patcher.launch.host import has_unified_memory
-from patcher.launch.problems import Problems
 from patcher.launch.review import Request, review
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN, discover
 from patcher.targets.locate import locate
-from patcher.watchdog import nvml
+from patcher.watchdog import pressure
 from tests.launch.tree import MAMBA, rewrite
 
 
 @pytest.fixture
 def reviewed(container, monkeypatch):
     def problems_of(flags="", skip=(), **variables):
-        command = shlex.split(f"vllm serve M {flags}")
+        command = shlex.split(f"{container.folder}/bin/vllm serve M {flags}")
         usual = {"PATCHER_UNIFIED_MEMORY": "0", "TORCH_MEM_FRACTION": ""}
         for name, value in (usual | variables).items():
             monkeypatch.setenv(name, value)
         registry, skip = discover(container.folder), ["pinned-kv-profiling", *skip]
-        problems = Problems()
         request = Request(command, {}, Config(), registry, skip, ())
-        review(request, locate(str(container.site)), problems)
-        return problems
+        return review(request, locate(str(container.site)))
 
     return problems_of
 
@@ -98,8 +95,8 @@ def test_a_starved_unified_memory_host_gets_a_warning(reviewed, flags, cap, left
     ("gpus", "reporting", "unified"), [(0, 0, False), (1, 1, False), (1, 0, True)]
 )
 def test_memory_is_unified_where_a_gpu_reports_none(monkeypatch, gpus, reporting, unified):
-    monkeypatch.setattr(nvml, "count", lambda: gpus)
-    monkeypatch.setattr(nvml, "gauges", lambda: dict.fromkeys(range(reporting)))
+    monkeypatch.setattr(pressure, "nvidia_count", lambda: gpus)
+    monkeypatch.setattr(pressure, "nvidia_gauges", lambda: dict.fromkeys(range(reporting)))
     monkeypatch.delenv("PATCHER_UNIFIED_MEMORY", raising=False)
     assert has_unified_memory() is unified
 

@@ -1,12 +1,9 @@
-from functools import partial
-
 import pytest
 
-from patcher.watchdog.client import Client
 from patcher.watchdog.log import Log
-from patcher.watchdog.loop import Watchdog, connect
-from patcher.watchdog.policy import Policy
+from patcher.watchdog.loop import Policy, Watchdog
 from patcher.watchdog.pressure import Kind, find_source
+from patcher.watchdog.server import Client
 from tests.watchdog.stage import Stage, StagedRouter
 from tests.watchdog.watching import Machine, Watch
 
@@ -36,14 +33,15 @@ def watchdog(machine, stage):
 
     def make(force_threshold=None, cooldown=0, keep=(), dry_run=False, vllm_version=None):
         source = find_source(Kind.amdgpu, None, machine.root)
-        policy = Policy(0.8, force_threshold, cooldown, frozenset(keep), dry_run)
-        reach = partial(connect, Client(stage.url, 5, {}), 1, vllm_version)
+        policy = Policy(
+            0.8, force_threshold, frozenset(keep), 2, cooldown, 1, vllm_version, dry_run
+        )
         log = Log(as_json=False)
-        dog = Watchdog(source, reach, policy, log)
+        dog = Watchdog(source, Client(stage.url, 5, {}), policy, log)
 
         def look(pressure):
             machine.gtt(pressure)
-            dog.once()
+            dog.do_round()
             log.end_round()
 
         return look

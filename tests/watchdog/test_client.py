@@ -2,10 +2,10 @@ import itertools
 import time
 
 import pytest
-from pydantic import TypeAdapter
+from pydantic import RootModel
 
 from patcher.errors import CannotRun
-from patcher.watchdog.client import Client, ServerError
+from patcher.watchdog.server import Client, ServerError
 
 
 def trickle():
@@ -30,13 +30,13 @@ def trickle():
 def test_every_failure_is_a_server_error(stage, answer, cause):
     stage.routes["/x"] = answer
     with pytest.raises(ServerError, match=f"GET {stage.url}/x: .*({cause})"):
-        Client(stage.url, 0.2, {}).get("/x", TypeAdapter(dict[str, int]))
+        Client(stage.url, 0.2, {}).get("/x", RootModel[dict[str, int]])
 
 
 def test_the_key_comes_from_the_first_variable_that_is_set(stage):
     stage.routes["/prefix/x"] = b"found"
     client = Client(f"{stage.url}/prefix/", 5, {"PATCHER_API_KEY": "", "LLAMA_API_KEY": "k\n"})
-    assert client.send("GET", "/x") == b"found"
+    assert client.send("GET", "/x") == "found"
     assert stage.authorization == "Bearer k"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from patcher.watchdog import llama
-from patcher.watchdog.client import ServerError
+from patcher.watchdog.server import ServerError
 
 LOW, HIGH, CRITICAL = 0.5, 0.85, 0.97
 

@@ -4,8 +4,7 @@ import subprocess
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.watchdog import nvml
-from patcher.watchdog.pressure import Kind, Unreadable, find_source
+from patcher.watchdog.pressure import Kind, Unreadable, find_source, nvidia_gauges
 from tests.watchdog.watching import GIB, Machine
 
 # GPU 1 answers as a GB10 does: "not supported".
@@ -26,7 +25,7 @@ int nvmlDeviceGetMemoryInfo(long device, unsigned long long *total_free_used) {
 def driver(tmp_path, monkeypatch):
     """No NVIDIA driver, until this is called to build one."""
     library = tmp_path / "nvml.so"
-    monkeypatch.setattr(nvml, "LIBRARY", str(library))
+    monkeypatch.setattr("patcher.watchdog.pressure.NVML_LIBRARY", str(library))
 
     def build(first, count):
         compiler = shutil.which("cc") or pytest.skip("needs a C compiler")
@@ -111,5 +110,5 @@ def test_a_real_nvidia_driver_agrees_with_nvidia_smi(monkeypatch):
     monkeypatch.undo()
     query = ["--id=0", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     mebibytes = int(subprocess.check_output(["nvidia-smi", *query]))
-    used, total = nvml.gauges()["gpu0"]()
+    used, total = nvidia_gauges()["gpu0"]()
     assert 0 <= used < total == pytest.approx(mebibytes * 2**20, rel=0.01)

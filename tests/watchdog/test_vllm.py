@@ -1,7 +1,7 @@
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.watchdog.client import ServerError
+from patcher.watchdog.server import ServerError
 
 
 @pytest.fixture
