@@ -32,8 +32,7 @@ from patcher.engine.plan import plan, plan_revert
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.registry.load import load_patch
-from patcher.registry.patch import Patch
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Patch, Selection
 from patcher.syntax.pattern import parse_python
 from patcher.syntax.text import is_python
 from patcher.targets.releases.fetch import fetch_release

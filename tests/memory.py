@@ -7,7 +7,7 @@ from textwrap import dedent
 from patcher.engine.inventory import Inventory
 from patcher.engine.plan import plan, plan_revert
 from patcher.registry.load import parse_patch
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Selection
 
 FILE = "vllm/m.py"
 

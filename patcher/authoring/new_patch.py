@@ -19,7 +19,7 @@ from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import plan
 from patcher.errors import PatchFailed
 from patcher.registry.load import PATCH_FILE, load_patch
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Selection
 from patcher.registry.textfile import FORMAT
 from patcher.syntax.source import Source, unparsable
 from patcher.syntax.text import COMMENT, is_python

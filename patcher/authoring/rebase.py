@@ -17,8 +17,7 @@ from patcher.engine.plan import Plan, plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.load import PATCH_FILE, parse_patch
-from patcher.registry.patch import Edit, Need, Patch, Shape
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Edit, Need, Patch, Selection, Shape
 from patcher.registry.textfile import read_text
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.text import with_newlines

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from patcher.blocks.codec import decode
 from patcher.engine.edits.proof import prove
-from patcher.engine.target import OWN_FOLDER, Target
+from patcher.engine.target import Target
 from patcher.registry.diff_paths import is_excluded
+from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python, with_newlines
 from patcher.targets.releases.release import Release

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from patcher.blocks.block import apply_blocks
 from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
-from patcher.engine.target import OWN_FOLDER, Target
+from patcher.engine.target import Target
 from patcher.engine.writes import is_bookkeeping
+from patcher.registry.paths import OWN_FOLDER
 
 
 @dataclass(frozen=True)

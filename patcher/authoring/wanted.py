@@ -22,8 +22,7 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff
 from patcher.registry.diff_paths import is_excluded
-from patcher.registry.patch import Patch
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Patch, Selection
 from patcher.syntax.source import Lines
 
 

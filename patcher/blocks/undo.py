@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from patcher.blocks.block import differences
 from patcher.blocks.codec import Codec
 from patcher.blocks.markers import digest, find_markers, outside_blocks
-from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
-from patcher.registry.schema import check_path
+from patcher.registry.paths import OWN_FOLDER, check_path
 from patcher.syntax.source import Lines
 from patcher.syntax.text import split_lines
 

@@ -10,7 +10,8 @@ from typer import Argument, Option
 from patcher.errors import PatcherError
 from patcher.registry.config import load_config
 from patcher.registry.discovery import discover
-from patcher.registry.selection import Selection, select
+from patcher.registry.patch import Selection
+from patcher.registry.selection import select
 from patcher.report.origin import Origin
 
 

@@ -13,7 +13,7 @@ from patcher.engine.plan import Plan, plan
 from patcher.engine.target import Target
 from patcher.engine.writes import is_bookkeeping
 from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Selection
 from patcher.report.console import Line, show
 from patcher.report.diffs import diff_of_writes, print_diff
 from patcher.report.github import annotate_plan

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 
 from patcher.blocks.codec import decode
 from patcher.engine.inventory import Inventory
-from patcher.engine.target import OWN_FOLDER
+from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Lines, Source
 from patcher.syntax.text import is_python
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from patcher.engine.outcome import Problem, State
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Selection
 
 
 @dataclass(frozen=True)

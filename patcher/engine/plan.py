@@ -15,7 +15,7 @@ from patcher.engine.phrases import some_of
 from patcher.engine.target import Target, Write
 from patcher.engine.verdict import Verdict
 from patcher.engine.writes import flag_writes, in_safe_order
-from patcher.registry.selection import Selection
+from patcher.registry.patch import Selection
 from patcher.syntax.exports import Exports
 from patcher.syntax.names import Import
 

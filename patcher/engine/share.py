@@ -11,8 +11,8 @@ from patcher.engine.edits.inserting import IMPORTS, import_changes
 from patcher.engine.sites.finding import HELPER, Finding, Fit
 from patcher.engine.sites.survey import changes_for, survey
 from patcher.engine.sites.survey_files import survey_diff, survey_file
-from patcher.engine.target import OWN_FOLDER
 from patcher.registry.patch import FileDiff, Patch, Shape, WholeFile
+from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.source import Source
 

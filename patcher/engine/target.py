@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-OWN_FOLDER = "_patcher"
-"""The folder of a patched package that holds helpers and undo data."""
-
 
 class Target(Protocol):
     """Packages to read. Paths are POSIX and start with the package: `pkg/sub/module.py`.

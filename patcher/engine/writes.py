@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from patcher.blocks.undo import undo_folder
 from patcher.engine.draft import Drafts
-from patcher.engine.target import OWN_FOLDER, Write
+from patcher.engine.target import Write
+from patcher.registry.paths import OWN_FOLDER
 
 _FLAG = b"patcher 1: this package holds patches. `patcher revert` takes them out.\n"
 

@@ -13,8 +13,9 @@ from patcher.launch.flags import FlagNames, Flags, dashed, declared_names, negat
 from patcher.launch.rules import Problems, vet
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
-from patcher.registry.selection import Selection, select
-from patcher.registry.values import Value
+from patcher.registry.patch import Selection
+from patcher.registry.selection import select
+from patcher.syntax.pattern import Value
 from patcher.targets.commit import commit
 from patcher.targets.installed import Install
 

@@ -13,9 +13,8 @@ from patcher.engine.plan import plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatcherError
 from patcher.launch.flags import Flags
-from patcher.registry.patch import Patch
-from patcher.registry.selection import Selection
-from patcher.registry.values import Value
+from patcher.registry.patch import Patch, Selection
+from patcher.syntax.pattern import Value
 
 
 @dataclass(frozen=True)

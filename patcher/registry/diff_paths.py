@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from posixpath import basename, normpath
 
 from patcher import MAIN_PACKAGE
-from patcher.registry.schema import check_path
+from patcher.registry.paths import check_path
 
 _NOT_INSTALLED = frozenset(
     "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from patcher.registry.values import Parameter, Value
-from patcher.syntax.pattern import Pattern
+from patcher.registry.values import Parameter
+from patcher.syntax.pattern import Pattern, Value
 
 Action = Literal["replace", "before", "after"]
 
@@ -150,3 +150,13 @@ class Patch:
                 for need in self.needs
             ),
         )
+
+
+@dataclass(frozen=True)
+class Selection:
+    selected: tuple[Patch, ...] = ()
+    """To bring into place, with their parameters bound."""
+    unwanted: frozenset[str] = frozenset()
+    """To take out, if they are in place."""
+    others: tuple[Patch, ...] = ()
+    """The rest of the registry, whose `conflicts` still hold where they are in place."""

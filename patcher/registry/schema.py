@@ -5,20 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from patcher.registry.paths import check_path
 from patcher.registry.values import Parameter, Table
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """An ID or an edit's name. Both are written into markers."""
-
-
-def check_path(path: str) -> str:
-    """A path in a target: inside a package, or a `.pth` file beside one. Raises ValueError."""
-    package, *rest = steps = path.split("/")
-    if {"", ".", ".."} & set(steps) or "\\" in path or not path.isprintable():
-        raise ValueError(f"{path!r} must be a relative path with `/` and no `..`")
-    if not (package.isidentifier() if rest else package.endswith(".pth")):
-        raise ValueError(f"{path!r} must start with its package, as in `vllm/envs.py`")
-    return path
 
 
 def _matching(regex: str, wanted: str) -> AfterValidator:

@@ -1,27 +1,16 @@
 """Decide which patches a run is about, and with which parameters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from patcher.errors import CannotRun
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
-from patcher.registry.patch import Patch
+from patcher.registry.patch import Patch, Selection
 from patcher.registry.spelling import did_you_mean
-from patcher.registry.values import Parameter, Value, parse
-from patcher.syntax.pattern import BadPattern
+from patcher.registry.values import Parameter, parse
+from patcher.syntax.pattern import BadPattern, Value
 
 _ENABLED = Parameter.model_construct(type="switch")
-
-
-@dataclass(frozen=True)
-class Selection:
-    selected: tuple[Patch, ...] = ()
-    """To bring into place, with their parameters bound."""
-    unwanted: frozenset[str] = frozenset()
-    """To take out, if they are in place."""
-    others: tuple[Patch, ...] = ()
-    """The rest of the registry, whose `conflicts` still hold where they are in place."""
 
 
 def select(

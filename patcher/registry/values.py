@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Value = bool | int | float | str
+from patcher.syntax.pattern import Value
+
 TypeName = Literal["int", "float", "str", "switch"]
 
 _TYPE_NAMES: dict[type, TypeName] = {bool: "switch", int: "int", float: "float", str: "str"}

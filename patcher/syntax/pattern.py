@@ -9,7 +9,6 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Literal
 
-from patcher.registry.values import Value
 from patcher.syntax.text import indentation, mask, split_lines, with_newlines
 
 # Holes become names with these prefixes, so that Python's own parsers can read a pattern.
@@ -17,6 +16,7 @@ HOLE, RUN, PARAMETER = "__hole__", "__run__", "__parameter__"
 ANONYMOUS = "_"
 MAX_DEPTH = 100
 
+Value = bool | int | float | str
 Kind = Literal["expression", "statements", "header", "clause"]
 
 _DOLLAR = re.compile(

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
+from patcher.registry.paths import OWN_FOLDER
 from patcher.targets.metadata import version_of
 from patcher.targets.reading import read_file, unreadable
 from patcher.targets.sites import Package, find_package, packages_in

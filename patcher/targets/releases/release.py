@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patcher import MAIN_PACKAGE
-from patcher.engine.target import OWN_FOLDER
 from patcher.errors import CannotRun
+from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.text import is_python
 
 
