@@ -32,7 +32,7 @@ from patcher.registry.patch import Hunk, Patch, Shape
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.tree import same
 from patcher.targets.releases.fetch import fetch_release
-from patcher.targets.releases.release import Release
+from patcher.targets.wheel import Release
 
 PAIRS = [f"0.{old}.0:0.{new}.0" for old, new in pairwise(range(25, 36))]
 SURVIVORS = 120
@@ -159,7 +159,9 @@ def is_proved(anchor: Anchor, old: Release, new: Release) -> bool:
 
 def _with_file(release: Release, file: str, content: bytes) -> Release:
     held = {**release.contents.held, file: content}
-    return replace(release, contents=replace(release.contents, held=held))
+    return Release(
+        release.location, replace(release.contents, held=held), release.fetch_file, "vllm"
+    )
 
 
 def report(tally: Tally) -> Iterator[str]:

@@ -1,13 +1,12 @@
 """The releases that a drifted patch is likely to have been made for."""
 
 from collections.abc import Generator
-from contextlib import closing
 
 from packaging.version import InvalidVersion, Version
 
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.targets.releases.fetch import Fetcher, cached, parse_requirement
+from patcher.targets.releases.fetch import recent_releases
 
 MOST_TRIED = 5
 
@@ -19,10 +18,4 @@ def releases_up_to(target: Target) -> Generator[Target, None, None]:
         wanted = f"{target.package}<={Version(reported).public}"
     except InvalidVersion:
         raise CannotRun(f"{reported or 'This one'} is not a release's version.") from None
-    with closing(Fetcher()) as fetcher:
-        try:
-            entries = fetcher.resolve(wanted, newest=MOST_TRIED)
-        except CannotRun:
-            if not (entries := cached(parse_requirement(wanted))[-MOST_TRIED:]):
-                raise
-        yield from map(fetcher.fetch, reversed(entries))
+    yield from recent_releases(wanted, target.package, MOST_TRIED)

@@ -14,7 +14,7 @@ from patcher.registry.diff_paths import is_excluded
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python, with_newlines
-from patcher.targets.releases.release import Release
+from patcher.targets.wheel import Release
 
 # Programs and libraries, and what editors, `sed -i` and `patch` leave behind.
 _NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")

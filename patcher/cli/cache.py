@@ -9,9 +9,9 @@ from patcher.cli import options
 from patcher.engine.phrases import count
 from patcher.report.console import show
 from patcher.report.machine import print_json
+from patcher.targets.progress import megabytes
 from patcher.targets.releases import cache as store
 from patcher.targets.releases.fetch import cached, parse_requirement
-from patcher.targets.releases.progress import megabytes
 
 
 class Action(str, Enum):

@@ -8,9 +8,6 @@ from patcher.cli import options
 from patcher.cli.steps import finish, held, plan_selection
 from patcher.engine.phrases import count
 from patcher.report.states import foreign_lines
-from patcher.targets.commit import unfinished
-from patcher.targets.installed import Install
-from patcher.targets.record import foreign_edits
 
 
 def check(
@@ -28,12 +25,10 @@ def check(
     selection = options.selection_of(origin, ids, skip, assignments)
     with held(target, writing=False) as found:
         plan = plan_selection(found, selection)
-        foreign, interrupted = list[str](), False
-        if isinstance(found, Install):
-            # The mention decides nothing, and `--applied` runs at every container start.
-            among = plan.inventory.documents if applied else None
-            foreign = foreign_edits(found, plan.inventory.baseline, among)
-            interrupted = unfinished(found)
+        # The mention decides nothing, and `--applied` runs at every container start.
+        among = plan.inventory.documents if applied else None
+        foreign = found.foreign_edits(plan.inventory.baseline, among)
+        interrupted = found.has_unfinished_run()
 
     left = sum(outcome.state.has_work for outcome in plan.outcomes)
     closing = foreign_lines(foreign)

@@ -2,22 +2,19 @@
 
 import gc
 import shutil
-from collections.abc import Generator
 from contextlib import closing
-from itertools import groupby
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from patcher.cli import options
-from patcher.cli.steps import held, plan_selection
-from patcher.engine.target import Target
+from patcher.cli.steps import TARGET_OPTIONS, plan_selection
 from patcher.errors import CannotRun, PatchFailed
 from patcher.report.console import show
 from patcher.report.github import add_to_summary, annotate_grid
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
 from patcher.report.machine import print_json
-from patcher.targets.releases.batch import fetch_releases, names_releases
+from patcher.targets.kinds import each_target
 
 
 def matrix(
@@ -47,7 +44,7 @@ def matrix(
     origin = options.load(config, patch_dirs)
     selection = options.selection_of(origin, ids, skip, assignments)
     grid = Grid()
-    with closing(_targets(specs, newest)) as targets:
+    with closing(each_target(specs, TARGET_OPTIONS, newest=newest)) as targets:
         for target in targets:
             grid = grid.with_plan(plan_selection(target, selection))
             gc.collect()  # a spent plan's cycles hold on to a whole release
@@ -62,13 +59,3 @@ def matrix(
     add_to_summary("Patches by vLLM release", grid_markdown(grid))
     if not grid.ok:
         raise Exit(PatchFailed.exit_code)
-
-
-def _targets(specs: list[str], newest: int | None) -> Generator[Target, None, None]:
-    for are_releases, group in groupby(specs, names_releases):
-        if are_releases:
-            yield from fetch_releases(group, newest=newest)
-            continue
-        for spec in group:
-            with held(spec, writing=False) as target:
-                yield target

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from patcher.authoring.new_patch import NewPatch, make_patch, save
 from patcher.authoring.wanted import Wanted, from_diff, from_hand_edit
 from patcher.cli import options
-from patcher.cli.steps import held
+from patcher.cli.steps import TARGET_OPTIONS, held
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
@@ -21,7 +21,7 @@ from patcher.registry.load import check_id
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.origin import Origin, heading
-from patcher.targets.locate import open_target
+from patcher.targets.kinds import open_target
 
 Base = Annotated[
     str | None,
@@ -63,10 +63,11 @@ def new(
     folder = _free_folder(home, patch_id, origin)
     exclude = exclude or []
     with held(base or target if diff else target, writing=False) as found:
+        before: Target
         if diff:
             before, wanted = found, from_diff(found, diff, exclude)
         else:
-            before = open_target(base) if base else _release_of(found)
+            before = open_target(base, TARGET_OPTIONS) if base else _release_of(found)
             # Another build of the same release differs in the version that it was given.
             exclude += [] if base else [f"{found.package}/_version.py"]
             earlier = [
@@ -119,7 +120,7 @@ def _release_of(target: Target) -> Target:
         name = f"{target.package} {version or 'with no version'}"
         raise CannotRun(f"{name} at {target.location} is no release to compare with. {hint}")
     try:
-        return open_target(f"{target.package}=={version}")
+        return open_target(f"{target.package}=={version}", TARGET_OPTIONS)
     except CannotRun as error:
         raise CannotRun(f"{error}\n{hint}") from None
 

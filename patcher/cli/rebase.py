@@ -10,7 +10,7 @@ from typer import Exit, Option
 from patcher.authoring.bases import releases_up_to
 from patcher.authoring.rebase import Rebased, Stack, rebase_patch, save
 from patcher.cli import options
-from patcher.cli.steps import held
+from patcher.cli.steps import TARGET_OPTIONS, held
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
@@ -24,7 +24,7 @@ from patcher.report.diffs import file_diff, print_diff
 from patcher.report.machine import plan_json, print_json, target_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import state_lines
-from patcher.targets.locate import open_target
+from patcher.targets.kinds import open_target
 
 Base = Annotated[
     str | None,
@@ -105,7 +105,7 @@ def _stack(
 
 
 def _given_base(stack: Stack, spec: str) -> Plan:
-    if fitting := stack.first_fit([open_target(spec)]):
+    if fitting := stack.first_fit([open_target(spec, TARGET_OPTIONS)]):
         return fitting
     raise CannotRun(f"{stack.patch.id} does not fit {spec}. Give --base a release that it fits.")
 

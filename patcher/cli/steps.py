@@ -1,12 +1,12 @@
 """The steps that commands share: hold a target, plan, commit, report."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from typer import Exit
 
+from patcher import MAIN_PACKAGE
 from patcher.engine.inventory import Inventory
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan, plan
@@ -20,21 +20,16 @@ from patcher.report.github import annotate_plan
 from patcher.report.machine import plan_json, print_json
 from patcher.report.origin import Origin, heading
 from patcher.report.states import next_steps, state_lines
-from patcher.targets.commit import commit
-from patcher.targets.installed import Install
-from patcher.targets.locate import locate, open_target
-from patcher.targets.lock import locked
+from patcher.targets.kinds import locked_target
+from patcher.targets.target import OpenTarget, TargetOptions
+
+TARGET_OPTIONS = TargetOptions(MAIN_PACKAGE)
 
 
 @contextmanager
-def held(spec: str | None, *, writing: bool) -> Iterator[Target]:
+def held(spec: str | None, *, writing: bool) -> Iterator[OpenTarget]:
     """The target, which no other run changes meanwhile."""
-    target = locate(spec) if writing else open_target(spec)
-    if not isinstance(target, Install):
-        yield target
-        return
-    waiting = f"Waiting for another run of patcher on {target.location}"
-    with locked(target, lambda: show([waiting], sys.stderr), shared=not writing):
+    with locked_target(spec, TARGET_OPTIONS, writing=writing) as target:
         yield target
 
 
@@ -52,8 +47,7 @@ def carry_out(planned: Plan, origin: Origin, *, dry_run: bool, as_json: bool) ->
         return
     files = count(sum(not is_bookkeeping(write.path) for write in planned.writes), "file")
     if not dry_run:
-        assert isinstance(planned.target, Install)
-        commit(planned.target, planned.writes)
+        cast(OpenTarget, planned.target).write(planned.writes)
         closing = f"Changed {files}." if planned.has_work else "Nothing to do."
         finish(planned.committed(), origin, [closing], as_json=as_json)
         return

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from patcher.errors import LaunchRefused
-from patcher.targets.interpreter import python_of
+from patcher.targets.install.locate import python_of
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SECRET_FLAGS = ("--api-key", "--hf-token")

@@ -16,8 +16,7 @@ from patcher.registry.discovery import Registry
 from patcher.registry.patch import Selection
 from patcher.registry.selection import select
 from patcher.syntax.pattern import Value
-from patcher.targets.commit import commit
-from patcher.targets.installed import Install
+from patcher.targets.target import OpenTarget
 
 _LONG_FLAG = re.compile(r"--\w[\w.-]*")
 
@@ -45,13 +44,12 @@ class Review:
     warnings: list[str]
 
 
-def prepare(request: Request, target: Target) -> Review:
+def prepare(request: Request, target: OpenTarget) -> Review:
     """Review the launch, and write its patches unless it is refused or a dry run."""
     reviewed = review(request, target)
     planned = reviewed.plan
     if not (request.dry_run or reviewed.refusals):
-        assert isinstance(target, Install)
-        commit(target, planned.writes)
+        target.write(planned.writes)
         planned = planned.committed()
     return replace(reviewed, plan=planned.diagnosed())
 

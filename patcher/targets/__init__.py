@@ -1,1 +1,1 @@
-"""Find an install or fetch a release, and write a plan to disk."""
+"""Open the code that patches are tried on or written to. `kinds.py` is the way in."""

@@ -4,82 +4,92 @@ import base64
 import csv
 import hashlib
 import io
-import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from patcher.syntax.text import is_python
-from patcher.targets.installed import Install
-from patcher.targets.metadata import dist_info_of
-from patcher.targets.reading import text_of
+from patcher.targets.target import Baseline
 
 _SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
 _MAX_COMPARED_BYTES = 2**21
 _HASHES = ("sha256", "sha384", "sha512")
 
 
-def record_of(install: Install, path: str) -> str | None:
-    """The RECORD that should list a path. A source tree's files are not the installer's."""
-    package = install.package_of(path)
-    if package is None or (package.editable and "/" in path):
-        return None
-    dist_info = dist_info_of(package)
-    record = dist_info and os.path.join(dist_info, "RECORD")
-    return record if record and os.path.isfile(record) else None
+@dataclass(frozen=True)
+class Row:
+    """What RECORD says of one file. The hash and the size may be empty."""
+
+    path: str
+    algorithm: str
+    digest: str
+    size: str
+
+    @property
+    def is_compared(self) -> bool:
+        """Return whether this is a source with a hash, and small enough to check on every run."""
+        if self.size.isdecimal() and int(self.size) > _MAX_COMPARED_BYTES:
+            return False
+        return self.algorithm in _HASHES and self.path.endswith(_SOURCE_SUFFIXES)
+
+    def matches(self, content: bytes) -> bool:
+        """Return whether the row has a hash, and it is that of `content`."""
+        if self.algorithm not in _HASHES:
+            return False
+        actual = hashlib.new(self.algorithm, content).digest()
+        # The standard says base64, but some repackagers write hex.
+        spellings = base64.urlsafe_b64encode(actual).decode().rstrip("="), actual.hex()
+        return self.digest.rstrip("=") in spellings
 
 
-def with_rows(record: bytes, paths: Iterable[str]) -> bytes:
-    """A RECORD that lists the paths too, so that pip and uv remove them with the package.
-
-    The rows go first, where `without_rows` can undo them however the last line ends.
-    """
-    listed = {row[0] for row in _rows(record.decode(errors="surrogateescape"))}
-    ending = b"\r\n" if b"\r\n" in record else b"\n"
-    return b"".join(_own_row(path) + ending for path in sorted(set(paths) - listed)) + record
-
-
-def without_rows(record: bytes, paths: Iterable[str]) -> bytes:
-    """A RECORD without the rows that `with_rows` gave the paths. Upstream's own rows stay."""
-    own = {_own_row(path) for path in paths}
-    lines = record.splitlines(keepends=True)
-    return b"".join(line for line in lines if line.rstrip(b"\r\n") not in own)
+def rows_of(record: str) -> list[Row]:
+    """Return the rows of a RECORD, or none if it does not parse."""
+    rows = []
+    try:
+        for cells in csv.reader(io.StringIO(record, newline="")):
+            if len(cells) == 3:
+                algorithm, _, digest = cells[1].partition("=")
+                rows.append(Row(cells[0], algorithm, digest, cells[2]))
+    except csv.Error:
+        return []
+    return rows
 
 
-def foreign_edits(
-    install: Install, baseline: Callable[[str], bytes | None], among: Collection[str] | None = None
+def edited_sources(
+    record: str, package: str, baseline: Baseline, among: Collection[str] | None
 ) -> list[str]:
-    """The main package's sources that differ from RECORD even with our blocks undone."""
-    prefix = f"{install.package}/"
-    record = record_of(install, prefix)
+    """Return the package's sources whose baseline differs from what RECORD says."""
     edited = []
-    for path, recorded, size in _rows(text_of(record) if record else ""):
-        if among is not None and path not in among:
+    for row in rows_of(record):
+        if among is not None and row.path not in among:
             continue
-        algorithm, _, digest = recorded.partition("=")
-        if not (path.startswith(prefix) and path.endswith(_SOURCE_SUFFIXES)):
+        if not row.path.startswith(f"{package}/") or not row.is_compared:
             continue
-        if algorithm not in _HASHES or (size.isdecimal() and int(size) > _MAX_COMPARED_BYTES):
-            continue
-        content = baseline(path)
-        # Slimmed images drop data files; only a missing module is worth a mention.
-        if is_python(path) if content is None else not _matches(content, algorithm, digest):
-            edited.append(path)
+        content = baseline(row.path)
+        if content is None:
+            # Slimmed images drop data files, so only a missing module is worth a mention.
+            if is_python(row.path):
+                edited.append(row.path)
+        elif not row.matches(content):
+            edited.append(row.path)
     return sorted(edited)
 
 
-def _matches(content: bytes, algorithm: str, digest: str) -> bool:
-    actual = hashlib.new(algorithm, content).digest()
-    # The standard says base64, but some repackagers write hex.
-    return digest.rstrip("=") in (
-        base64.urlsafe_b64encode(actual).decode().rstrip("="),
-        actual.hex(),
-    )
+def with_rows(record: bytes, paths: Iterable[str]) -> bytes:
+    """Return a RECORD that lists the paths too, so that pip and uv remove them with the package.
+
+    The rows go first, where `without_rows` can undo them however the last line ends.
+    """
+    listed = {row.path for row in rows_of(record.decode(errors="surrogateescape"))}
+    ending = b"\r\n" if b"\r\n" in record else b"\n"
+    added = b"".join(_own_row(path) + ending for path in sorted(set(paths) - listed))
+    return added + record
 
 
-def _rows(record: str) -> list[list[str]]:
-    try:
-        return [row for row in csv.reader(io.StringIO(record, newline="")) if len(row) == 3]
-    except csv.Error:
-        return []
+def without_rows(record: bytes, paths: Iterable[str]) -> bytes:
+    """Return a RECORD without the rows that `with_rows` gave the paths. Upstream's rows stay."""
+    own = set(map(_own_row, paths))
+    lines = record.splitlines(keepends=True)
+    return b"".join(line for line in lines if line.rstrip(b"\r\n") not in own)
 
 
 def _own_row(path: str) -> bytes:

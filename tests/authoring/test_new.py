@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from patcher.authoring.wanted import from_hand_edit
-from patcher.targets.releases.release import Contents, Release
+from patcher.targets.wheel import Contents, Release
 from tests.files import write_patch
 from tests.memory import FILE, Memory
 
@@ -69,7 +69,9 @@ def test_a_releases_data_files_are_not_downloaded_to_compare_them():
     row = f'"{name}",sha256=RBNvo1WzZ4oRRq0W9-hknpT7T8If536DEMBg9hyq_4o,2\n'
     held = {"vllm-1.dist-info/RECORD": row.encode()}
     fetched = []
-    base = Release("", Contents("1", frozenset({name}), held), lambda p: fetched.append(p) or data)
+    base = Release(
+        "", Contents("1", frozenset({name}), held), lambda p: fetched.append(p) or data, "vllm"
+    )
     assert not from_hand_edit(base, Memory({name: data}), [], [], []).revisions
     assert not fetched
     assert from_hand_edit(base, Memory({name: b"[]"}), [], [], []).revisions

@@ -1,7 +1,7 @@
 import pytest
 
 from patcher.targets.releases import cache
-from patcher.targets.releases.batch import fetch_releases
+from patcher.targets.releases.fetch import fetch_releases
 from tests.targets.releases.fixtures import home, index
 
 __all__ = ["home", "index"]
@@ -10,7 +10,7 @@ __all__ = ["home", "index"]
 @pytest.fixture
 def filled(index):
     index.publish("1.2", "1.10", "2.0")
-    list(fetch_releases(["vllm"]))
+    list(fetch_releases(["vllm"], "vllm"))
 
 
 def listed(cli, *arguments):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from patcher.targets.releases.wheel import open_wheel
+from patcher.targets.wheel import open_wheel
 from tests.report.grids import DRIFTED, FAULTY, FIXED, PATCH
 from tests.targets.releases.fixtures import home, index
 from tests.targets.releases.wheels import wheel
@@ -64,7 +64,7 @@ def test_each_json_target_is_what_check_reports(project, cli):
 def test_takes_wheels_and_installs_and_writes_to_neither(project, cli):
     Path("mine.whl").write_bytes(wheel("7.0", {"vllm/m.py": FAULTY}))
     for folder in "patched", "image=new":
-        open_wheel(Path("mine.whl")).unpack(Path(folder))
+        open_wheel(Path("mine.whl"), "vllm").unpack(Path(folder))
     assert cli("apply", "--target", "patched").code == 0
 
     ran = cli("matrix", "patched", "image=new", "vllm==1.2", "mine.whl", "--json")
@@ -142,7 +142,7 @@ def summary(project, monkeypatch):
 @pytest.mark.parametrize("command", ["matrix", "check --target", "apply --target"])
 def test_commands_annotate_under_actions_and_keep_json_clean(summary, cli, command):
     Path("new.whl").write_bytes(wheel("2.0", {"vllm/m.py": DRIFTED}))
-    open_wheel(Path("new.whl")).unpack(Path("site"))
+    open_wheel(Path("new.whl"), "vllm").unpack(Path("site"))
     annotation = "::error file=patches/block/patch.toml,line=3,"
 
     assert f"\n{annotation}" in cli(*command.split(), "site").out

@@ -9,7 +9,7 @@ from patcher.launch.flags import Flags, declared_names
 from patcher.launch.review import configured_flags
 from patcher.launch.rules import Problems
 from patcher.registry.config import load_config
-from patcher.targets.locate import locate
+from patcher.targets.install.locate import locate
 
 
 def all_flags(command, names):
@@ -19,7 +19,7 @@ def all_flags(command, names):
 @pytest.fixture
 def names(container, monkeypatch):
     monkeypatch.chdir(container.folder)
-    return declared_names(locate(str(container.site)))
+    return declared_names(locate(str(container.site), "vllm"))
 
 
 @pytest.fixture

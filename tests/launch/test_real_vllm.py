@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from patcher.launch.flags import Flags, declared_names
-from patcher.targets.locate import locate
+from patcher.targets.install.locate import locate
 from tests.launch.conftest import RECIPE
 from tests.rig.engine import PATCHER, Rig
 from tests.rig.environment import environment
@@ -64,7 +64,7 @@ def test_flags_are_read_as_vllm_reads_them(tmp_path, version):
     accepted = [(line, theirs) for line, theirs in zip(lines, parsed, strict=True) if theirs]
     assert len(accepted) > 200
 
-    names = declared_names(locate(str(rig.tree)))
+    names = declared_names(locate(str(rig.tree), "vllm"))
     for line, theirs in accepted:
         flags = Flags(tuple(line), names).with_config_file()
         ours = {flag: flags.switch(flag) for flag in SWITCHES}

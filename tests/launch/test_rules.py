@@ -8,7 +8,7 @@ from patcher.launch.host import has_unified_memory
 from patcher.launch.review import Request, review
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN, discover
-from patcher.targets.locate import locate
+from patcher.targets.install.locate import locate
 from patcher.watchdog import pressure
 from tests.launch.tree import MAMBA, rewrite
 
@@ -22,7 +22,7 @@ def reviewed(container, monkeypatch):
             monkeypatch.setenv(name, value)
         registry, skip = discover(container.folder), ["pinned-kv-profiling", *skip]
         request = Request(command, {}, Config(), registry, skip, ())
-        return review(request, locate(str(container.site)))
+        return review(request, locate(str(container.site), "vllm"))
 
     return problems_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.targets.locate import locate
+from patcher.targets.install.locate import locate
 from tests.targets.running import Commands
 from tests.targets.trees import distribution, lay_out
 
@@ -13,7 +13,7 @@ def site(tmp_path):
 
 @pytest.fixture
 def install(site):
-    return locate(str(site))
+    return locate(str(site), "vllm")
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import pytest
 
 from patcher.engine.target import Write
 from patcher.errors import CannotRun
-from patcher.targets.commit import commit, unfinished
-from patcher.targets.locate import locate
-from patcher.targets.signals import deferred_signals
+from patcher.targets.install.commit import deferred_signals
+from patcher.targets.install.locate import locate
 from tests.targets.trees import SOURCES, distribution, identities, lay_out, record_in, snapshot
 
 EDIT = Write("vllm/core.py", b"LIMIT = 1\n", b"LIMIT = 2\n")
@@ -25,18 +24,18 @@ def inverse(writes):
 
 def test_a_plan_lands_and_its_inverse_gives_back_every_byte(site, install):
     before = snapshot(site)
-    commit(install, PLAN)
+    install.write(PLAN)
     assert [install.read(write.path) for write in PLAN] == [write.new for write in PLAN]
     assert not (site / "vllm/legacy").exists()
-    assert not unfinished(install)
-    commit(install, inverse(PLAN))
+    assert not install.has_unfinished_run()
+    install.write(inverse(PLAN))
     assert snapshot(site) == before
 
 
 def test_added_files_get_rows_in_the_record_of_their_own_package(site, install):
     lay_out(site, distribution({"triton/__init__.py": ""}, "pytorch_triton", "3.0"))
     before = record_in(site).read_bytes()
-    commit(install, [*PLAN, Write("triton/_patcher/undo.json", None, b"{}")])
+    install.write([*PLAN, Write("triton/_patcher/undo.json", None, b"{}")])
     assert record_in(site).read_bytes() == b"hook.pth,,\r\nvllm/_patcher/deep/cap.py,,\r\n" + before
     other = (site / "pytorch_triton-3.0.dist-info/RECORD").read_bytes()
     assert other.startswith(b"triton/_patcher/undo.json,,\r\n")
@@ -46,7 +45,7 @@ def test_in_an_editable_install_a_hook_goes_where_python_runs_it(tmp_path):
     tree = lay_out(tmp_path / "checkout", SOURCES)
     site = lay_out(tmp_path / "site", distribution({"vllm.pth": str(tree)}))
     before = record_in(site).read_bytes()
-    commit(locate(str(site)), PLAN)
+    locate(str(site), "vllm").write(PLAN)
     assert (tree / HELPER.path).exists()
     assert (site / "hook.pth").exists()
     assert record_in(site).read_bytes() == b"hook.pth,,\r\n" + before
@@ -54,7 +53,7 @@ def test_in_an_editable_install_a_hook_goes_where_python_runs_it(tmp_path):
 
 def test_nothing_to_do_touches_nothing(site, install):
     before = identities(site)
-    commit(install, [])
+    install.write([])
     assert identities(site) == before
 
 
@@ -64,7 +63,7 @@ def test_modes_come_from_the_install_and_not_from_the_umask(site, install):
         (site / path).chmod(mode)
     umask = os.umask(0o077)
     try:
-        commit(install, [HELPER, Write("vllm/tool.py", None, b"", like="vllm/core.py"), EDIT])
+        install.write([HELPER, Write("vllm/tool.py", None, b"", like="vllm/core.py"), EDIT])
     finally:
         os.umask(umask)
     modes |= {"vllm/_patcher/deep": 0o775, HELPER.path: 0o664, "vllm/tool.py": 0o555}
@@ -75,7 +74,7 @@ def test_modes_come_from_the_install_and_not_from_the_umask(site, install):
 def test_root_leaves_a_users_install_the_users(site, install):
     for file in site.rglob("*"):
         os.chown(file, 1234, 5678)
-    commit(install, PLAN)
+    install.write(PLAN)
     assert {(file.stat().st_uid, file.stat().st_gid) for file in site.rglob("*")} == {(1234, 5678)}
 
 
@@ -83,7 +82,7 @@ def test_root_leaves_a_users_install_the_users(site, install):
 def test_a_link_into_a_cache_does_not_carry_the_edit(site, install, tmp_path, link):
     cached = (site / EDIT.path).rename(tmp_path / "cached.py")
     link(cached, site / EDIT.path)
-    commit(install, [EDIT])
+    install.write([EDIT])
     assert (cached.read_bytes(), install.read(EDIT.path)) == (EDIT.old, EDIT.new)
 
 
@@ -92,14 +91,14 @@ def test_a_file_changed_since_the_plan_is_not_overwritten(site, install, write):
     lay_out(site, {write.path: "theirs = 1\n"})
     before = snapshot(site)
     with pytest.raises(CannotRun, match=f"Another program changed {site / write.path}"):
-        commit(install, PLAN)
+        install.write(PLAN)
     assert snapshot(site) == before
 
 
 def test_a_rollback_puts_back_the_very_symlink(site, install, tmp_path):
     (site / EDIT.path).symlink_to((site / EDIT.path).rename(tmp_path / "cached.py"))
     with pytest.raises(CannotRun, match="Nothing was changed"):
-        commit(install, [EDIT, replace(DELETION, old=b"stale")])
+        install.write([EDIT, replace(DELETION, old=b"stale")])
     assert (site / EDIT.path).readlink() == tmp_path / "cached.py"
 
 
@@ -113,10 +112,10 @@ def test_a_rollback_does_not_erase_an_edit_made_meanwhile(site, install, monkeyp
 
     monkeypatch.setattr(os, "unlink", edit_and_fail)
     with pytest.raises(CannotRun, match="Rolling back failed too"):
-        commit(install, PLAN)
+        install.write(PLAN)
     assert install.read(EDIT.path) == b"theirs = 1\n"
     assert install.read(HELPER.path) == HELPER.new
-    assert unfinished(install)
+    assert install.has_unfinished_run()
 
 
 def test_a_file_system_without_hardlinks_rolls_back_too(site, install, monkeypatch):
@@ -126,7 +125,7 @@ def test_a_file_system_without_hardlinks_rolls_back_too(site, install, monkeypat
     monkeypatch.setattr(os, "link", link)
     before = snapshot(site)
     with pytest.raises(CannotRun, match="Another program changed"):
-        commit(install, [EDIT, replace(DELETION, old=b"stale")])
+        install.write([EDIT, replace(DELETION, old=b"stale")])
     assert snapshot(site) == before
 
 
@@ -136,15 +135,15 @@ def test_no_write_lands_outside_the_installed_packages(site, install, tmp_path, 
     (site / "vllm/link").symlink_to(tmp_path / "outside")
     before = snapshot(tmp_path)
     with pytest.raises(CannotRun):
-        commit(install, [EDIT, Write(path, None, b"")])
+        install.write([EDIT, Write(path, None, b"")])
     assert snapshot(tmp_path) == before
 
 
 def test_a_journal_cut_short_is_cleared(site, install):
     before = snapshot(site)
     lay_out(site, {"vllm/.patcher-journal": '\n{"format": 1, "pa'})
-    assert unfinished(install)
-    commit(install, [])
+    assert install.has_unfinished_run()
+    install.write([])
     assert snapshot(site) == before
 
 
@@ -152,7 +151,7 @@ def test_a_journal_cut_short_is_cleared(site, install):
 def test_a_journal_of_another_format_is_refused(site, install, line):
     lay_out(site, {"vllm/.patcher-journal": line})
     with pytest.raises(CannotRun, match="another version of patcher"):
-        commit(install, PLAN)
+        install.write(PLAN)
 
 
 def test_a_signal_too_late_to_roll_back_is_not_lost():

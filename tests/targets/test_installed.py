@@ -3,8 +3,8 @@ import os
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.locate import locate
-from patcher.targets.reading import MAX_FILE_BYTES
+from patcher.targets.install.disk import MAX_FILE_BYTES
+from patcher.targets.install.locate import locate
 from tests.targets.trees import SOURCES, distribution, lay_out
 
 
@@ -40,7 +40,7 @@ def test_a_symlinked_folder_cannot_lead_out_of_the_package(site, install, tmp_pa
 
 def test_the_package_itself_may_be_a_symlink(site, tmp_path):
     (tmp_path / "vllm").symlink_to(site / "vllm")
-    assert locate(str(tmp_path)).read("vllm/core.py") == b"LIMIT = 1\n"
+    assert locate(str(tmp_path), "vllm").read("vllm/core.py") == b"LIMIT = 1\n"
 
 
 def oversized(file):
@@ -89,11 +89,11 @@ FALLBACK = 'try:\n    from ._version import __version__\nexcept:\n    __version_
     ],
 )
 def test_a_source_tree_has_the_version_in_its_text(tmp_path, files, version):
-    assert locate(str(lay_out(tmp_path, SOURCES | files))).version("vllm") == version
+    assert locate(str(lay_out(tmp_path, SOURCES | files)), "vllm").version("vllm") == version
 
 
 def test_of_two_dist_infos_the_one_that_agrees_with_the_source_counts(site):
     lay_out(site, distribution(version="0.24.0"))
-    assert locate(str(site)).version("vllm") is None
+    assert locate(str(site), "vllm").version("vllm") is None
     lay_out(site, {"vllm/_version.py": "__version__ = '0.31.0'\n"})
-    assert locate(str(site)).version("vllm") == "0.31.0"
+    assert locate(str(site), "vllm").version("vllm") == "0.31.0"

@@ -5,7 +5,9 @@ import zipfile
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.locate import locate, open_target
+from patcher.targets.install.locate import locate
+from patcher.targets.kinds import open_target
+from patcher.targets.target import TargetOptions
 from tests.targets.trees import SOURCES, distribution, empty_venv, lay_out
 
 EXPLOSIVE = SOURCES | {"vllm/__init__.py": "raise SystemExit('vLLM was imported')\n"}
@@ -24,38 +26,38 @@ def script(file, text):
 @pytest.mark.parametrize("form", ["{site}", "{site}/vllm/", "{venv}", "{venv}/bin/python"])
 def test_every_form_of_target_finds_the_same_install(tmp_path, form):
     site = venv_with_vllm(tmp_path / "my venv")
-    install = locate(form.format(site=site, venv=tmp_path / "my venv"))
+    install = locate(form.format(site=site, venv=tmp_path / "my venv"), "vllm")
     assert (install.location, install.version("vllm")) == (str(site / "vllm"), "0.31.0")
 
 
 def test_a_python_may_be_named_as_on_the_command_line(tmp_path, monkeypatch):
     site = venv_with_vllm(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    assert locate("python3").location == str(site / "vllm")
+    assert locate("python3", "vllm").location == str(site / "vllm")
 
 
 def test_a_checkout_named_vllm_is_not_taken_for_the_package(tmp_path, monkeypatch):
     monkeypatch.chdir(lay_out(tmp_path / "vllm", SOURCES))
-    assert locate(".").location == str(tmp_path / "vllm/vllm")
+    assert locate(".", "vllm").location == str(tmp_path / "vllm/vllm")
 
 
 @pytest.mark.parametrize("site", ["lib/python3.12/dist-packages", "lib64/python3.13/site-packages"])
 def test_a_prefix_needs_no_python_that_runs(tmp_path, site):
     lay_out(tmp_path / site, distribution())
-    assert locate(str(tmp_path)).location == str(tmp_path / site / "vllm")
+    assert locate(str(tmp_path), "vllm").location == str(tmp_path / site / "vllm")
 
 
 def test_a_prefix_with_a_vllm_for_each_of_two_pythons_is_refused(tmp_path):
     for python in "python3.11", "python3.12":
         lay_out(tmp_path / "lib" / python / "site-packages", SOURCES)
     with pytest.raises(CannotRun, match=r"(?s)more than one.*python3\.11.*python3\.12"):
-        locate(str(tmp_path))
+        locate(str(tmp_path), "vllm")
 
 
 def test_other_packages_are_found_in_every_site_folder(tmp_path):
     lay_out(tmp_path / "lib64/python3.12/site-packages", SOURCES)
     lay_out(tmp_path / "lib/python3.12/site-packages", {"transformers/__init__.py": "pure"})
-    assert locate(str(tmp_path)).read("transformers/__init__.py") == b"pure"
+    assert locate(str(tmp_path), "vllm").read("transformers/__init__.py") == b"pure"
 
 
 @pytest.mark.parametrize(
@@ -68,20 +70,20 @@ def test_other_packages_are_found_in_every_site_folder(tmp_path):
 def test_an_editable_install_is_followed_to_its_source_tree(tmp_path, name, text):
     tree = lay_out(tmp_path / "checkout", SOURCES)
     site = lay_out(tmp_path / "site", distribution({name: text.format(tree=tree)}))
-    install = locate(str(site))
+    install = locate(str(site), "vllm")
     assert (install.location, install.version("vllm")) == (str(tree / "vllm"), "0.31.0")
 
 
 def test_a_tree_on_pythonpath_does_not_take_the_version_of_the_one_it_hides(tmp_path, monkeypatch):
     venv_with_vllm(tmp_path / "venv")
     monkeypatch.setenv("PYTHONPATH", str(lay_out(tmp_path / "checkout", SOURCES)))
-    install = locate(str(tmp_path / "venv/bin/python"))
+    install = locate(str(tmp_path / "venv/bin/python"), "vllm")
     assert (install.location, install.version("vllm")) == (str(tmp_path / "checkout/vllm"), None)
 
 
 def test_a_start_up_hook_may_print(tmp_path):
     site = lay_out(venv_with_vllm(tmp_path), {"banner.pth": "import sys; print('hi', end='')\n"})
-    assert locate(str(tmp_path / "bin/python")).location == str(site / "vllm")
+    assert locate(str(tmp_path / "bin/python"), "vllm").location == str(site / "vllm")
 
 
 @pytest.mark.parametrize(
@@ -104,13 +106,13 @@ def test_a_target_that_is_not_an_install_is_refused(tmp_path, monkeypatch, spec,
     empty_venv(tmp_path / "venv")
     script(tmp_path / "python-stub", "#!/bin/sh\n")
     with pytest.raises(CannotRun, match=message):
-        locate(spec)
+        open_target(spec, TargetOptions("vllm"), writing=True)
 
 
 def test_a_program_that_is_not_a_python_is_not_run(tmp_path):
     program = script(tmp_path / "serve.sh", f"#!/bin/sh\n: > {tmp_path}/started\n")
     with pytest.raises(CannotRun, match="No vLLM found"):
-        locate(str(program))
+        locate(str(program), "vllm")
     assert not (tmp_path / "started").exists()
 
 
@@ -119,15 +121,15 @@ def test_a_command_that_writes_nothing_takes_a_wheel_too(tmp_path, site):
         for path, text in distribution().items():
             wheel.writestr(path, text)
     for spec in tmp_path / "vllm.whl", site:
-        assert open_target(str(spec)).read("vllm/core.py") == b"LIMIT = 1\n"
+        assert open_target(str(spec), TargetOptions("vllm")).read("vllm/core.py") == b"LIMIT = 1\n"
 
 
 def default_search(running, *path):
     """What `locate` answers with no target, in the Python of one venv and with a given PATH."""
     code = (
         "from patcher.errors import CannotRun\n"
-        "from patcher.targets.locate import locate\n"
-        "try: print(locate(None).location)\n"
+        "from patcher.targets.install.locate import locate\n"
+        "try: print(locate(None, 'vllm').location)\n"
         "except CannotRun as error: print(error)\n"
     )
     project = sys.modules["patcher"].__path__[0] + "/.."

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.lock import locked
 from tests.targets.trees import identities
 
 
@@ -18,11 +17,11 @@ def test_a_writer_takes_turns_with_any_other_run(install, first, second):
     waiting, events = threading.Event(), []
 
     def other_run():
-        with locked(install, waiting.set, shared=second):
+        with install.locked(waiting.set, shared=second):
             events.append("second")
 
     thread = threading.Thread(target=other_run)
-    with locked(install, never, shared=first):
+    with install.locked(never, shared=first):
         thread.start()
         assert waiting.wait(10)
         events.append("first")
@@ -32,7 +31,7 @@ def test_a_writer_takes_turns_with_any_other_run(install, first, second):
 
 def test_readers_share_the_lock_and_it_leaves_no_trace(site, install):
     before = identities(site)
-    with locked(install, never, shared=True), locked(install, never, shared=True):
+    with install.locked(never, shared=True), install.locked(never, shared=True):
         assert identities(site) == before
 
 
@@ -41,7 +40,7 @@ def test_a_file_system_without_locks_can_be_read_but_not_written(install, monkey
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    with locked(install, never, shared=True):
+    with install.locked(never, shared=True):
         assert install.read("vllm/core.py")
-    with pytest.raises(CannotRun, match="supports flock"), locked(install, never):
+    with pytest.raises(CannotRun, match="supports flock"), install.locked(never, shared=False):
         pass

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from patcher.targets.lock import locked
 from tests.targets.running import start
 from tests.targets.trees import lay_out, run_python, snapshot
 
@@ -46,7 +45,7 @@ def test_concurrent_runs_on_one_file_lose_no_patch(cli, site, tmp_path, rounds):
 
 def test_a_run_says_that_it_is_waiting_and_plans_only_when_its_turn_comes(site, install, commands):
     # The child inherits the lock's descriptor, which it must not keep.
-    with locked(install, pytest.fail):
+    with install.locked(pytest.fail, shared=False):
         child = start(commands.apply, lambda: os.closerange(3, 1024))
         deadline = time.monotonic() + 30
         while "waiting" not in child.output().lower():

@@ -1,1 +1,1 @@
-"""Releases of vLLM as targets: a wheel file, or one that an index serves."""
+"""Releases from a package index, and their cache."""

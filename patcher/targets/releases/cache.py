@@ -10,7 +10,7 @@ import json
 import os
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -20,9 +20,8 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from patcher.errors import CannotRun
-from patcher.targets.releases.archive import MAX_READ
-from patcher.targets.releases.progress import note
-from patcher.targets.releases.release import Contents
+from patcher.targets.progress import note
+from patcher.targets.wheel import MAX_READ, Contents
 
 FORMAT = 1
 _RELEASE, _LISTING, _PARTIAL = ".release", ".listing", ".partial"
@@ -60,6 +59,7 @@ class Stored:
 
 
 def folder() -> Path:
+    """Return the folder of the cache, which need not exist."""
     if chosen := os.environ.get("PATCHER_CACHE_DIR"):
         root = Path(chosen)
     elif os.path.isabs(xdg := os.environ.get("XDG_CACHE_HOME", "")):
@@ -70,7 +70,7 @@ def folder() -> Path:
 
 
 def entries() -> list[Entry]:
-    """The cached releases, oldest first."""
+    """Return the cached releases, oldest first."""
     found = []
     for path in _files(_RELEASE):
         name, _, version = path.stem.partition("==")
@@ -80,7 +80,7 @@ def entries() -> list[Entry]:
 
 
 def load(entry: Entry) -> Stored | None:
-    """A release, unless it is absent or corrupt."""
+    """Return a release, or None if it is absent or corrupt."""
     if (found := _read(entry.path)) is None:
         return None
     header, body = found
@@ -102,17 +102,19 @@ def save(entry: Entry, stored: Stored) -> None:
 
 
 def load_listing(name: str) -> list[Version]:
-    """The versions that the indexes offered when they last answered."""
-    found = _read(folder() / f"{name}{_LISTING}")
-    return [Version(version) for version in found[0]["versions"]] if found else []
+    """Return the versions that the indexes offered when they last answered."""
+    if (found := _read(folder() / f"{name}{_LISTING}")) is None:
+        return []
+    header, _ = found
+    return list(map(Version, header["versions"]))
 
 
 def save_listing(name: str, versions: Sequence[Version]) -> None:
     _write(folder() / f"{name}{_LISTING}", {"versions": [str(version) for version in versions]})
 
 
-def remove(doomed: Iterable[Entry]) -> None:
-    _delete(entry.path for entry in doomed)
+def remove(unwanted: Iterable[Entry]) -> None:
+    _delete(entry.path for entry in unwanted)
 
 
 def clear() -> None:
@@ -136,6 +138,7 @@ def _delete(paths: Iterable[Path]) -> None:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], BytesIO] | None:
+    """Return a file's JSON header and the rest of it, or None if it is absent or corrupt."""
     try:
         packed = path.read_bytes()
     except OSError:
@@ -152,7 +155,7 @@ def _read(path: Path) -> tuple[dict[str, Any], BytesIO] | None:
     return None
 
 
-def _write(path: Path, header: dict[str, Any], body: Iterable[bytes] = ()) -> None:
+def _write(path: Path, header: Mapping[str, object], body: Iterable[bytes] = ()) -> None:
     line = json.dumps({"format": FORMAT, "file": path.name, **header}).encode()
     partial = path.with_name(f"{uuid.uuid4().hex}{_PARTIAL}")
     try:

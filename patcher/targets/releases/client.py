@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _BUSY = {408, 429, 500, 502, 503, 504}
 _FIRST_PAUSE = 0.25
+_PORTS = {"http": 80, "https": 443}
 
 
 class Unreachable(CannotRun):
@@ -37,14 +38,14 @@ class RangeRefused(CannotRun):
 
 
 class CutShort(Exception):
-    """Raised by a reader whose response is incomplete, to have it requested again."""
+    """A reader found its response incomplete, and wants it requested again."""
 
 
 class Client:
-    """Safe to share between threads."""
+    """An HTTP client that is safe to share between threads."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._cancelled = threading.Event()
         self._http = httpx.Client(
             transport=_Router(settings),
@@ -63,9 +64,11 @@ class Client:
         self._http.close()
 
     def get(self, url: str, headers: Mapping[str, str], read: Callable[[httpx.Response], T]) -> T:
-        """What `read` makes of a good response. It is called again after a cut."""
-        for attempt in range(self._settings.retries + 1):
-            self._pause(_FIRST_PAUSE * 2 ** min(attempt - 1, 4) if attempt else 0)
+        """Return what `read` makes of a good response. It is called again after a cut."""
+        pause = 0.0
+        for attempt in range(self.settings.retries + 1):
+            self._pause(pause)
+            pause = _FIRST_PAUSE * 2 ** min(attempt, 4)
             try:
                 with self._http.stream("GET", url, headers=headers) as response:
                     if response.is_success:
@@ -86,6 +89,7 @@ class Client:
         )
 
     def chunks(self, response: httpx.Response) -> Iterator[bytes]:
+        """Yield a response's body, and fail once the client is cancelled."""
         for chunk in response.iter_bytes():
             self._pause(0)
             yield chunk
@@ -95,14 +99,18 @@ class Client:
             raise CannotRun("The download was cancelled.")
 
     def _log_in(self, request: httpx.Request) -> None:
-        """Runs for each hop of a redirect, so a login goes to its own server and no other."""
-        if login := _login_for(urlsplit(str(request.url)), self._settings):
+        """Add the login of the request's own server. Each hop of a redirect comes here."""
+        if login := _login_for(urlsplit(str(request.url)), self.settings):
             token = base64.b64encode(":".join(login).encode()).decode()
             request.headers["Authorization"] = f"Basic {token}"
 
 
 class _Router(httpx.BaseTransport):
-    """Sends each request with the proxy and the certificate checks that its host is due."""
+    """A transport that gives each host its own proxy and certificate checks.
+
+    httpx's own reading of the proxy variables fails on an IPv6 network in NO_PROXY, and has no
+    way to trust one host or a proxy's private authority.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -122,12 +130,14 @@ class _Router(httpx.BaseTransport):
     def _proxy_for(self, url: httpx.URL) -> str | None:
         if self._settings.proxy:
             return self._settings.proxy
-        proxies = {} if proxy_bypass(url.netloc.decode()) else getproxies()
+        if proxy_bypass(url.netloc.decode()):
+            return None
+        proxies = getproxies()
         return proxies.get(url.scheme) or proxies.get("all")
 
     def _is_trusted(self, url: httpx.URL) -> bool:
         trusted = {host.split("://")[-1].rstrip("/") for host in self._settings.trusted_hosts}
-        port = url.port or (443 if url.scheme == "https" else 80)
+        port = url.port or _PORTS.get(url.scheme)
         return bool(trusted & {url.host, f"{url.host}:{port}"})
 
     def _connect(self, proxy: str | None, secure: bool, trusted: bool) -> httpx.HTTPTransport:
@@ -136,7 +146,7 @@ class _Router(httpx.BaseTransport):
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         secure_proxy = proxy is not None and proxy.startswith("https:")
-        if secure or secure_proxy:  # slow, and of no use to plain HTTP
+        if secure or secure_proxy:  # Loading them is slow, and plain HTTP needs none.
             _load_certificates(context, self._settings)
         if proxy is None:
             return httpx.HTTPTransport(verify=context)
@@ -170,12 +180,11 @@ def _load_certificates(context: ssl.SSLContext, settings: Settings) -> None:
 
 
 def _login_for(url: SplitResult, settings: Settings) -> tuple[str, str] | None:
-    """That of the closest configured URL on the same server, else that of .netrc."""
-    known = [
-        source
-        for source in (url, *map(urlsplit, settings.indexes + settings.find_links))
-        if (source.username or source.password) and _origin(source) == _origin(url)
-    ]
+    """Return the login of the closest configured URL on the same server, else that in .netrc."""
+    known = []
+    for source in url, *map(urlsplit, settings.indexes + settings.find_links):
+        if (source.username or source.password) and _origin(source) == _origin(url):
+            known.append(source)
     if known:
         source = max(known, key=lambda source: len(commonpath([source.path or "/", url.path])))
         return unquote(source.username or ""), unquote(source.password or "")
@@ -183,11 +192,14 @@ def _login_for(url: SplitResult, settings: Settings) -> tuple[str, str] | None:
         found = netrc.netrc(os.environ.get("NETRC") or None).authenticators(url.hostname or "")
     except (OSError, netrc.NetrcParseError, UnicodeError):
         return None
-    return (found[0], found[2] or "") if found else None
+    if found is None:
+        return None
+    user, _, password = found
+    return user, password or ""
 
 
-def _origin(url: SplitResult) -> tuple[str, str | None, int]:
-    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+def _origin(url: SplitResult) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.hostname, url.port or _PORTS.get(url.scheme)
 
 
 def _refusal(url: str, status: int) -> CannotRun:

@@ -1,32 +1,45 @@
-"""Open a wheel on a server: by ranges where it allows them, else as one download."""
+"""Read from a wheel on a server: by ranges where it allows them, else as one download."""
 
 import hashlib
 import io
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, cast
+from collections.abc import Callable, Sequence
+from typing import IO, TypeVar, cast
 
 import httpx
 
 from patcher.errors import CannotRun
-from patcher.targets.releases.archive import MAX_READ, Archive, DamagedWheel, Span
+from patcher.targets.progress import Transfer, note, transferring
 from patcher.targets.releases.client import Client, CutShort, RangeRefused
-from patcher.targets.releases.index import Link
-from patcher.targets.releases.progress import Transfer
+from patcher.targets.releases.index import Link, local_path
+from patcher.targets.wheel import MAX_READ, Archive, DamagedWheel, Span, local_archive
+
+T = TypeVar("T")
 
 _MAX_WHEEL = 8 * 2**30
 _BRIDGED_GAP = 64 * 2**10
 """Unwanted bytes between two wanted spans cost less than another request, up to about this."""
 
 
-@contextmanager
-def remote_archive(client: Client, link: Link, transfer: Transfer) -> Iterator[Archive]:
+def read_wheel(client: Client, link: Link, label: str, take: Callable[[Archive], T]) -> T:
+    """Return what `take` reads from a wheel. Bytes that arrive damaged are fetched once more."""
+    if path := local_path(link.url):
+        with local_archive(path) as archive:
+            return take(archive)
+    with transferring(label) as transfer:
+        try:
+            return _read_remote(client, link, transfer, take)
+        except DamagedWheel:
+            note(f"{link.filename} arrived damaged; fetching it again.")
+            return _read_remote(client, link, transfer, take)
+
+
+def _read_remote(client: Client, link: Link, transfer: Transfer, take: Callable[[Archive], T]) -> T:
     try:
         with tempfile.TemporaryFile() as spool:
             file = _RemoteFile(client, link, transfer, spool)
-            yield Archive(cast(IO[bytes], file), link.filename, file.prefetch)
+            return take(Archive(cast(IO[bytes], file), link.filename, file.prefetch))
     except OSError as error:
         raise CannotRun(
             f"Cannot store {link.filename} in {tempfile.gettempdir()}: {error.strerror}. "
@@ -41,15 +54,16 @@ class _RemoteFile(io.RawIOBase):
         self._client, self._link, self._transfer, self._spool = client, link, transfer, spool
         self._filled: list[Span] = []
         self._position = 0
-        # Asks for the size. Not HEAD or a range from the end: some servers refuse each of those.
         self._size = 0
+        # The answer tells the size. Some servers refuse HEAD, or a range from the end.
         self.prefetch([(0, 1)])
 
     def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
@@ -63,9 +77,11 @@ class _RemoteFile(io.RawIOBase):
         return self._spool.read(end - start)
 
     def prefetch(self, spans: Sequence[Span]) -> None:
-        wanted = [
-            span for span in _bridged(spans) if 0 <= span[0] < span[1] and not self._has(span)
-        ]
+        """Fetch those of the sorted spans that the spool lacks."""
+        wanted = []
+        for start, end in _bridged(spans):
+            if 0 <= start < end and not self._has((start, end)):
+                wanted.append((start, end))
         size = sum(end - start for start, end in wanted)
         if size > MAX_READ:
             raise DamagedWheel(f"{self._link.filename} is damaged: its sizes are absurd.")
@@ -79,8 +95,9 @@ class _RemoteFile(io.RawIOBase):
 
     def _fill(self, span: Span) -> None:
         def receive(response: httpx.Response) -> Span:
-            partial = response.status_code == httpx.codes.PARTIAL_CONTENT
-            return self._receive_span(response, span) if partial else self._receive_all(response)
+            if response.status_code == httpx.codes.PARTIAL_CONTENT:
+                return self._receive_span(response, span)
+            return self._receive_all(response)
 
         whole = {"Accept-Encoding": "identity"}
         part = whole | {"Range": f"bytes={span[0]}-{span[1] - 1}"}
@@ -88,7 +105,7 @@ class _RemoteFile(io.RawIOBase):
             self._filled.append(self._client.get(self._link.url, part, receive))
         except RangeRefused:
             self._filled.append(self._client.get(self._link.url, whole, self._receive_all))
-        self._transfer.wheel_size = self._size
+        self._transfer.whole_size = self._size
 
     def _receive_span(self, response: httpx.Response, span: Span) -> Span:
         start, end = span
@@ -108,7 +125,7 @@ class _RemoteFile(io.RawIOBase):
         return 0, self._size
 
     def _copy(self, response: httpx.Response, start: int, limit: int) -> tuple[int, str]:
-        """Write a body to the spool. Gives the offset of its end, and its SHA-256."""
+        """Write a body to the spool, and return the offset of its end and its SHA-256."""
         digest = hashlib.sha256()
         self._spool.seek(start)
         for chunk in self._client.chunks(response):

@@ -1,7 +1,8 @@
-"""List the wheels that an index or a find-links place offers (PEP 503 and PEP 691)."""
+"""List the wheels that the configured indexes and find-links places offer (PEP 503 and 691)."""
 
 import json
-from collections.abc import Iterable, Iterator
+import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from pathlib import Path
@@ -13,8 +14,8 @@ from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
 from patcher.errors import CannotRun
-from patcher.targets.releases.client import Client, NotFound
-from patcher.targets.releases.settings import redact
+from patcher.targets.releases.client import Client, NotFound, Unreachable
+from patcher.targets.releases.settings import Settings, redact
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _MAX_PAGE = 64 * 2**20
@@ -30,9 +31,11 @@ class Link:
     def filename(self) -> str:
         return unquote(urlsplit(self.url).path.rpartition("/")[2])
 
-    def is_file(self, filename: str, sha256: str | None) -> bool:
-        """Whether it leads to that file, as far as names and known hashes can tell."""
-        return self.filename == filename and len({self.sha256, sha256} - {None}) < 2
+    def leads_to(self, filename: str, sha256: str | None) -> bool:
+        """Return whether this is that file, as far as names and known hashes can tell."""
+        if self.sha256 and sha256 and self.sha256 != sha256:
+            return False
+        return self.filename == filename
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,77 @@ class Wheel:
     version: Version
     build: BuildTag
 
+    def merit(self) -> tuple[bool, bool, BuildTag]:
+        """Return a key that is greatest for the wheel that this machine would install."""
+        return not self.link.yanked, platform.machine() in self.link.filename, self.build
 
-def wheels_at(client: Client, url: str, name: str) -> list[Wheel]:
-    """The wheels of one project on a page or in a folder. A place that is not there has none."""
+
+@dataclass(frozen=True)
+class Listing:
+    """What all the places offer of one project."""
+
+    wheels: Sequence[Wheel]
+    failures: Sequence[CannotRun]
+    """An error for each place that could not be read."""
+    main_failure: CannotRun | None
+    """The main index's error. pip passes over the others, and images ship with dead ones."""
+
+    @property
+    def offline(self) -> bool:
+        return isinstance(self.main_failure, Unreachable)
+
+    def versions(self, *, yanked: bool) -> list[Version]:
+        """Return the versions on offer, oldest first, with or without the yanked ones."""
+        return sorted({wheel.version for wheel in self.wheels if yanked or not wheel.link.yanked})
+
+    def links(self, version: Version) -> list[Link]:
+        """Return the wheels of a version, best first."""
+        ranked = sorted(self.wheels, key=Wheel.merit, reverse=True)
+        return [wheel.link for wheel in ranked if wheel.version == version]
+
+
+def list_project(client: Client, settings: Settings, name: str) -> Listing:
+    """Ask every place for the wheels of one project."""
+    pages = []
+    for index in map(urlsplit, settings.indexes):
+        pages.append(index._replace(path=f"{index.path.rstrip('/')}/{name}/").geturl())
+    wheels, failures, main_failure = [], [], None
+    for url in *settings.find_links, *pages:
+        try:
+            wheels += _wheels_among(_links_at(client, url), name)
+        except CannotRun as failure:
+            failures.append(failure)
+            if url in pages[-1:]:
+                main_failure = failure
+    return Listing(wheels, failures, main_failure)
+
+
+def local_path(url: str) -> Path | None:
+    """Return the file that a `file:` URL names, or None for any other URL."""
+    parts = urlsplit(url)
+    if parts.scheme != "file":
+        return None
+    return Path(url2pathname(parts.path))
+
+
+def _wheels_among(links: list[Link], name: str) -> list[Wheel]:
+    wheels = []
+    for link in links:
+        try:
+            project, version, build, _ = parse_wheel_filename(link.filename)
+        except ValueError:
+            continue
+        if project == name:
+            wheels.append(Wheel(link, version, build))
+    return wheels
+
+
+def _links_at(client: Client, url: str) -> list[Link]:
+    """Return the links on a page or in a folder. A place that is not there has none."""
     try:
         if path := local_path(url):
-            links = _local_links(path)
-        else:
-            links = client.get(url, {"Accept": _ACCEPT}, _page_links)
+            return _local_links(path)
+        return client.get(url, {"Accept": _ACCEPT}, _page_links)
     except (NotFound, FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -57,30 +123,15 @@ def wheels_at(client: Client, url: str, name: str) -> list[Wheel]:
         raise CannotRun(
             f"{redact(url)} did not answer as a package index. Check pip's or uv's index settings."
         ) from None
-    return list(_wheels(links, name))
-
-
-def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
-
-
-def _wheels(links: Iterable[Link], name: str) -> Iterator[Wheel]:
-    for link in links:
-        try:
-            project, version, build, _ = parse_wheel_filename(link.filename)
-        except ValueError:
-            continue
-        if project == name:
-            yield Wheel(link, version, build)
 
 
 def _local_links(path: Path) -> list[Link]:
+    if path.suffix == ".whl":
+        return [Link(path.as_uri())]
     page = path / "index.html" if path.is_dir() else path
     if page.suffix in (".html", ".htm") and page.exists():
-        return _html_links(page.read_text(encoding="utf-8", errors="replace"), page.as_uri())
-    files = sorted(path.iterdir()) if path.suffix != ".whl" else [path]
-    return [Link(file.as_uri()) for file in files]
+        return _LinkParser(page.as_uri()).parse(page.read_bytes())
+    return [Link(file.as_uri()) for file in sorted(path.iterdir())]
 
 
 def _page_links(response: httpx.Response) -> list[Link]:
@@ -93,27 +144,25 @@ def _page_links(response: httpx.Response) -> list[Link]:
         if len(page) > _MAX_PAGE:
             raise ValueError("the page has no end")
     if "json" in response.headers.get("Content-Type", ""):
-        links = [
-            Link(urljoin(base, file["url"]), file["hashes"].get("sha256"), bool(file.get("yanked")))
-            for file in json.loads(page)["files"]
-        ]
+        links = []
+        for file in json.loads(page)["files"]:
+            url = urljoin(base, file["url"])
+            links.append(Link(url, file["hashes"].get("sha256"), bool(file.get("yanked"))))
     else:
-        links = _html_links(page.decode(errors="replace"), base)
+        links = _LinkParser(base).parse(bytes(page))
     # A server has no business pointing at this machine's files.
     return [link for link in links if link.url.startswith(("http://", "https://"))]
-
-
-def _html_links(page: str, base: str) -> list[Link]:
-    parser = _LinkParser(base)
-    parser.feed(page)
-    return parser.links
 
 
 class _LinkParser(HTMLParser):
     def __init__(self, base: str) -> None:
         super().__init__()
         self._base = base
-        self.links: list[Link] = []
+        self._links: list[Link] = []
+
+    def parse(self, page: bytes) -> list[Link]:
+        self.feed(page.decode(errors="replace"))
+        return self._links
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
@@ -125,4 +174,4 @@ class _LinkParser(HTMLParser):
             url, fragment = urldefrag(urljoin(self._base, href))
             algorithm, _, digest = fragment.partition("=")
             sha256 = digest if algorithm == "sha256" else None
-            self.links.append(Link(url, sha256, "data-yanked" in attributes))
+            self._links.append(Link(url, sha256, "data-yanked" in attributes))

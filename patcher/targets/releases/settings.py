@@ -34,7 +34,7 @@ _UV_VARIABLES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """URLs may hold credentials, so they stay out of the repr."""
+    """Where packages are, and how to get there. URLs may hold secrets, so the repr has none."""
 
     indexes: tuple[str, ...] = field(repr=False)
     """Extra indexes, then the main one: of two that have a version, the earlier serves it."""
@@ -46,22 +46,28 @@ class Settings:
     timeout: float
     retries: int
 
+    def shown_places(self) -> str:
+        """Return the places that are searched, fit to print."""
+        urls = (*self.find_links, *self.indexes)
+        return ", ".join(map(redact, urls)) or "no index (pip or uv is set to no-index)"
 
-def read_settings() -> Settings:
-    """Variables outrank files, and pip outranks uv. The two tools' lists are joined."""
+
+def read_settings(project: str) -> Settings:
+    """Return both tools' settings. Variables outrank files, pip outranks uv, and lists join."""
     pip_variables, uv_variables = _pip_variables(), _uv_variables()
-    pip_files, uv_files = _pip_files(), _uv_files()
+    pip_files, uv_files = _pip_files(), _uv_files(project)
     options = uv_files | pip_files | uv_variables | pip_variables
 
     def words(key: str) -> tuple[str, ...]:
-        tools = (pip_files | pip_variables, uv_files | uv_variables)
-        return tuple(dict.fromkeys(word for tool in tools for word in tool.get(key, "").split()))
+        pip_words = (pip_files | pip_variables).get(key, "").split()
+        uv_words = (uv_files | uv_variables).get(key, "").split()
+        return tuple(dict.fromkeys(pip_words + uv_words))
 
-    indexes = (*words("extra-index-url"), options.get("index-url", PYPI))
+    indexes = [*words("extra-index-url"), options.get("index-url", PYPI)]
+    if _is_on(options.get("no-index")):
+        indexes = []
     return Settings(
-        indexes=()
-        if _is_on(options.get("no-index"))
-        else tuple(dict.fromkeys(map(_as_url, indexes))),
+        indexes=tuple(dict.fromkeys(map(_as_url, indexes))),
         find_links=tuple(map(_as_url, words("find-links"))),
         proxy=options.get("proxy"),
         cert=options.get("cert") or _variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
@@ -73,13 +79,15 @@ def read_settings() -> Settings:
 
 
 def redact(url: str) -> str:
-    """A URL without its credentials or its query, which may be a signature."""
+    """Return a URL without its credentials or its query, which may be a signature."""
     # Not urlsplit: a password with a bare `/` or `#` in it must go too.
     scheme = match[0] if (match := re.match(r"\w+://", url)) else ""
     login, at, rest = url.removeprefix(scheme).rpartition("@")
     if re.search("[?#]", login):  # either side of the `@` could be the secret
         return f"{scheme}***"
-    return scheme + ("***@" if at else "") + re.split("[?#]", rest)[0]
+    if at:
+        scheme += "***@"
+    return scheme + re.split("[?#]", rest)[0]
 
 
 def _variable(*names: str) -> str | None:
@@ -115,28 +123,37 @@ def _as_url(location: str) -> str:
 
 
 def _config_folders() -> list[Path]:
-    """The system's and the user's, in rising rank."""
+    """Return the system's folders and then the user's, which outranks them."""
     system = (_variable("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     user = _variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return [*map(Path, system), Path(user)]
 
 
 def _pip_options(pairs: Mapping[str, str]) -> _Options:
-    named = {key.lower().replace("_", "-").lstrip("-"): value for key, value in pairs.items()}
-    return {_PIP_ALIASES.get(key, key): value.strip() for key, value in named.items() if value}
+    options = {}
+    for spelling, value in pairs.items():
+        key = spelling.lower().replace("_", "-").lstrip("-")
+        if value:
+            options[_PIP_ALIASES.get(key, key)] = value.strip()
+    return options
 
 
 def _pip_variables() -> _Options:
-    return _pip_options({k[4:]: v for k, v in os.environ.items() if k.startswith("PIP_")})
+    variables = {}
+    for name, value in os.environ.items():
+        if name.startswith("PIP_"):
+            variables[name.removeprefix("PIP_")] = value
+    return _pip_options(variables)
 
 
 def _pip_paths() -> Iterator[Path]:
-    """pip's files, in rising rank."""
+    """Yield pip's files. A later one outranks an earlier one."""
     chosen = _variable("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return
     *system, user = _config_folders()
-    yield from (folder / "pip/pip.conf" for folder in system)
+    for folder in system:
+        yield folder / "pip/pip.conf"
     yield Path("/etc/pip.conf")
     if not (chosen and os.path.exists(chosen)):
         yield Path(os.path.expanduser("~/.pip/pip.conf"))
@@ -163,9 +180,13 @@ def _pip_files() -> _Options:
 
 def _uv_variables() -> _Options:
     def urls(*names: str) -> str:
-        words = (word for name in names for word in os.environ.get(name, "").split())
-        named = (re.fullmatch(r"(?:([\w.-]+)=)?(.*)", word) for word in words)
-        return " ".join(_with_uv_login(match[1], match[2]) for match in named if match)
+        found = []
+        for name in names:
+            for word in os.environ.get(name, "").split():
+                if named := re.fullmatch(r"([\w.-]+)=(.*)", word):
+                    word = _with_uv_login(named[1], named[2])
+                found.append(word)
+        return " ".join(found)
 
     options = {key: os.environ.get(name, "") for name, key in _UV_VARIABLES.items()}
     options["find-links"] = options["find-links"].replace(",", " ")
@@ -184,22 +205,29 @@ def _with_uv_login(name: str | None, url: str) -> str:
 
 
 def _uv_paths() -> list[Path]:
-    """uv's files, in rising rank."""
+    """Return uv's files. A later one outranks an earlier one."""
     if chosen := _variable("UV_CONFIG_FILE"):
         return [Path(chosen)]
     if _is_on(_variable("UV_NO_CONFIG")):
         return []
-    here = Path.cwd()
-    nearby = (f / name for f in (here, *here.parents) for name in ("uv.toml", "pyproject.toml"))
-    project = next(([path] for path in nearby if _uv_table(path)), [])
-    return [Path("/etc/uv/uv.toml"), *(f / "uv/uv.toml" for f in _config_folders()), *project]
+    paths = [Path("/etc/uv/uv.toml")]
+    for folder in _config_folders():
+        paths.append(folder / "uv/uv.toml")
+    for folder in Path.cwd(), *Path.cwd().parents:
+        for project in folder / "uv.toml", folder / "pyproject.toml":
+            if _uv_table(project):
+                return [*paths, project]
+    return paths
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
+    """Return uv's settings in a file, as TOML gives them."""
     shared = path.name == "pyproject.toml"
     try:
         table: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8"))
-        return dict(table.get("tool", {}).get("uv", {})) if shared else table
+        if shared:
+            return dict(table.get("tool", {}).get("uv", {}))
+        return table
     except OSError:
         return {}
     except (ValueError, AttributeError, TypeError) as error:
@@ -208,11 +236,11 @@ def _uv_table(path: Path) -> dict[str, Any]:
         raise CannotRun(f"uv's configuration {path} does not parse: {error}.") from error
 
 
-def _uv_files() -> _Options:
+def _uv_files(project: str) -> _Options:
     options: _Options = {}
     for path in _uv_paths():
         try:
-            higher = _uv_options(_uv_table(path), path.parent)
+            higher = _uv_options(_uv_table(path), path.parent, project)
         except (KeyError, AttributeError, TypeError):
             raise CannotRun(
                 f"uv's configuration {path} has a malformed index. Correct it."
@@ -223,25 +251,36 @@ def _uv_files() -> _Options:
     return options
 
 
-def _uv_options(table: dict[str, Any], folder: Path) -> _Options:
+def _uv_options(table: dict[str, Any], folder: Path, project: str) -> _Options:
+    """Return one file's settings. An explicit index counts only if `project` is pinned to it."""
+
     def url(location: str, name: str | None = None) -> str:
         if "://" in location:
             return _with_uv_login(name, location)
         return (folder / location).absolute().as_uri()
 
     table = table | table.get("pip", {})
-    main = [url(table["index-url"])] if "index-url" in table else []
+    main = ""
+    if "index-url" in table:
+        main = url(table["index-url"])
     extra: list[str] = []
-    flat = [url(location) for location in table.get("find-links", [])]
-    sources = table.get("sources", {}).get("vllm", [])
-    pinned = {s.get("index") for s in (sources if isinstance(sources, list) else [sources])}
+    flat = list(map(url, table.get("find-links", [])))
+    sources = table.get("sources", {}).get(project, [])
+    if not isinstance(sources, list):
+        sources = [sources]
+    pinned = {source.get("index") for source in sources}
     for index in table.get("index", []):
         if index.get("explicit") and index.get("name") not in pinned:
             continue
-        group = flat if index.get("format") == "flat" else main if index.get("default") else extra
-        group.append(url(index["url"], index.get("name")))
+        location = url(index["url"], index.get("name"))
+        if index.get("format") == "flat":
+            flat.append(location)
+        elif index.get("default"):
+            main = location
+        else:
+            extra.append(location)
     options = {
-        "index-url": main[-1] if main else "",
+        "index-url": main,
         "extra-index-url": " ".join([*extra, *map(url, table.get("extra-index-url", []))]),
         "find-links": " ".join(flat),
         "trusted-host": " ".join(table.get("allow-insecure-host", [])),

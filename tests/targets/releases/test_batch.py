@@ -1,13 +1,13 @@
 import threading
 
 from patcher.targets.releases import cache
-from patcher.targets.releases.batch import AHEAD, fetch_releases
+from patcher.targets.releases.fetch import AHEAD, fetch_releases
 
 VERSIONS = [f"1.{minor}" for minor in range(AHEAD * 2)]
 
 
 def versions(*requirements, **options):
-    return [release.version("vllm") for release in fetch_releases(requirements, **options)]
+    return [release.version("vllm") for release in fetch_releases(requirements, "vllm", **options)]
 
 
 def test_releases_come_once_each_oldest_first(index):
@@ -28,7 +28,7 @@ def test_several_releases_are_fetched_at_once(index):
 
 def test_stopping_early_leaves_the_rest_unfetched(index):
     index.publish(*VERSIONS)
-    targets = fetch_releases(["vllm"])
+    targets = fetch_releases(["vllm"], "vllm")
 
     next(targets)
     targets.close()

@@ -1,7 +1,7 @@
 import io
 import sys
 
-from patcher.targets.releases.progress import transferring
+from patcher.targets.progress import transferring
 
 
 class Terminal(io.StringIO):
@@ -14,7 +14,7 @@ def test_a_terminal_gets_a_bar_for_each_transfer_and_its_cursor_back(monkeypatch
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
 
     with transferring("vllm==1.0") as first:
-        first.wheel_size = 300_000_000
+        first.whole_size = 300_000_000
         first.expect(4_000_000)
         first.advance(1_000_000)
         with transferring("[bold]vllm==1.1"):

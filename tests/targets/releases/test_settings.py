@@ -18,12 +18,12 @@ def write(home, monkeypatch):
 
 
 def test_the_default_is_pypi(home):
-    assert read_settings().indexes == (PYPI,)
+    assert read_settings("vllm").indexes == (PYPI,)
 
 
 def test_each_source_of_the_main_index_outranks_the_one_before(write, monkeypatch):
     def main_index():
-        return read_settings().indexes[-1].removeprefix("https://").removesuffix(".test")
+        return read_settings("vllm").indexes[-1].removeprefix("https://").removesuffix(".test")
 
     write(".config/uv/uv.toml", 'index-url = "https://uv-user.test"')
     write("pyproject.toml", '[[tool.uv.index]]\nurl = "https://project.test"\ndefault = true')
@@ -65,7 +65,7 @@ def test_uvs_files(write, home, monkeypatch):
     write("deeper/pyproject.toml", "[project]\nname = 'says-nothing-of-uv'")
     monkeypatch.chdir(home / "deeper")
 
-    settings = read_settings()
+    settings = read_settings("vllm")
 
     assert settings.indexes == (
         "https://me:p%40ss@lab.test",
@@ -84,7 +84,7 @@ def test_the_two_tools_lists_are_joined(home, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", "")
     monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "2.5")
 
-    settings = read_settings()
+    settings = read_settings("vllm")
 
     assert settings.indexes == ("https://a.test", "https://b.test", "https://c.test", PYPI)
     assert settings.timeout == 2.5
@@ -105,7 +105,7 @@ def test_bad_settings_are_named_and_not_quoted(write, path, text, message):
     write(path, text)
 
     with pytest.raises(CannotRun, match=message) as error:
-        read_settings()
+        read_settings("vllm")
     assert "s3cret" not in str(error.value)
 
 

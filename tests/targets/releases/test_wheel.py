@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patcher.errors import CannotRun
-from patcher.targets.releases import archive
-from patcher.targets.releases.wheel import open_wheel
+from patcher.targets.wheel import open_wheel
 from tests.targets.releases.wheels import BINARY, SOURCES, TEMPLATE, dist_info, wheel, zipped
 
 SMALL = SOURCES | dist_info("1.0")
@@ -16,7 +15,7 @@ SMALL = SOURCES | dist_info("1.0")
 def opened(folder, data):
     path = folder / "any-name.whl"
     path.write_bytes(data)
-    return open_wheel(path)
+    return open_wheel(path, "vllm")
 
 
 def test_a_wheel_is_a_target(tmp_path):
@@ -74,7 +73,7 @@ def test_a_path_cannot_leave_the_package(tmp_path, path):
 
 
 def test_sizes_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_READ", 10_000)
+    monkeypatch.setattr("patcher.targets.wheel.MAX_READ", 10_000)
     release = opened(tmp_path, zipped(SMALL | {"vllm/big.json": bytes(10_001)}))
 
     with pytest.raises(CannotRun, match="would unpack to more than"):
@@ -111,7 +110,7 @@ def test_bad_wheels_are_refused(tmp_path, data, message):
 
 def test_a_missing_wheel_is_named(tmp_path):
     with pytest.raises(CannotRun, match=r"absent\.whl: No such file"):
-        open_wheel(tmp_path / "absent.whl")
+        open_wheel(tmp_path / "absent.whl", "vllm")
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -17,12 +17,12 @@ _bars: "Progress | None" = None
 
 @dataclass
 class Transfer:
-    """The bytes of one wheel: how many are wanted, and how many have come."""
+    """The bytes of one download: how many are wanted, have come, and are in the whole file."""
 
     task: "TaskID | None"
     expected: int = 0
     moved: int = 0
-    wheel_size: int = 0
+    whole_size: int = 0
 
     def expect(self, size: int) -> None:
         self.expected += size
@@ -48,6 +48,7 @@ def megabytes(size: int) -> str:
 
 @contextmanager
 def transferring(label: str) -> Iterator[Transfer]:
+    """Show a download's progress while the block runs, and say at its end what came."""
     if _bars or sys.stderr.isatty():
         transfer = Transfer(_add_bar(label))
     else:
@@ -58,7 +59,7 @@ def transferring(label: str) -> Iterator[Transfer]:
     finally:
         if transfer.task is not None:
             _remove_bar(transfer.task)
-    note(f"Fetched {label}: {megabytes(transfer.moved)} of {megabytes(transfer.wheel_size)}")
+    note(f"Fetched {label}: {megabytes(transfer.moved)} of {megabytes(transfer.whole_size)}")
 
 
 def _add_bar(label: str) -> "TaskID":

@@ -10,8 +10,8 @@ import stat
 from dataclasses import dataclass
 
 from patcher.errors import CannotRun
-from patcher.targets.installed import SCRATCH_PREFIX
-from patcher.targets.reading import names_in, read_file
+from patcher.targets.install.disk import names_in, read_file
+from patcher.targets.install.environment import SCRATCH_PREFIX
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}\d+\.(new|old)")
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP)
@@ -28,7 +28,7 @@ class Swap:
     like: os.stat_result
     """The mode and owner that the file has, or is to have."""
     number: int
-    """Tells this swap's scratch files from the others of its run."""
+    """The number in the names of this swap's scratch files."""
 
     def stage(self) -> None:
         """Do all that takes disk space, without changing the file."""
@@ -44,6 +44,7 @@ class Swap:
                 self._write(self._scratch("old"), self.old)
 
     def land(self) -> None:
+        """Change the file, unless someone else has changed it meanwhile."""
         self._expect(self.old)
         if self.new is None:
             os.unlink(self.file)
@@ -51,6 +52,7 @@ class Swap:
             os.replace(self._scratch("new"), self.file)
 
     def take_back(self) -> None:
+        """Undo `land`, unless someone else has changed the file meanwhile."""
         self._expect(self.new)
         if self.old is None:
             os.unlink(self.file)
@@ -73,7 +75,7 @@ class Swap:
         with open(scratch, "xb") as stream:
             stream.write(content)
             stream.flush()
-            _take_after(scratch, self.like)
+            _copy_mode_and_owner(scratch, self.like)
             # Bytecode that we cannot find knows its source by size and whole seconds alone.
             later = int(self.like.st_mtime) + 1
             if os.stat(scratch).st_mtime < later:
@@ -104,12 +106,12 @@ def _make_folder(folder: str) -> None:
     parent = os.path.dirname(folder)
     _make_folder(parent)
     os.mkdir(folder)
-    _take_after(folder, os.stat(parent))
+    _copy_mode_and_owner(folder, os.stat(parent))
     sync_folder(parent)
 
 
-def _take_after(file: str, like: os.stat_result) -> None:
-    """Copy mode and owner, since the server may run as another user than patcher."""
+def _copy_mode_and_owner(file: str, like: os.stat_result) -> None:
+    """Give a file another's mode and owner. The server may run as another user than patcher."""
     # Only root may give a file away; others may still be able to keep its group.
     for owner in (like.st_uid, -1):
         try:

@@ -13,7 +13,7 @@ _OUT_OF_REACH = (*_ABSENT, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENAMET
 
 
 def read_file(file: str) -> bytes | None:
-    """A file's bytes, through a symlink as uv makes them. None if there is no such file."""
+    """Return a file's bytes, or None if there is no such file. uv's symlinks are followed."""
     try:
         # Without O_NONBLOCK, opening a named pipe would hang.
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
@@ -30,7 +30,7 @@ def read_file(file: str) -> bytes | None:
 
 
 def names_in(folder: str) -> list[str]:
-    """A folder's entries, sorted. Like Python's importer, sees none where it may not look."""
+    """Return a folder's entries, sorted. As for Python's importer, a closed folder has none."""
     try:
         return sorted(os.listdir(folder))
     except OSError as error:
@@ -40,7 +40,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def text_of(file: str) -> str:
-    """The text of a metadata file, which need not be there or be open to this user."""
+    """Return the text of a metadata file, which is empty if it is absent or closed to us."""
     try:
         with open(file, encoding="utf-8", errors="surrogateescape") as stream:
             return stream.read()
@@ -68,6 +68,6 @@ def _content(file: str, descriptor: int) -> bytes | None:
     content = b""
     while chunk := os.read(descriptor, status.st_size + 1):
         content += chunk
-        if len(content) == status.st_size:  # a byte less than was asked for: the end
+        if len(content) == status.st_size:  # That is a byte less than was asked for.
             break
     return content

@@ -1,0 +1,1 @@
+"""An install on this machine: the only kind of target that can be written."""

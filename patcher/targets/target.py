@@ -1,0 +1,52 @@
+"""What every kind of target offers to the commands, and what it is told when it is opened."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+from patcher.engine.target import Target, Write
+from patcher.errors import CannotRun
+
+Baseline = Callable[[str], bytes | None]
+"""A function that returns a file's bytes with patcher's blocks undone."""
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """What a run knows about its targets besides their names."""
+
+    package: str
+    """The import name of the main package."""
+
+
+class OpenTarget(Target, Protocol):
+    """The engine's `Target`, and what commands need besides.
+
+    A kind inherits from this class. The defaults suit a target that cannot be written.
+    """
+
+    def locked(self, on_wait: Callable[[], None], *, shared: bool) -> AbstractContextManager[None]:
+        """Keep other runs from changing the target. Call `on_wait` before waiting for one."""
+        return nullcontext()
+
+    def write(self, writes: Sequence[Write]) -> None:
+        """Make all of the writes or none of them. The caller holds the lock."""
+        raise CannotRun(f"{self.location} is not an install, so it cannot be changed.")
+
+    def has_unfinished_run(self) -> bool:
+        """Return whether a run was killed here before it had cleaned up."""
+        return False
+
+    def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
+        """Return the main package's sources that someone has changed since it was installed."""
+        return []
+
+    def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
+        """Return the paths that need not be fetched, since `other` is known to have the same."""
+        return set()
+
+
+def title_of(package: str) -> str:
+    """Return a package's name as messages spell it."""
+    return {"vllm": "vLLM", "sglang": "SGLang"}.get(package, package)
