@@ -16,71 +16,123 @@ import torch
 
 logger = logging.getLogger(__name__)
 
+# How long the ranks wait for each other before they start without the check.
+ROLL_CALL_SECONDS = 60.0
+# How long a rank waits for the others to end a stage, which may include compiling the model.
+STAGE_SECONDS = 1800.0
 # How long after one rank's failure the others may take to end the stage.
 GRACE_SECONDS = 20.0
 POLL_SECONDS = 0.02
 
+ADVICE = "Set PINNED_KV_SKIP=1 on every node to start without the check."
+
 _T = TypeVar("_T")
-_meetings = itertools.count()
+_key_numbers = itertools.count()
 
 
-class Failed(RuntimeError):
+class StageFailed(RuntimeError):
     """A stage failed on some rank. Every rank raises this."""
 
-    def __init__(self, message: str, out_of_memory: bool) -> None:
+    def __init__(self, message: str, ran_out_here: bool) -> None:
         super().__init__(message)
-        self.out_of_memory = out_of_memory
+        self.ran_out_here = ran_out_here
 
 
 class Ranks:
+    """All workers of the engine. Each must make the same calls, in the same order."""
+
     def __init__(self) -> None:
         self._store = torch.distributed.distributed_c10d._get_default_store()
         self._rank = torch.distributed.get_rank()
         self._count = torch.distributed.get_world_size()
 
+    def roll_call(self) -> bool:
+        """Return whether every rank came in time. One without the patch or the pin never does."""
+        prefix = _new_key()
+        keys = self._key_of_each_rank(prefix)
+        self._store.set(keys[self._rank], "here")
+        answer = "no"
+        if self._wait_for(keys, ROLL_CALL_SECONDS):
+            answer = "yes"
+        # The first answer stands, so a rank that comes too late learns that the others went on.
+        return bool(self._store.compare_set(f"{prefix}/answer", "", answer) == b"yes")
+
     def gather(self, value: _T) -> list[_T]:
-        """Every rank's value, once all have given one."""
-        meeting = next(_meetings)
-        keys = [f"pinned-kv/{meeting}/{rank}" for rank in range(self._count)]
+        """Return every rank's value, once all have given one."""
+        keys = self._key_of_each_rank(_new_key())
         self._store.set(keys[self._rank], pickle.dumps(value))
-        # A blocking wait would hold the store's lock against the thread that watches.
-        while not self._store.check(keys):
-            time.sleep(POLL_SECONDS)
+        if not self._wait_for(keys, STAGE_SECONDS):
+            raise TimeoutError(
+                f"Rank {self._rank} waited {STAGE_SECONDS:g} seconds for the others to profile "
+                f"the pinned KV cache size. {ADVICE}"
+            )
         return [pickle.loads(self._store.get(key)) for key in keys]
 
-    def run(self, stage: Callable[[], _T]) -> _T:
-        """The stage's result, if it went well on every rank."""
-        alarm, ended = f"pinned-kv/{next(_meetings)}/failed", threading.Event()
-        threading.Thread(target=self._stop_if_stranded, args=(alarm, ended), daemon=True).start()
+    def run(self, stage: Callable[[], _T], failed_allocations: Callable[[], int]) -> _T:
+        """Run a stage and return its result. Raise StageFailed if it failed on any rank."""
+        alarm_key = f"{_new_key()}/failed"
+        ended = threading.Event()
+        threading.Thread(target=self._exit_if_stuck, args=(alarm_key, ended), daemon=True).start()
+        failure = None
+        ran_out = False
+        failed_before = failed_allocations()
         try:
-            failure = None
             try:
                 result = stage()
             except Exception as error:
-                logger.warning("A stage of the profile failed.", exc_info=True)
-                message = f"{type(error).__name__} on rank {self._rank}: {error}"
-                failure = message, isinstance(error, torch.OutOfMemoryError)
-                self._store.set(alarm, message)
-            # Returns only when every collective that this rank began has been answered.
+                if not isinstance(error, NotImplementedError):
+                    logger.warning("A stage of the profile failed.", exc_info=True)
+                failure = f"{type(error).__name__} on rank {self._rank}: {error}"
+                ran_out = _is_out_of_memory(error, failed_allocations() > failed_before)
+                self._store.set(alarm_key, failure)
+            # This returns only when every collective that this rank began has been answered.
             torch.accelerator.synchronize()
-            failures = [each for each in self.gather(failure) if each]
+            failures = self.gather(failure)
         finally:
             ended.set()
-        if failures:
-            raise Failed(*max(failures, key=lambda each: each[1]))
+        for message in failures:
+            if message:
+                raise StageFailed(message, ran_out)
         return result
 
-    def _stop_if_stranded(self, alarm: str, ended: threading.Event) -> None:
-        """No exception reaches a rank that waits in a collective for one that has failed."""
-        while not self._store.check([alarm]):
+    def _key_of_each_rank(self, prefix: str) -> list[str]:
+        return [f"{prefix}/{rank}" for rank in range(self._count)]
+
+    def _wait_for(self, keys: list[str], seconds: float) -> bool:
+        """Return whether all the keys were set within that time."""
+        deadline = time.monotonic() + seconds
+        # The store's own wait would hold its lock against the thread that watches for an alarm.
+        while not self._store.check(keys):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
+
+    def _exit_if_stuck(self, alarm_key: str, ended: threading.Event) -> None:
+        """End the process if a rank has failed and the stage still does not end.
+
+        No exception reaches a rank that waits in a collective for one that has failed.
+        """
+        while not self._store.check([alarm_key]):
             if ended.wait(POLL_SECONDS * 10):
                 return
-        message = self._store.get(alarm).decode()
+        message = self._store.get(alarm_key).decode()
         if not ended.wait(GRACE_SECONDS):
             logger.critical(
                 "Stopping: the profile of the pinned KV cache size failed (%s), and left other "
-                "ranks in a collective. If memory ran out, no size fits; else leave the check "
-                "out with `patcher revert pinned-kv-profiling`.",
+                "ranks in a collective. %s",
                 message,
+                ADVICE,
             )
             os._exit(1)
+
+
+def _new_key() -> str:
+    return f"pinned-kv/{next(_key_numbers)}"
+
+
+def _is_out_of_memory(error: Exception, an_allocation_failed: bool) -> bool:
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    # A kernel built on torch's stable ABI reports every failure as a plain RuntimeError.
+    return isinstance(error, RuntimeError) and an_allocation_failed

@@ -9,24 +9,66 @@ from patcher.targets.releases.fetch import fetch_release
 from tests.rig.engine import Rig
 from tests.rig.environment import environment
 
-RELEASES = os.environ.get("RIG_RELEASES", "0.31.0 newest").split()
+PINNED_RELEASE = "0.31.0"
+# The newest release that the rig knows whose default model runner is V1.
+V1_RELEASE = "0.27.1"
+IS_SAMPLE = os.environ.get("RIG_SAMPLE") == "1"
 
 
-@pytest.fixture(
-    scope="session",
-    params=[
-        pytest.param((version, mark), marks=getattr(pytest.mark, mark), id=f"{mark}-{version}")
-        for mark in ("rig", "gpu")
-        for version in RELEASES
-    ],
-)
-def built(request):
-    version, mark = request.param
-    if mark == "gpu" and not shutil.which("nvidia-smi"):
+def releases():
+    """Return the releases to run on. The sample never follows the newest release."""
+    if os.environ.get("RIG_RELEASES"):
+        return os.environ["RIG_RELEASES"].split()
+    if IS_SAMPLE:
+        return [PINNED_RELEASE]
+    return [PINNED_RELEASE, "newest"]
+
+
+def on_both_devices(versions):
+    """Return fixture parameters for each release, on the fake device and on a real one."""
+    parameters = []
+    for device in ("rig", "gpu"):
+        mark = getattr(pytest.mark, device)
+        for version in versions:
+            parameters.append(pytest.param((version, device), marks=mark, id=f"{device}-{version}"))
+    return parameters
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sample: is among the rig's tests that RIG_SAMPLE=1 runs")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With RIG_SAMPLE=1, leave out the rig's tests that are not marked `sample`."""
+    if not IS_SAMPLE:
+        return
+    kept, left_out = [], []
+    for item in items:
+        if item.get_closest_marker("rig") and not item.get_closest_marker("sample"):
+            left_out.append(item)
+        else:
+            kept.append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
+def build(version, device):
+    """Return the environment for a release on a device, or skip if the device is missing."""
+    if device == "gpu" and not shutil.which("nvidia-smi"):
         pytest.skip("there is no NVIDIA GPU")
     if version == "newest":
         version = fetch_release("vllm").version("vllm")
-    return environment(version, gpu=mark == "gpu")
+    return environment(version, gpu=device == "gpu")
+
+
+@pytest.fixture(scope="session", params=on_both_devices(releases()))
+def built(request):
+    return build(*request.param)
+
+
+@pytest.fixture(scope="session", params=on_both_devices([V1_RELEASE]))
+def built_v1(request):
+    return build(*request.param)
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from tests.rig.cases import require, thorough
 
 CAPPED = {"RIG_COUNT_MEMORY": 1, "TORCH_MEM_FRACTION": 0.5}
 
 
+@pytest.mark.sample
 def test_the_cap_holds_and_the_first_error_is_traced(patched, tmp_path):
     folders = {"TORCH_MEM_TRACE_DIR": tmp_path / "trace", "TORCH_MEM_STATS_DIR": tmp_path / "stats"}
     run = patched.run("memory:press_on_the_cap", variables=CAPPED | folders)

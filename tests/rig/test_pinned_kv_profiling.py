@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.rig.cases import STEPS, TWO_RANKS, drafting, on_runner, ran_as, scratch, thorough
+from tests.rig.engine import Rig
 
 RUNNERS = pytest.mark.parametrize("runner", ["V1", "V2"])
 STARTED = "The engine has started."
@@ -23,7 +24,31 @@ def bytes_after(words, log):
     return int(re.search(rf"{words} (\d+) bytes", log)[1])
 
 
-@RUNNERS
+def hardware(condition):
+    return {"RIG_SETUP": f"real_hardware:{condition}", "RIG_COUNT_MEMORY": 1}
+
+
+# vLLM's own default on a large GPU is a batch of 8192 tokens, whatever the model's length.
+WIDER_THAN_THE_CONTEXT = {"max_model_len": 64, "max_num_batched_tokens": 255}
+
+
+@pytest.mark.parametrize("runner", [pytest.param("V1", marks=pytest.mark.sample), "V2"])
+def test_a_batch_wider_than_the_context_stays_inside_the_block_table(patched, runner):
+    options = pinned(patched, 0.05) | WIDER_THAN_THE_CONTEXT
+    run = patched.run("memory:generate", options=options, variables=on_runner(patched, runner))
+    assert len(run.result["tokens"]) == 8
+    assert "is within the upper bound" in run.log and "size without attention" not in run.log
+
+
+def test_the_same_on_a_release_whose_default_runner_is_v1(built_v1, tmp_path):
+    rig = Rig.create(built_v1, tmp_path).patch()
+    options = pinned(rig, 0.05) | WIDER_THAN_THE_CONTEXT
+    run = rig.run("memory:generate", options=options, variables=on_runner(rig, "V1"))
+    assert len(run.result["tokens"]) == 8
+    assert "is within the upper bound" in run.log and "size without attention" not in run.log
+
+
+@pytest.mark.parametrize("runner", ["V1", pytest.param("V2", marks=pytest.mark.sample)])
 def test_a_pin_that_dies_on_a_long_prompt_is_refused_and_one_under_the_bound_serves_it(
     unpatched, patched, runner
 ):
@@ -58,12 +83,46 @@ def test_the_cap_counts_and_the_refusal_can_be_made_a_warning(patched):
     assert "does not fit: the cap of 0.5 allows" in run.log
 
 
-@thorough
-def test_running_out_in_the_attention_pass_is_a_refusal(patched):
-    variables = scratch(patched, 1.1, chunk=64, context=512)
+def test_a_cold_compile_is_not_taken_for_a_step(patched):
+    options, variables = pinned(patched, 0.5), hardware("cold_compile")
+    run = patched.run("memory:generate", options=options, variables=variables)
+    assert len(run.result["tokens"]) == 8
+    assert "is within the upper bound" in run.log
+
+
+def test_estimates_that_overshoot_only_warn(patched):
+    options, variables = STEPS["breakable"]
+    variables = variables | hardware("overshooting_estimates")
+    run = patched.run("memory:generate", "dense", options | pinned(patched, 0.5), variables)
+    assert len(run.result["tokens"]) == 8
+    assert "may not fit: free memory allows" in run.log
+
+
+def test_a_pipeline_stage_with_fewer_layers_is_charged_less(patched):
+    options = pinned(patched, 0.6) | {
+        "pipeline_parallel_size": 2,
+        "hf_overrides": {"num_hidden_layers": 4},
+        "load_format": "dummy",
+    }
+    variables = hardware("heavy_last_stage") | {"VLLM_PP_LAYER_PARTITION": "3,1"}
+    run = patched.run("memory:generate", options=options, variables=variables)
+    assert len(run.result["tokens"]) == 8
+    assert run.log.count("is within the upper bound") == 2
+
+
+def test_a_rank_that_never_comes_does_not_hold_up_the_start(patched):
+    options, variables = pinned(patched, 0.05) | TWO_RANKS, hardware("second_rank_has_no_pin")
+    run = patched.run("memory:generate", options=options, variables=variables)
+    assert len(run.result["tokens"]) == 8
+    assert "not every rank came to the check" in run.log
+
+
+@pytest.mark.parametrize("error", [pytest.param("OutOfMemoryError", marks=thorough), "stable ABI"])
+def test_running_out_on_the_longest_request_is_a_refusal(patched, error):
+    variables = fault("attention", error=error) | {"RIG_COUNT_MEMORY": 1}
     run = patched.run("memory:generate", options=pinned(patched, 0.1), variables=variables)
     assert STARTED not in run.log
-    assert "a step runs out of memory with a minimal cache" in run.log
+    assert "one request of --max-model-len, which ran out of memory" in run.log
 
 
 @RUNNERS
@@ -108,7 +167,7 @@ def test_when_one_rank_cannot_build_the_cache_both_skip_the_pass(patched):
     options = pinned(patched, 0.05) | TWO_RANKS
     run = patched.run("memory:generate", options=options, variables=fault("cache", ranks=[1]))
     assert len(run.result["tokens"]) == 8
-    assert run.log.count("size without attention or CUDA graphs: RuntimeError on rank 1") == 2
+    assert run.log.count("or with part of it: RuntimeError on rank 1") == 2
 
 
 def test_when_one_rank_fails_in_a_step_the_other_is_not_left_in_its_collective(patched):

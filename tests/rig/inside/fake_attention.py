@@ -3,8 +3,35 @@
 vLLM's Triton kernel for it also runs in the interpreter, but far too slowly.
 """
 
+import os
+import sys
+
 import torch
 from vllm.v1.attention.backends.triton_attn import TritonAttentionBackend, TritonAttentionImpl
+
+
+def _check_bounds(metadata, cache_blocks, block_size):
+    """End the process where a GPU kernel would leave the block table or the cache.
+
+    Slicing in torch stops at the end of a tensor, and a kernel does not. FlashInfer's buffer of
+    page indices has one entry for each entry of the table, so a step that passes here fits it too.
+    """
+    table = metadata.block_table
+    for row, length in enumerate(metadata.seq_lens.tolist()):
+        count = -(-length // block_size)
+        if not count:
+            continue
+        if row >= table.shape[0] or count > table.shape[1]:
+            _crash(f"request {row} reads {count} blocks from a table of {tuple(table.shape)}")
+        blocks = table[row, :count]
+        if blocks.min() < 0 or blocks.max() >= cache_blocks:
+            _crash(f"request {row} reads pages {blocks.tolist()} of a cache of {cache_blocks}")
+
+
+def _crash(reason):
+    # An exception could be caught. An illegal access on a GPU cannot be recovered from.
+    print(f"Illegal memory access on the fake device: {reason}", file=sys.stderr, flush=True)
+    os._exit(139)
 
 
 class Attention(TritonAttentionImpl):
@@ -25,6 +52,7 @@ class Attention(TritonAttentionImpl):
         if attn_metadata is None:
             return output
         pages = self._pages(kv_cache)
+        _check_bounds(attn_metadata, *pages.shape[:2])
         starts = attn_metadata.query_start_loc.tolist()
         for row, length in enumerate(attn_metadata.seq_lens.tolist()):
             chunk = slice(starts[row], starts[row + 1])

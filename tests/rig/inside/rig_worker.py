@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import pkgutil
 import sys
 
 import torch
@@ -36,6 +37,9 @@ class RigWorker(Worker):
         self._after(runner, "initialize_kv_cache", "cache")
         if drafter := getattr(runner, "speculator", None) or getattr(runner, "drafter", None):
             self._after(drafter, "propose", "drafter")
+        # A test names a `module:function` of this folder to change the worker further.
+        if setup := os.environ.get("RIG_SETUP"):
+            pkgutil.resolve_name(setup)(self)
 
     def arm(self, site=None, at=(), ranks=None, error="OutOfMemoryError"):
         """Raise at those visits to a site, counted from now, and return the counts until now.
