@@ -36,6 +36,7 @@ class Work:
     peak_mb: float = 0
 
     def run(self, folder: Path) -> None:
+        """Time the commands once, on a freshly prepared install."""
         self.prepare()
         # A child of this process would inherit its peak, so GNU time measures the first command.
         measured = ["time", "-f", "%M", "-o", folder / "peak", *self.commands[0]]

@@ -67,7 +67,16 @@ def test_a_pages_commands(page, release, tmp_path):
 @pytest.mark.skipif(not (shutil.which("time") and shutil.which("patch")), reason="needs GNU tools")
 def test_the_benchmark_runs():
     command = blocks("docs/performance.md")[0].strip().removeprefix(".venv/bin/")
-    assert "| 3,000 patches |" in shell(f"{command} --rounds 1", ROOT)
+    measured = {}
+    for row in shell(f"{command} --rounds 1", ROOT).splitlines()[4:]:
+        name, seconds, ratio, _, peak = (cell.strip() for cell in row.strip("|").split("|"))
+        assert float(seconds) > 0 and int(peak) > 0, row
+        measured[name] = float(seconds), ratio
+    assert {"`apply`, default patches", "300 patches", "3,000 patches"} <= measured.keys()
+    for seconds, ratio in measured.values():
+        if ratio:
+            times, _, yardstick = ratio.partition(" x ")
+            assert float(times) == pytest.approx(seconds / measured[yardstick][0], 0.1, 0.02)
 
 
 @pytest.fixture
@@ -88,6 +97,7 @@ def test_ci_runs_the_readmes_second_command():
 
 
 @pytest.mark.packaging
+@pytest.mark.sample
 def test_the_readmes_ci_step_and_the_command_of_its_run_line(clone, release):
     step = blocks("README.md", "yaml")[0].removeprefix("- run: ")
     line = blocks("README.md", "dockerfile")[0].partition("cd /recipe && ")[2]

@@ -24,8 +24,12 @@ def as_typed(schema: Any) -> Any:
     return schema
 
 
+def schema_of(name: str) -> dict[str, Any]:
+    """Return the schema that is published under a file name."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | as_typed(MODELS[name].model_json_schema())
+
+
 if __name__ == "__main__":
-    for name, model in MODELS.items():
-        dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-        text = json.dumps(dialect | as_typed(model.model_json_schema()), indent=2)
-        Path(__file__).with_name(name).write_text(text + "\n")
+    for name in MODELS:
+        Path(__file__).with_name(name).write_text(json.dumps(schema_of(name), indent=2) + "\n")

@@ -1,14 +1,57 @@
-"""Find and read `patcher.toml`."""
+"""Find and read `patcher.toml`, whose values may come from the environment."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from patcher.registry.textfile import parse_toml, read_text
-from patcher.registry.values import Setting, Table
+from patcher import MAIN_PACKAGE
+from patcher.registry.textfile import Scalar, Table, check_scalar, parse_toml, read_text
+from patcher.registry.values import TYPE_NAMES, TypeName, parse_value, typed
+from patcher.syntax.pattern import Value
+
+
+class Setting(Table):
+    """A value in `patcher.toml`: from a variable, with a default. A literal is a bare default."""
+
+    env: str | None = Field(
+        default=None, description="The variable to read. Empty counts as unset."
+    )
+    default: Scalar | None = None
+    type: TypeName | None = Field(
+        default=None, description="Unless given, the default's or parameter's."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_literal(cls, value: object) -> object:
+        if not isinstance(value, dict):
+            return {"default": check_scalar(value)}
+        if "env" not in value and value.keys() <= {"default", "type"}:
+            raise ValueError("a table needs `env`; write a fixed value as a literal")
+        name = str(value.get("env", "_"))
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError(
+                f'{name!r} is not a variable\'s name; write it bare, as in `env = "CTX"`'
+            )
+        return value
+
+    def resolve(self, environ: Mapping[str, str], kind: TypeName | None = None) -> Value | None:
+        """Return the value, or None if it is unset. Raise ValueError if it has the wrong type."""
+        kind = self.type or kind or TYPE_NAMES.get(type(self.default), "str")
+        default = None
+        if self.default is not None:
+            default = typed(self.default, kind)
+        text = environ.get(self.env or "")
+        if not text:
+            return default
+        try:
+            return parse_value(text, kind)
+        except ValueError as error:
+            raise ValueError(f"{self.env}: {error}") from None
 
 
 class RunTable(Table):
@@ -31,18 +74,24 @@ class ConfigTable(Table):
 
 @dataclass(frozen=True)
 class Config:
+    """A loaded `patcher.toml`, or the defaults where there is none."""
+
     path: Path | None = None
     patches: Mapping[str, Mapping[str, Setting]] = field(default_factory=dict)
     flags: Mapping[str, Setting] = field(default_factory=dict)
+    package: str = MAIN_PACKAGE
+    """The main package: the one that targets are found by, and that holds the helpers."""
 
     @property
     def home(self) -> Path:
-        """The folder that holds the user's `patches/`."""
-        return self.path.parent if self.path else Path.cwd()
+        """Return the folder that holds the user's `patches/`."""
+        if self.path:
+            return self.path.parent
+        return Path.cwd()
 
 
 def load_config(path: Path | None, environ: Mapping[str, str]) -> Config:
-    """`path`, else `PATCHER_CONFIG`, else `./patcher.toml` if there is one."""
+    """Read `path`, else the file that `PATCHER_CONFIG` names, else `./patcher.toml` if any."""
     if path is None and environ.get("PATCHER_CONFIG"):
         path = Path(environ["PATCHER_CONFIG"])
     if path is None:
@@ -51,4 +100,7 @@ def load_config(path: Path | None, environ: Mapping[str, str]) -> Config:
             return Config()
     path = path.absolute()
     table = parse_toml(read_text(path), path, ConfigTable)
-    return Config(path, table.patch, table.run.flags if table.run else {})
+    flags = {}
+    if table.run:
+        flags = table.run.flags
+    return Config(path, table.patch, flags)

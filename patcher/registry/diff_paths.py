@@ -1,89 +1,123 @@
-"""Map the paths in a diff, which are a repository's or a scratch folder's, to installed ones."""
+"""Turn the paths in a diff, which are a repository's or a scratch folder's, into installed ones."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from posixpath import basename, normpath
 
-from patcher import MAIN_PACKAGE
 from patcher.registry.paths import check_path
 
 _NOT_INSTALLED = frozenset(
     "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905
 )
 _COMPILED = frozenset({"csrc", "cmake", "rust", "CMakeLists.txt"})
-_SITE = re.compile(r"^(.*/)?(site|dist)-packages/")
-_ABOVE_PACKAGES = re.compile(rf"^(src|python|{MAIN_PACKAGE}(?=/{MAIN_PACKAGE}/))/")
-_MAIN_FOLDER = re.compile(rf"(?:.*/)?({MAIN_PACKAGE}/.*)")
-
-Roots = Mapping[str, str]
-"""Each folder that a diff compares, and what it is under site-packages: mostly nothing."""
+_SITE_PACKAGES = re.compile(r"^(.*/)?(site|dist)-packages/")
 
 
-def roots_of(pairs: Iterable[tuple[str, str]]) -> Roots:
-    """`pairs` are the two names of each file that is not renamed. They differ in their roots."""
-    splits = [_split(*map(normpath, pair)) for pair in pairs]
-    holds_package = any(
-        _ABOVE_PACKAGES.sub("", rest).startswith(f"{MAIN_PACKAGE}/") for *_, rest in splits
-    )
-    roots = {"a/": "", "b/": ""}
-    for old, new, rest in splits:
-        if rest:
-            package = "" if holds_package else _package_folder(old, new)
-            roots |= dict.fromkeys(filter(None, (old, new)), package)
-    return roots
+class DiffPaths:
+    """The rule by which one diff's paths become paths under site-packages.
 
+    A diff compares two folders, such as `a/` and `b/`. They are called its sides here.
+    """
 
-def installed_path(path: str, roots: Roots) -> str:
-    """A path of the diff, as it would be under site-packages."""
-    path = normpath(path)
-    if _SITE.match(path):
-        return _SITE.sub("", path)
-    if root := max(filter(path.startswith, roots), key=len, default=""):
-        path = roots[root] + path.removeprefix(root)
-    elif path.startswith(("/", "../")) and (inside := _MAIN_FOLDER.match(path)):
-        path = inside[1]
-    return _ABOVE_PACKAGES.sub("", path)
+    def __init__(self, pairs: Iterable[tuple[str, str]], package: str) -> None:
+        """Work out the sides from the old and new name of each file that is not renamed."""
+        self._package = package
+        splits = [_split(normpath(old), normpath(new)) for old, new in pairs]
+        names_package = False
+        for _, _, shared in splits:
+            if self._without_source_folder(shared).startswith(f"{package}/"):
+                names_package = True
+
+        # Each side, and the folder under site-packages that it stands for.
+        self._sides = {"a/": "", "b/": ""}
+        for old, new, shared in splits:
+            if not shared:
+                continue
+            folder = ""
+            if not names_package:
+                folder = self._folder_of_sides(old, new)
+            for side in filter(None, (old, new)):
+                self._sides[side] = folder
+
+    def installed(self, path: str) -> str:
+        """Return a path of the diff as it would be under site-packages."""
+        path = normpath(path)
+        if _SITE_PACKAGES.match(path):
+            return _SITE_PACKAGES.sub("", path)
+        side = max(filter(path.startswith, self._sides), key=len, default="")
+        if side:
+            path = self._sides[side] + path.removeprefix(side)
+        elif path.startswith(("/", "../")):
+            path = self._from_package_on(path) or path
+        return self._without_source_folder(path)
+
+    def _without_source_folder(self, path: str) -> str:
+        """Drop the folder that a repository keeps its packages in, such as `src/`."""
+        top, _, rest = path.partition("/")
+        if top in ("src", "python") and rest:
+            return rest
+        if top == self._package and rest.startswith(f"{self._package}/"):
+            return rest
+        return path
+
+    def _from_package_on(self, path: str) -> str:
+        """Return a path from its last folder named as the main package, or "" if it has none."""
+        _, found, rest = f"/{path}".rpartition(f"/{self._package}/")
+        if found:
+            return f"{self._package}/{rest}"
+        return ""
+
+    def _folder_of_sides(self, old: str, new: str) -> str:
+        """Return the folder that sides such as `vllm.orig/` and `vllm/` stand for, or ""."""
+        for side in (new, old):
+            if _SITE_PACKAGES.match(side):
+                return _SITE_PACKAGES.sub("", side)
+            if folder := self._from_package_on(side):
+                return folder
+        name, copy = sorted((basename(old[:-1]), basename(new[:-1])), key=len)
+        if name and re.match(rf"{re.escape(name)}[._-]", copy):
+            return f"{name}/"
+        return ""
 
 
 def _split(old: str, new: str) -> tuple[str, str, str]:
-    """The folders that two paths start with, and the end that they share."""
-    olds, news, shared = old.split("/"), new.split("/"), list[str]()
-    while olds and news and olds[-1] == news[-1]:
-        shared.insert(0, news.pop())
-        olds.pop()
-    return "".join(f"{s}/" for s in olds), "".join(f"{s}/" for s in news), "/".join(shared)
-
-
-def _package_folder(old: str, new: str) -> str:
-    """Which folder of a package two roots stand for, as `vllm.orig/` and `vllm/` do; else ""."""
-    for root in (new, old):
-        if _SITE.match(root):
-            return _SITE.sub("", root)
-        if inside := _MAIN_FOLDER.match(root):
-            return inside[1]
-    name, copy = sorted((basename(old[:-1]), basename(new[:-1])), key=len)
-    return f"{name}/" if name and re.match(rf"{re.escape(name)}[._-]", copy) else ""
+    """Return the folders that the two paths start with, and then the end that they share."""
+    old_steps = old.split("/")
+    new_steps = new.split("/")
+    shared: list[str] = []
+    while old_steps and new_steps and old_steps[-1] == new_steps[-1]:
+        shared.insert(0, new_steps.pop())
+        old_steps.pop()
+    return "/".join([*old_steps, ""]), "/".join([*new_steps, ""]), "/".join(shared)
 
 
 def is_excluded(path: str, exclude: Sequence[str]) -> bool:
-    return any(fnmatchcase(path, g) or path.startswith(g.rstrip("/") + "/") for g in exclude)
+    """Return whether a path matches one of the patterns, or lies in a folder that one names."""
+    for pattern in exclude:
+        if fnmatchcase(path, pattern) or path.startswith(pattern.rstrip("/") + "/"):
+            return True
+    return False
 
 
 def is_left_out(path: str, exclude: Sequence[str]) -> bool:
-    """Whether a path is excluded or never installed. Raises ValueError if it cannot be patched."""
+    """Return whether a path is excluded or never installed.
+
+    Raise ValueError for one that is neither, but cannot be patched.
+    """
     if is_excluded(path, exclude):
         return True
-    top, *rest = steps = path.split("/")
+    steps = path.split("/")
+    top = steps[0]
     if top in _COMPILED:
         raise ValueError(
             f"{path} is compiled into the wheel, so changing it needs a rebuild. If the rest "
             "works without it, make the patch a folder whose patch.toml has "
             f'`exclude = ["{top}"]`, or run `patcher new --from-diff` with `--exclude {top}`'
         )
-    beside_packages = not rest and not top.endswith(".pth")
-    hidden = top.startswith(".") and top != ".."
-    if beside_packages or hidden or top in _NOT_INSTALLED or "__pycache__" in steps:
+    is_beside_packages = len(steps) == 1 and not top.endswith(".pth")
+    is_hidden = top.startswith(".") and top != ".."
+    if is_beside_packages or is_hidden or top in _NOT_INSTALLED or "__pycache__" in steps:
         return True
     check_path(path)
     return False

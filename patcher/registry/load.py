@@ -2,44 +2,97 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
-from patcher.registry.diff import Diff, read_diff
+from patcher.registry.diff import Diff, parse_diff, read_diff
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
-from patcher.registry.textfile import parse_toml, read_bytes, read_text
+from patcher.registry.textfile import decode, parse_toml, read_bytes, read_text
 from patcher.syntax.pattern import Pattern, parse_python
 from patcher.syntax.text import is_python
 
 PATCH_FILE = "patch.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
-# Valid at sight, which keeps the import of `packaging` out of most runs.
+# A bound of this form is surely valid, so most runs need not import `packaging`.
 _PLAIN_BOUND = re.compile(r"[<>]=?[0-9]+(\.[0-9]+)*")
 
 
-def load_patch(path: Path, *, built_in: bool = False) -> Patch:
-    """`path` is a `patch.toml`, whose folder gives the ID, or an `ID.patch` or `ID.diff`."""
+@dataclass(frozen=True)
+class _Folder:
+    """The files beside a `patch.toml`: those in `in_memory` if it is given, else those on disk."""
+
+    path: Path
+    in_memory: Mapping[str, bytes] | None
+
+    def names(self) -> list[str]:
+        if self.in_memory is not None:
+            return sorted(name.split("/")[0] for name in self.in_memory)
+        if self.path.is_dir():
+            return sorted(path.name for path in self.path.iterdir())
+        return []
+
+    def find(self, name: str, key: str) -> Path:
+        """Return the path of the file that a key names."""
+        path = self.path / name
+        if not name.isprintable() or not path.resolve().is_relative_to(self.path.resolve()):
+            raise BadKey(f"{key}: {name!r} leaves the patch's folder")
+        if self.in_memory is None:
+            exists = path.is_file()
+        else:
+            exists = name in self.in_memory
+        if not exists:
+            raise BadKey(f"{key}: there is no file {path}")
+        return path
+
+    def read(self, name: str, key: str) -> bytes:
+        """Return the content of the file that a key names."""
+        path = self.find(name, key)
+        if self.in_memory is None:
+            return read_bytes(path)
+        return self.in_memory[name]
+
+
+def load_patch(path: Path, *, built_in: bool = False, package: str = MAIN_PACKAGE) -> Patch:
+    """Load a `patch.toml`, whose folder's name is the ID, or an `ID.patch` or `ID.diff`."""
+    if built_in:
+        # Ours are UTF-8, which spares a run of built-in patches the import of the decoder.
+        return parse_patch(read_bytes(path).decode(), path, built_in=True)
     if path.suffix not in DIFF_SUFFIXES:
-        return parse_patch(read_text(path), path, built_in=built_in)
-    diff = read_diff(path)
-    return Patch(
-        check_id(path.stem, path), path, diff.subject, diffs=diff.files, skipped=diff.skipped
-    )
+        return parse_patch(read_text(path), path, package=package)
+    diff = read_diff(path, package=package)
+    patch_id = check_id(path.stem, path)
+    return Patch(patch_id, path, diff.subject, diffs=diff.files, skipped=diff.skipped)
 
 
-def parse_patch(text: str, path: Path, *, built_in: bool = False) -> Patch:
-    """The patch that `text` would be as the `patch.toml` at `path`."""
+def parse_patch(
+    text: str,
+    path: Path,
+    *,
+    built_in: bool = False,
+    package: str = MAIN_PACKAGE,
+    files: Mapping[str, bytes] | None = None,
+) -> Patch:
+    """Return the patch that `text` would be as the `patch.toml` at `path`.
+
+    The other files of its folder are taken from `files` if that is given, else from the disk.
+    """
     table = parse_toml(text, path, PatchTable)
     try:
-        return _build(table, path, built_in)
+        return _build(table, path, _Folder(path.parent, files), built_in, package)
     except BadKey as error:
         message = f"{path}: {error}"
-        raise CannotRun(message if message.endswith((".", "?")) else message + ".") from None
+        if not message.endswith((".", "?")):
+            message += "."
+        raise CannotRun(message) from None
 
 
 def check_id(name: str, path: Path) -> str:
+    """Return a name if it can be a patch's ID. `path` is where it comes from, for the error."""
     if not re.fullmatch(NAME, name):
         raise CannotRun(
             f"{path}: {name!r} cannot be a patch's ID. Use letters, digits, `-`, `_` and `.`."
@@ -47,56 +100,92 @@ def check_id(name: str, path: Path) -> str:
     return name
 
 
-def _build(table: PatchTable, path: Path, built_in: bool) -> Patch:
-    folder = path.parent
-    diff = read_diff(_inside(folder, table.diff, "diff"), table.exclude) if table.diff else Diff()
-    if table.exclude and not table.diff:
-        raise BadKey("exclude: goes with `diff`")
+def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, package: str) -> Patch:
+    diff = _diff(table, folder, package)
     if not (table.edit or table.file or table.diff):
         raise BadKey("the patch changes nothing: add an [[edit]], a [[file]] or a `diff`")
+    parameters = {name: given.as_parameter() for name, given in table.param.items()}
+    needs_a_value = any(parameter.default is None for parameter in parameters.values())
+    vet = None
+    if table.vet:
+        vet = folder.find(table.vet, "vet")
     patch = Patch(
-        id=check_id(folder.name, path),
+        id=check_id(folder.path.name, path),
         path=path,
         summary=" ".join(table.summary.split()) or diff.subject,
         built_in=built_in,
-        opt_in=table.opt_in or any(p.default is None for p in table.param.values()),
-        unaffected=_specifier(table.unaffected),
-        parameters=table.param,
+        opt_in=table.opt_in or needs_a_value,
+        unaffected=_check_specifier(table.unaffected),
+        parameters=parameters,
         variables=table.variables,
-        edits=tuple(
-            Edit(
-                edit.name or f"edit-{number}",
-                tuple(shapes_of(edit, f"edit[{number}]", table.param)),
-                edit.only_with,
-            )
-            for number, edit in enumerate(table.edit, 1)
-        ),
-        files=tuple(
-            WholeFile(file.path, _content(folder, file.source, file.path, f"file[{n}]"), file.base)
-            for n, file in enumerate(table.file, 1)
-        ),
+        edits=_edits(table),
+        files=_whole_files(table, folder),
         diffs=diff.files,
         skipped=diff.skipped,
         helpers={name: _content(folder, name, name, "helpers") for name in table.helpers},
-        needs=tuple(
-            Need(need.why, tuple(shapes_of(need, f"need[{number}]", table.param)), need.only_with)
-            for number, need in enumerate(table.need, 1)
-        ),
+        needs=_needs(table),
         tripwires=tuple(Tripwire(t.why, t.text, t.package, t.allow) for t in table.tripwire),
-        vet=_inside(folder, table.vet, "vet") if table.vet else None,
+        vet=vet,
         requires=frozenset(table.requires),
         follows=frozenset(table.follows + table.requires),
         precedes=frozenset(table.precedes),
         conflicts=frozenset(table.conflicts),
     )
-    _refuse_twice("edit: the name", [edit.name for edit in patch.edits])
-    _refuse_twice("file: the path", [f.file for f in patch.files] + [d.file for d in patch.diffs])
-    _refuse_unused(folder, table)
+    _refuse_duplicates("edit: the name", [edit.name for edit in patch.edits])
+    _refuse_duplicates("file: the path", [part.file for part in patch.files + patch.diffs])
+    _refuse_unused_files(folder, table)
     _refuse_unused_parameters(patch)
     return patch
 
 
-def _specifier(text: str) -> str:
+def _diff(table: PatchTable, folder: _Folder, package: str) -> Diff:
+    if not table.diff:
+        if table.exclude:
+            raise BadKey("exclude: goes with `diff`")
+        return Diff()
+    path = folder.path / table.diff
+    text = decode(folder.read(table.diff, "diff"), path)
+    return parse_diff(text, path, table.exclude, package)
+
+
+def _edits(table: PatchTable) -> tuple[Edit, ...]:
+    edits = []
+    for number, edit in enumerate(table.edit, 1):
+        shapes = tuple(shapes_of(edit, f"edit[{number}]", table.param))
+        edits.append(Edit(edit.name or f"edit-{number}", shapes, edit.only_with))
+    return tuple(edits)
+
+
+def _needs(table: PatchTable) -> tuple[Need, ...]:
+    needs = []
+    for number, need in enumerate(table.need, 1):
+        shapes = tuple(shapes_of(need, f"need[{number}]", table.param))
+        needs.append(Need(need.why, shapes, need.only_with))
+    return tuple(needs)
+
+
+def _whole_files(table: PatchTable, folder: _Folder) -> tuple[WholeFile, ...]:
+    files = []
+    for number, file in enumerate(table.file, 1):
+        content = _content(folder, file.source, file.path, f"file[{number}]")
+        files.append(WholeFile(file.path, content, file.base))
+    return tuple(files)
+
+
+def _content(folder: _Folder, name: str, destination: str, key: str) -> bytes:
+    """Return a file that is to be copied into the target. It must parse if it is Python there."""
+    content = folder.read(name, key)
+    if is_python(destination):
+        try:
+            parse_python(content.decode("utf-8-sig", "replace"))
+        except SyntaxError as error:
+            place = f"{folder.path / name}:{error.lineno}"
+            raise BadKey(f"{key}: {place}: not valid Python: {error.msg}") from None
+    return content
+
+
+def _check_specifier(text: str) -> str:
+    """Return the value of `unaffected` if it is empty or a valid range of versions."""
     if text and not _PLAIN_BOUND.fullmatch(text):
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -108,52 +197,37 @@ def _specifier(text: str) -> str:
     return text
 
 
-def _inside(folder: Path, name: str, key: str) -> Path:
-    path = folder / name
-    if not name.isprintable() or not path.resolve().is_relative_to(folder.resolve()):
-        raise BadKey(f"{key}: {name!r} leaves the patch's folder")
-    if not path.is_file():
-        raise BadKey(f"{key}: there is no file {path}")
-    return path
-
-
-def _content(folder: Path, name: str, destination: str, key: str) -> bytes:
-    path = _inside(folder, name, key)
-    content = read_bytes(path)
-    if is_python(destination):
-        try:
-            parse_python(content.decode("utf-8-sig", "replace"))
-        except SyntaxError as error:
-            raise BadKey(f"{key}: {path}:{error.lineno}: not valid Python: {error.msg}") from None
-    return content
-
-
-def _refuse_twice(what: str, names: list[str]) -> None:
+def _refuse_duplicates(what: str, names: Iterable[str]) -> None:
     for name, times in Counter(names).items():
         if times > 1:
             raise BadKey(f"{what} `{name}` is used twice")
 
 
-def _refuse_unused(folder: Path, table: PatchTable) -> None:
-    """A script or a diff that no key names would be taken for part of the patch, and do nothing."""
-    used = {*table.helpers, table.vet, table.diff, *(Path(f.source).name for f in table.file)}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        is_test = path.name.startswith(("test_", "conftest.", "."))
-        if path.suffix.lower() in (".py", *DIFF_SUFFIXES) and path.name not in used and not is_test:
+def _refuse_unused_files(folder: _Folder, table: PatchTable) -> None:
+    """Refuse a script or a diff that no key names. It would seem part of the patch, and not be."""
+    used = {*table.helpers, table.vet, table.diff}
+    used.update(Path(file.source).name for file in table.file)
+    for name in folder.names():
+        if name in used or name.startswith(("test_", "conftest.", ".")):
+            continue
+        if Path(name).suffix.lower() in (".py", *DIFF_SUFFIXES):
             raise BadKey(
-                f"no key names {path.name}, so it would do nothing. "
+                f"no key names {name}, so it would do nothing. "
                 "Name it in `helpers`, `diff` or a [[file]], or move it away"
             )
 
 
 def _refuse_unused_parameters(patch: Patch) -> None:
-    shapes = [s for edit in patch.edits for s in edit.shapes] + [
-        s for need in patch.needs for s in need.shapes
-    ]
-    texts = (text for s in shapes for text in (s.anchor, s.code, *s.under, *s.fixed))
-    used = {name for text in texts if isinstance(text, Pattern) for name in text.parameters}
-    # Launch rules may read a parameter that no code has.
-    for name in () if patch.vet else sorted(patch.parameters.keys() - used):
+    if patch.vet:
+        return  # Launch rules may read a parameter that no code has.
+    unused = set(patch.parameters)
+    for part in patch.edits + patch.needs:
+        for shape in part.shapes:
+            for text in (shape.anchor, shape.code, *shape.under, *shape.fixed):
+                if isinstance(text, Pattern):
+                    unused -= text.parameters
+    if unused:
+        name = min(unused)
         raise BadKey(
             f"param.{name}: no code has `${name}`. Inside a string it is only text: "
             f"write `str(${name})`"

@@ -1,18 +1,21 @@
-"""The keys of `patch.toml`."""
+"""The keys of `patch.toml`, as the tables that pydantic checks a file against."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from patcher.registry.paths import check_path
-from patcher.registry.values import Parameter, Table
+from patcher.registry.textfile import Scalar, Table
+from patcher.registry.values import Parameter, TypeName
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
-"""An ID or an edit's name. Both are written into markers."""
+"""The form of a patch's ID and of an edit's name. Both are written into markers."""
 
 
 def _matching(regex: str, wanted: str) -> AfterValidator:
+    """Return a validator that refuses a string unless the whole of it matches."""
+
     def check(text: str) -> str:
         if not re.fullmatch(regex, text):
             raise ValueError(f"{text!r} is not {wanted}")
@@ -21,21 +24,26 @@ def _matching(regex: str, wanted: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def _listed(value: object) -> object:
+    """Let one string stand for a list of one."""
+    if isinstance(value, str):
+        return [value]
+    return value
 
 
 Name = Annotated[str, _matching(NAME, "a name of letters, digits, `-`, `_` and `.`")]
 TargetPath = Annotated[str, AfterValidator(check_path)]
 Text = Annotated[str, Field(min_length=1)]
 Strings = Annotated[list[Text], BeforeValidator(_listed)]
-"""One string will do for a list of one."""
 Scope = Annotated[str, _matching(r"(\w+(\.\w+)*)?", "a dotted name such as `Worker.init_device`")]
 Module = Annotated[str, _matching(r"[A-Za-z_]\w*\.py", "the name of a Python module's file")]
+ParameterName = Annotated[
+    str, _matching(r"(?!enabled$)[a-z]\w*", "a lower-case name other than `enabled`")
+]
 
 
 class PlaceTable(Table):
-    """Where to look."""
+    """The keys that say where to look for an anchor."""
 
     file: Annotated[list[TargetPath], BeforeValidator(_listed)] = Field(
         default=[], description="A path that starts with its package, or a list of candidates."
@@ -109,6 +117,30 @@ class TripwireTable(Table):
     )
 
 
+class ParameterTable(Table):
+    """A value that the user chooses, and that new code gets as a literal."""
+
+    type: TypeName
+    help: str = ""
+    default: Scalar | None = Field(default=None, description="Without one, the patch is opt-in.")
+    min: float | None = None
+    max: float | None = None
+    multiple_of: int | None = Field(default=None, gt=0)
+    choices: list[Scalar] | None = None
+
+    def as_parameter(self) -> Parameter:
+        return Parameter(**dict(self))
+
+    @model_validator(mode="after")
+    def _check_limits_and_default(self) -> "ParameterTable":
+        limits = (self.min, self.max, self.multiple_of)
+        if self.type in ("str", "switch") and limits != (None, None, None):
+            raise ValueError("`min`, `max` and `multiple_of` are for numbers")
+        if self.default is not None:
+            self.as_parameter().check(self.default)
+        return self
+
+
 class PatchTable(Table):
     """A patch for an installed vLLM."""
 
@@ -131,12 +163,7 @@ class PatchTable(Table):
     precedes: Strings = Field(default=[])
     conflicts: Strings = Field(default=[])
     variables: dict[str, str] = Field(default={}, description="Variables that the new code reads.")
-    param: dict[
-        Annotated[
-            str, _matching(r"(?!enabled$)[a-z]\w*", "a lower-case name other than `enabled`")
-        ],
-        Parameter,
-    ] = Field(default={})
+    param: dict[ParameterName, ParameterTable] = Field(default={})
     edit: list[EditTable] = Field(default=[])
     file: list[FileTable] = Field(default=[])
     need: list[NeedTable] = Field(default=[])

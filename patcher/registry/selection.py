@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from patcher.errors import CannotRun
+from patcher.errors import CannotRun, did_you_mean
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
 from patcher.registry.patch import Patch, Selection
-from patcher.registry.spelling import did_you_mean
-from patcher.registry.values import Parameter, parse
+from patcher.registry.values import Parameter, parse_value
 from patcher.syntax.pattern import BadPattern, Value
 
-_ENABLED = Parameter.model_construct(type="switch")
+_ENABLED = Parameter("switch")
 
 
 def select(
@@ -21,25 +20,37 @@ def select(
     skip: Sequence[str] = (),
     assignments: Sequence[str] = (),
 ) -> Selection:
-    """`skip` outranks `ids`, which outrank the configuration, which outranks defaults."""
+    """Return the patches to bring into place, and those to take out.
+
+    `skip` outranks `ids`, which outrank the configuration, which outranks a patch's defaults.
+    """
     for patch_id in (*ids, *skip):
         registry.get(patch_id)
     for patch_id in config.patches:
         registry.get(patch_id, str(config.path))
-    assigned = _assigned(registry, assignments)
+    assigned = _parse_assignments(registry, assignments)
 
-    selected, unwanted, others = [], set(), []
+    selected = []
+    unwanted = set()
+    others = []
     for patch in registry.patches.values():
         if patch.id in skip:
             others.append(patch)
             continue
-        enabled, values = _configured(patch, config, environ)
+        values = _configured_values(patch, config, environ)
+        enabled = values.pop("enabled", None)
         values |= assigned.get(patch.id, {})
         if enabled is None and patch.opt_in and _has_unset_parameter(patch, config, values):
             enabled = False
-        by_default = enabled or not patch.opt_in or bool(values)
-        if patch.id in ids or (not ids and by_default and enabled is not False):
-            selected.append(_bound(patch, values))
+
+        if ids:
+            is_selected = patch.id in ids
+        elif enabled is not None:
+            is_selected = bool(enabled)
+        else:
+            is_selected = bool(values) or not patch.opt_in
+        if is_selected:
+            selected.append(_bind(patch, values))
             continue
         others.append(patch)
         if enabled is False:
@@ -49,7 +60,10 @@ def select(
     return Selection(tuple(selected), frozenset(unwanted), tuple(others))
 
 
-def _assigned(registry: Registry, assignments: Sequence[str]) -> dict[str, dict[str, Value]]:
+def _parse_assignments(
+    registry: Registry, assignments: Sequence[str]
+) -> dict[str, dict[str, Value]]:
+    """Return the values that `--set` gives, by patch and parameter."""
     assigned: dict[str, dict[str, Value]] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -58,50 +72,57 @@ def _assigned(registry: Registry, assignments: Sequence[str]) -> dict[str, dict[
             raise CannotRun(f"--set {assignment}: expected ID.PARAM=VALUE.")
         try:
             parameter = _parameter(registry.get(patch_id), name)
-            assigned.setdefault(patch_id, {})[name] = parameter.check(parse(text, parameter.type))
+            value = parameter.check(parse_value(text, parameter.type))
         except ValueError as error:
             raise CannotRun(f"--set {key}: {error}") from None
+        assigned.setdefault(patch_id, {})[name] = value
     return assigned
 
 
-def _configured(
+def _configured_values(
     patch: Patch, config: Config, environ: Mapping[str, str]
-) -> tuple[bool | None, dict[str, Value]]:
-    """Whether the configuration enables the patch, and the parameters that it sets."""
-    enabled, values = None, {}
+) -> dict[str, Value]:
+    """Return the values that the configuration gives a patch, `enabled` among them."""
+    values = {}
     for name, setting in config.patches.get(patch.id, {}).items():
         try:
-            parameter = _ENABLED if name == "enabled" else _parameter(patch, name)
+            parameter = _ENABLED
+            if name != "enabled":
+                parameter = _parameter(patch, name)
             value = setting.resolve(environ, parameter.type)
-            if value is not None and name == "enabled":
-                enabled = bool(parameter.check(value))
-            elif value is not None:
+            if value is not None:
                 values[name] = parameter.check(value)
         except ValueError as error:
-            origin = (
-                f" (from {setting.env})" if setting.env and setting.env not in str(error) else ""
-            )
-            raise CannotRun(f"{config.path}: patch.{patch.id}.{name}{origin}: {error}") from None
-    return enabled, values
+            key = f"patch.{patch.id}.{name}"
+            if setting.env and setting.env not in str(error):
+                key += f" (from {setting.env})"
+            raise CannotRun(f"{config.path}: {key}: {error}") from None
+    return values
 
 
 def _has_unset_parameter(patch: Patch, config: Config, values: Mapping[str, Value]) -> bool:
-    """Whether the configuration ties the patch to a variable that is unset, which is "off"."""
+    """Return whether the configuration ties the patch to an unset variable, which means "off"."""
     unset = config.patches.get(patch.id, {}).keys() - values.keys()
-    required = {name for name, parameter in patch.parameters.items() if parameter.default is None}
-    return bool(unset & required) or (bool(unset) and not values)
+    if unset and not values:
+        return True
+    for name, parameter in patch.parameters.items():
+        if parameter.default is None and name in unset:
+            return True
+    return False
 
 
 def _parameter(patch: Patch, name: str) -> Parameter:
-    if name not in patch.parameters:
-        hint = did_you_mean(name, [*patch.parameters, "enabled"] if name != "enabled" else [])
-        raise ValueError(
-            f"`{patch.id}` has no parameter `{name}`.{hint or f' See `patcher show {patch.id}`.'}"
-        )
-    return patch.parameters[name]
+    """Return a patch's parameter. Raise ValueError if it has none of that name."""
+    if name in patch.parameters:
+        return patch.parameters[name]
+    hint = did_you_mean(name, [*patch.parameters, "enabled"])
+    if name == "enabled" or not hint:
+        hint = f" See `patcher show {patch.id}`."
+    raise ValueError(f"`{patch.id}` has no parameter `{name}`.{hint}")
 
 
-def _bound(patch: Patch, given: Mapping[str, Value]) -> Patch:
+def _bind(patch: Patch, given: Mapping[str, Value]) -> Patch:
+    """Return the patch with the given values, or else the defaults, filled into its code."""
     values = {}
     for name, parameter in patch.parameters.items():
         value = given.get(name, parameter.default)

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
+from patcher.errors import did_you_mean
 from patcher.registry.patch import Action, Binding, Shape
 from patcher.registry.schema import EditTable, NeedTable, PlaceTable
-from patcher.registry.spelling import did_you_mean
 from patcher.syntax.pattern import BadPattern, Pattern, parse_pattern, run_name
 from patcher.syntax.text import is_python
 

@@ -1,18 +1,20 @@
-"""Read the files that users write, as people and their editors save them."""
+"""Read the files that users write, and check a TOML file against its table of keys."""
 
-import codecs
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
-from patcher.errors import CannotRun
-from patcher.registry.spelling import did_you_mean
+from patcher.errors import CannotRun, did_you_mean
+from patcher.registry.values import TYPE_NAMES
+from patcher.syntax.pattern import Value
 from patcher.syntax.text import with_newlines
 
 if sys.version_info >= (3, 11):
@@ -24,10 +26,28 @@ FORMAT = 1
 MAX_BYTES = 32 << 20
 _NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
-Model = TypeVar("Model", bound=BaseModel)
+
+class Table(BaseModel):
+    """A TOML table that takes no key but its own, and converts no value."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+
+
+SomeTable = TypeVar("SomeTable", bound=Table)
+
+
+def check_scalar(value: object) -> object:
+    """Return a number, a string or a switch as it is. Raise ValueError for anything else."""
+    if type(value) not in TYPE_NAMES:
+        raise ValueError("expected a number, a string, true or false")
+    return value
+
+
+Scalar = Annotated[Value, BeforeValidator(check_scalar)]
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return the content of a regular file that is within the size limit."""
     try:
         if path.exists() and not path.is_file():
             raise CannotRun(f"{path} is not a regular file.")
@@ -39,25 +59,33 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or the UTF-16 that a redirect in PowerShell writes."""
-    data = read_bytes(path)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise CannotRun(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.") from None
+    """Return the text of a user's file."""
+    return decode(read_bytes(path), path)
 
 
-def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
-    """The TOML text of `path`, checked against its schema."""
+def decode(data: bytes, path: Path) -> str:
+    """Return the text of UTF-8, or of the UTF-16 that a redirect in PowerShell writes."""
+    from charset_normalizer import from_bytes
+
+    # With no threshold, code that looks nothing like prose is text too.
+    match = from_bytes(data, cp_isolation=["utf_8", "utf_16"], threshold=inf).best()
+    if match is None:
+        readable = data.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")[0]
+        line = readable.count("\n") + 1
+        raise CannotRun(f"{path}:{line}: this is not UTF-8. Save the file as UTF-8.")
+    return str(match)
+
+
+def parse_toml(text: str, path: Path, model: type[SomeTable]) -> SomeTable:
+    """Return TOML text as a checked table. `path` names the file in errors."""
+    # A line may end in a bare CR, which TOML forbids.
+    text = with_newlines(text)
     try:
-        # A line may end in a bare CR, which TOML forbids.
-        table = tomllib.loads(with_newlines(text))
+        table = tomllib.loads(text)
     except RecursionError:
         raise CannotRun(f"{path}: tables or lists are nested too deeply.") from None
     except ValueError as error:
-        raise CannotRun(f"{path}: not valid TOML: {error}.{_line_of(error, text)}") from None
+        raise CannotRun(f"{path}: not valid TOML: {error}.{_quote_line(error, text)}") from None
     version = table.get("format")
     if type(version) is not int:
         raise CannotRun(f"{path}: the first key must be `format = {FORMAT}`.")
@@ -67,41 +95,59 @@ def parse_toml(text: str, path: Path, model: type[Model]) -> Model:
         with _without_plugins():
             return model.model_validate(table)
     except ValidationError as error:
-        problems = dict.fromkeys(_explain(found, model) for found in error.errors())
-        raise CannotRun("\n".join(f"{path}: {problem}" for problem in problems)) from None
+        messages = dict.fromkeys(f"{path}: {_explain(found, model)}" for found in error.errors())
+        raise CannotRun("\n".join(messages)) from None
 
 
-def _line_of(error: ValueError, text: str) -> str:
-    """The line that the parser stopped at, escaped so that a no-break space shows."""
+def _quote_line(error: ValueError, text: str) -> str:
+    """Return the line that the parser stopped at, escaped so that a no-break space shows."""
     number = re.search(r"at line (\d+)", str(error))
-    line = with_newlines(text).split("\n")[int(number[1]) - 1] if number else ""
-    return line and "\n  " + line[:200].encode("ascii", "backslashreplace").decode()
+    if not number:
+        return ""
+    line = text.split("\n")[int(number[1]) - 1]
+    if not line:
+        return ""
+    return "\n  " + line[:200].encode("ascii", "backslashreplace").decode()
 
 
 @contextmanager
 def _without_plugins() -> Iterator[None]:
-    """pydantic would search every installed distribution for plugins, and vLLM brings hundreds."""
-    is_ours = _NO_PLUGINS not in os.environ
+    """Stop pydantic from searching for plugins, which is slow among vLLM's many packages."""
+    was_set = _NO_PLUGINS in os.environ
     os.environ.setdefault(_NO_PLUGINS, "1")
     try:
         yield
     finally:
-        if is_ours:
+        if not was_set:
             del os.environ[_NO_PLUGINS]
 
 
-def _explain(error: Any, model: type[BaseModel]) -> str:
-    key = "".join(f"[{s + 1}]" if isinstance(s, int) else f".{s}" for s in error["loc"])[1:]
+def _explain(error: ErrorDetails, model: type[Table]) -> str:
+    """Return one of pydantic's errors in the terms of the TOML file."""
+    key = ""
+    for step in error["loc"]:
+        if isinstance(step, int):
+            key += f"[{step + 1}]"
+        else:
+            key += f".{step}"
+    key = key.removeprefix(".")
     if error["type"] == "extra_forbidden":
-        schema = model.model_json_schema()
-        tables = [schema, *schema.get("$defs", {}).values()]
         name = str(error["loc"][-1])
-        keys = {known for table in tables for known in table.get("properties", ())}
-        if name in keys:
+        known = _all_keys(model)
+        if name in known:
             return f"{key}: `{name}` belongs in another table. Top-level keys go above the first."
-        return f"{key}: unknown key.{did_you_mean(name, keys)}"
+        return f"{key}: unknown key.{did_you_mean(name, known)}"
     if error["type"] == "list_type" and isinstance(error["input"], dict):
         return f"{key}: write this table's name in double brackets, as in `[[edit]]`."
     if error["type"] == "missing":
         return f"{key}: this key is required."
     return f"{key}: {error['msg'].removeprefix('Value error, ')}."
+
+
+def _all_keys(model: type[Table]) -> set[str]:
+    """Return the keys of a table and of every table inside it."""
+    schema = model.model_json_schema()
+    keys = set(schema["properties"])
+    for table in schema.get("$defs", {}).values():
+        keys.update(table.get("properties", ()))
+    return keys

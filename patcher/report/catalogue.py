@@ -77,7 +77,8 @@ def patch_json(patch: Patch) -> dict[str, Any]:
         "opt_in": patch.opt_in,
         "unaffected": patch.unaffected or None,
         "parameters": {
-            name: p.model_dump(exclude_none=True) for name, p in patch.parameters.items()
+            name: {key: value for key, value in vars(p).items() if value is not None}
+            for name, p in patch.parameters.items()
         },
         "variables": dict(patch.variables),
         "sites": [

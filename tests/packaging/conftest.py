@@ -19,7 +19,7 @@ def project(tmp_path_factory):
     copy = tmp_path_factory.mktemp("project")
     for name in "patcher", "patches", "examples":
         shutil.copytree(PROJECT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in "pyproject.toml", "README.md":
+    for name in "pyproject.toml", "setup.py", "README.md":
         shutil.copy(PROJECT / name, copy)
     return copy
 

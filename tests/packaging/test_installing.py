@@ -3,10 +3,11 @@
 import os
 import shutil
 import sys
+import zipfile
 
 import pytest
 
-from tests.packaging.tools import UV, call, pip, uv_pip
+from tests.packaging.tools import PIP, UV, call, pip, uv_pip
 from tests.targets.running import IMPORT, PATCHED, Commands
 from tests.targets.trees import distribution, empty_venv, identities, lay_out, snapshot
 
@@ -83,6 +84,7 @@ def test_every_installer_gives_a_patcher_that_works(installer, source, release, 
     assert_the_main_job(patcher, server, site)
 
 
+@pytest.mark.sample
 def test_a_patched_vllm_runs_after_patcher_is_uninstalled(wheel, tmp_path):
     server = tmp_path / "server"
     lay_out(empty_venv(server), distribution())
@@ -91,6 +93,25 @@ def test_a_patched_vllm_runs_after_patcher_is_uninstalled(wheel, tmp_path):
     uv_pip(server, "uninstall", "vllm-patcher")
     assert "No module named" in call(server / "bin/python", "-c", "import patcher", expect=1)
     assert call(server / "bin/python", "-c", IMPORT).strip() == PATCHED
+
+
+@pytest.mark.sample
+def test_a_wheel_holds_the_built_in_patches_as_they_are_now(project, tmp_path):
+    source = shutil.copytree(project, tmp_path / "source")
+    added = {"patch.toml": "", "chat.jinja": "", "configs/a.json": "", "__pycache__/a.pyc": ""}
+    lay_out(source / "patches/added", added)
+    lay_out(source / "build/lib/patcher/_patches/removed", {"patch.toml": ""})
+    call(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        names = [name.removeprefix("patcher/_patches/") for name in wheel.namelist()]
+    ours = {name for name in names if name.startswith(("added/", "removed/"))}
+    assert ours == {"added/patch.toml", "added/chat.jinja", "added/configs/a.json"}
+
+
+@pytest.mark.sample
+def test_uvx_runs_patcher_by_the_name_of_its_distribution(wheel):
+    uvx = [*UV, "tool", "run", "--python", sys.executable, "--from", wheel]
+    assert "memory-cap" in call(*uvx, "vllm-patcher", "list")
 
 
 def resolved(tmp_path, requirement, *options):

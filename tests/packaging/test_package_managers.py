@@ -47,7 +47,9 @@ def contents(folder):
     return {path: entry[0] for path, entry in snapshot(folder, bytecode=False).items()}
 
 
-@pytest.mark.parametrize("step", ["uninstall", "reinstall", "upgrade"])
+@pytest.mark.parametrize(
+    "step", ["uninstall", "reinstall", pytest.param("upgrade", marks=pytest.mark.sample)]
+)
 def test_the_manager_leaves_nothing_of_ours(cli, manager, tmp_path, step):
     wheel = small_wheel(tmp_path, "0.31.0")
     patched, control = (installed(manager, tmp_path / name, wheel) for name in ("patched", "plain"))

@@ -1,4 +1,4 @@
-"""The schemas for editors take what patcher takes, and have every key."""
+"""The schemas for editors are current, and take what patcher takes."""
 
 import json
 
@@ -6,33 +6,54 @@ import pytest
 import tomlkit
 from jsonschema import Draft202012Validator
 
-from patcher.registry.config import ConfigTable
-from patcher.registry.schema import PatchTable
+from docs.schemas.generate import schema_of
 from tests.files import ROOT
 
-MODELS = {"patch": PatchTable, "patcher": ConfigTable}
+NAMES = ["patch", "patcher"]
 
 
 def published(name):
     return json.loads((ROOT / "docs" / "schemas" / f"{name}.schema.json").read_text())
 
 
-def keys(schema):
-    return {t["title"]: set(t["properties"]) for t in (schema, *schema["$defs"].values())}
+def normal(schema):
+    """Return a schema without the spellings in which versions of pydantic differ."""
+    if isinstance(schema, list):
+        return [normal(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if "const" in schema:
+        return {"const": schema["const"]}
+    return {key: normal(value) for key, value in schema.items()}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_schema_is_current(name):
-    current = keys(MODELS[name].model_json_schema())
-    assert keys(published(name)) == current, "run python docs/schemas/generate.py"
+    current = schema_of(f"{name}.schema.json")
+    assert normal(published(name)) == normal(current), "run python docs/schemas/generate.py"
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_every_file_here_is_valid_and_a_misspelt_key_is_not(name):
-    validator = Draft202012Validator(published(name))
-    paths = [p for top in ("patches", "examples") for p in (ROOT / top).rglob(f"{name}.toml")]
+@pytest.mark.parametrize("name", NAMES)
+def test_every_file_here_is_valid(name):
+    paths = [*ROOT.glob(f"patches/*/{name}.toml"), *ROOT.glob(f"examples/**/{name}.toml")]
     assert paths
     for path in paths:
-        table = tomlkit.parse(path.read_text()).unwrap()
-        validator.validate(table)
-        assert not validator.is_valid(table | {"fromat": 1})
+        Draft202012Validator(published(name)).validate(tomlkit.parse(path.read_text()).unwrap())
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("patch", {"sumary": ""}),
+        ("patch", {"format": 2}),
+        ("patch", {"opt_in": "yes"}),
+        ("patch", {"edit": [{"count": 0}]}),
+        ("patch", {"param": {"n": {"type": "number"}}}),
+        ("patcher", {"patch": {"p": {"n": {"evn": "N"}}}}),
+        ("patcher", {"run": {"flags": {"--a": [1]}}}),
+    ],
+)
+def test_a_bad_key_or_value_is_not_valid(name, keys):
+    validator = Draft202012Validator(published(name))
+    assert validator.is_valid({"format": 1})
+    assert not validator.is_valid({"format": 1} | keys)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.registry.load import load_patch
+from patcher.registry.load import load_patch, parse_patch
 from tests.files import write, write_patch
 from tests.memory import Memory
 
@@ -92,6 +92,15 @@ def test_a_script_that_no_key_names_is_not_ignored(tmp_path):
     folder = write(write_patch(tmp_path, "p", GOOD), {"fix.py": ""})
     with pytest.raises(CannotRun, match=r"no key names fix\.py"):
         load_patch(folder / "patch.toml")
+
+
+def test_a_patch_loads_from_memory(tmp_path):
+    text = "format = 1\n[[file]]\npath = 'vllm/a.py'\nsource = 'files/a.py'"
+    path = tmp_path / "p" / "patch.toml"
+    (file,) = parse_patch(text, path, files={"files/a.py": b"a = 1"}).files
+    assert file.content == b"a = 1"
+    with pytest.raises(CannotRun, match="there is no file"):
+        parse_patch(text, path, files={})
 
 
 CLEAN = '''format = 1

@@ -66,6 +66,7 @@ def test_spares_a_model_that_is_generating(llama, guard, machine, options):
     assert dog.wait("unloaded", 2)["model"] == "ant"
 
 
+@pytest.mark.sample
 def test_the_force_threshold_unloads_a_model_that_is_generating(llama, guard, machine):
     llama.start()
     with llama.generating("ant"):
@@ -76,6 +77,7 @@ def test_the_force_threshold_unloads_a_model_that_is_generating(llama, guard, ma
         assert llama.states()["ant"] == "unloaded"
 
 
+@pytest.mark.sample
 def test_lets_a_model_fall_asleep_and_leaves_it_so(llama, guard, machine):
     llama.start("--sleep-idle-seconds", "1")
     dog = guard()
