@@ -1,1 +1,1 @@
-"""The command line: one thin module a command."""
+"""The command line: each command's options, and its exit code."""

@@ -14,41 +14,46 @@ import typer
 from patcher import __version__
 from patcher.errors import CannotRun, LaunchRefused, PatcherError
 
-COMMANDS = (
-    "apply",
-    "check",
-    "diff",
-    "revert",
-    "list",
-    "show",
-    "new",
-    "rebase",
-    "matrix",
-    "cache",
-    "run",
-    "watch",
-)
-"""Each is a function of that name, in a module of that name."""
+COMMANDS = {
+    "apply": "patching.apply",
+    "check": "patching.check",
+    "diff": "patching.diff",
+    "revert": "patching.revert",
+    "list": "catalogue.list_patches",
+    "show": "catalogue.show",
+    "new": "new.new",
+    "rebase": "rebase.rebase",
+    "matrix": "releases.matrix",
+    "cache": "releases.cache",
+    "run": "run.run",
+    "watch": "watch.watch",
+}
+"""Each command, with its module in this package and its function there."""
 
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main() -> None:
+    """Run the command line of this process, and exit with its code."""
     # Planning builds large trees without cycles; collecting at the default rate doubles its time.
     gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     status = invoke(sys.argv[1:])
-    gc.freeze()  # spares the collections at exit
+    gc.freeze()  # This spares the collections at exit.
     sys.exit(status)
 
 
 def invoke(arguments: Sequence[str]) -> int:
-    """Run a command line, and give its exit code."""
+    """Run a command line, and return its exit code."""
     try:
-        status = _app(arguments)(list(arguments or ["--help"]), "patcher", standalone_mode=False)
-        return int(status or 0) if arguments else CannotRun.exit_code
+        app = _app(arguments)
+        if not arguments:
+            app(["--help"], "patcher", standalone_mode=False)
+            return CannotRun.exit_code
+        return int(app(list(arguments), "patcher", standalone_mode=False) or 0)
     except PatcherError as error:
         return _fail(arguments, str(error), error.exit_code)
     except BrokenPipeError:
@@ -62,16 +67,26 @@ def invoke(arguments: Sequence[str]) -> int:
         # A usage error. Its class is click's or typer's own copy, by the version of typer.
         if not hasattr(error, "format_message"):
             raise
-        command = " ".join(["patcher", *(word for word in arguments[:1] if word in COMMANDS)])
+        command = f"patcher {_command_in(arguments)}".strip()
         return _fail(arguments, f"{error.format_message()}\nSee `{command} --help`.")
 
 
+def _command_in(arguments: Sequence[str]) -> str:
+    """Return the command that a command line names, or "" if it names none."""
+    if arguments and arguments[0] in COMMANDS:
+        return arguments[0]
+    return ""
+
+
 def _app(arguments: Sequence[str]) -> typer.Typer:
+    """Return the application. To start quickly, it holds only the command that is named."""
     app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    # Importing only the command that runs keeps every other out of its start-up time.
-    for name in [word for word in arguments[:1] if word in COMMANDS] or COMMANDS:
-        app.command(name)(getattr(import_module(f"patcher.cli.{name}"), name))
+    wanted = _command_in(arguments)
+    for name, place in COMMANDS.items():
+        if name == wanted or not wanted:
+            module, function = place.split(".")
+            app.command(name)(getattr(import_module(f"patcher.cli.{module}"), function))
     return app
 
 
@@ -93,10 +108,11 @@ def _root(
 
 
 def _fail(arguments: Sequence[str], message: str, code: int = CannotRun.exit_code) -> int:
-    from patcher.report.console import show
-    from patcher.report.machine import error_json, print_json
+    """Report an error, and return the exit code for it."""
+    from patcher.report.machine import print_error
 
-    show([[("error: ", "bold red"), message]], sys.stderr)
-    if "--json" in takewhile(lambda word: word != "--", arguments):
-        print_json(error_json(message))
-    return LaunchRefused.exit_code if arguments[:1] == ["run"] else code
+    own_arguments = takewhile(lambda word: word != "--", arguments)
+    print_error(message, as_json="--json" in own_arguments)
+    if _command_in(arguments) == "run":
+        return LaunchRefused.exit_code
+    return code

@@ -12,7 +12,6 @@ from typer import Argument, Option
 from patcher.authoring.new_patch import NewPatch, make_patch, save
 from patcher.authoring.wanted import Wanted, from_diff, from_hand_edit
 from patcher.cli import options
-from patcher.cli.steps import TARGET_OPTIONS, held
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
@@ -20,8 +19,8 @@ from patcher.errors import CannotRun
 from patcher.registry.load import check_id
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
-from patcher.report.origin import Origin, heading
-from patcher.targets.kinds import open_target
+from patcher.report.setup import Setup, heading
+from patcher.targets.kinds import locked_target, open_target
 
 Base = Annotated[
     str | None,
@@ -57,26 +56,28 @@ def new(
 ) -> None:
     """Make a patch from your edits of the install, or from a diff."""
     # The folder that the patch goes to need not be there yet.
-    origin = options.load(config, [d for n, d in enumerate(patch_dirs or ()) if n or d.exists()])
-    origin = replace(origin, arguments=options.repeated(config, patch_dirs))
-    home = patch_dirs[0].absolute() if patch_dirs else origin.config.home / "patches"
-    folder = _free_folder(home, patch_id, origin)
+    setup = options.load(config, [d for n, d in enumerate(patch_dirs or ()) if n or d.exists()])
+    setup = replace(setup, arguments=options.repeated(config, patch_dirs))
+    home = patch_dirs[0].absolute() if patch_dirs else setup.config.home / "patches"
+    folder = _free_folder(home, patch_id, setup)
     exclude = exclude or []
-    with held(base or target if diff else target, writing=False) as found:
+    with locked_target(
+        base or target if diff else target, setup.target_options, writing=False
+    ) as found:
         before: Target
         if diff:
             before, wanted = found, from_diff(found, diff, exclude)
         else:
-            before = open_target(base, TARGET_OPTIONS) if base else _release_of(found)
+            before = open_target(base, setup.target_options) if base else _release_of(found)
             # Another build of the same release differs in the version that it was given.
             exclude += [] if base else [f"{found.package}/_version.py"]
             earlier = [
                 patch
-                for patch in origin.registry.patches.values()
+                for patch in setup.registry.patches.values()
                 if not (patch.built_in or patch.parameters)
             ]
             wanted = from_hand_edit(
-                before, found, earlier, packages or (), exclude, origin.registry.patches
+                before, found, earlier, packages or (), exclude, setup.registry.patches
             )
         if not wanted.revisions:
             nothing = f"{diff} changes no code." if diff else _no_edit(found, before)
@@ -90,23 +91,23 @@ def new(
         patch = outcome_json(replace(made.on_base, state=state))
         print_json(
             {"ok": True, "target": target_json(found), "patches": [patch]}
-            | origin.as_json()
+            | setup.as_json()
             | {"base": target_json(before), "folder": str(folder), "files": made.ways}
             | {"left_out": wanted.left_out, "lost_comments": made.lost_comments}
         )
         return
-    command = " ".join([*wanted.follows, patch_id, *origin.arguments])
+    command = " ".join([*wanted.follows, patch_id, *setup.arguments])
     if diff:
-        steps = _after_diff(command, diff, origin)
+        steps = _after_diff(command, diff, setup)
     else:
         steps = _after_hand_edit(command, base or before.location, made)
-    lines = [*heading(found, origin), f"base: {before.location}", ""]
+    lines = [*heading(found, setup), f"base: {before.location}", ""]
     show([*lines, *_report(folder, made, wanted), "", *steps])
 
 
-def _free_folder(home: Path, patch_id: str, origin: Origin) -> Path:
+def _free_folder(home: Path, patch_id: str, setup: Setup) -> Path:
     folder = home / check_id(patch_id, home)
-    twin = origin.registry.patches.get(patch_id)
+    twin = setup.registry.patches.get(patch_id)
     if twin or folder.exists() or folder.is_symlink():
         what = "a built-in patch" if twin and twin.built_in else twin.path if twin else folder
         raise CannotRun(f"`{patch_id}` is taken by {what}. Choose another ID.")
@@ -120,7 +121,7 @@ def _release_of(target: Target) -> Target:
         name = f"{target.package} {version or 'with no version'}"
         raise CannotRun(f"{name} at {target.location} is no release to compare with. {hint}")
     try:
-        return open_target(f"{target.package}=={version}", TARGET_OPTIONS)
+        return open_target(f"{target.package}=={version}", setup.target_options)
     except CannotRun as error:
         raise CannotRun(f"{error}\n{hint}") from None
 
@@ -153,8 +154,8 @@ def _report(folder: Path, made: NewPatch, wanted: Wanted) -> Iterator[Line]:
     yield "Fill in its README.md, and the summary in its patch.toml."
 
 
-def _after_diff(command: str, diff: Path, origin: Origin) -> list[str]:
-    is_patch = any(patch.path == diff.resolve() for patch in origin.registry.patches.values())
+def _after_diff(command: str, diff: Path, setup: Setup) -> list[str]:
+    is_patch = any(patch.path == diff.resolve() for patch in setup.registry.patches.values())
     steps = [f"{diff} is a patch too, and makes the same change: remove it."] * is_patch
     return [*steps, f"Put it in place with `patcher apply {command}`."]
 

@@ -3,19 +3,24 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from patcher.errors import PatcherError
+from patcher.errors import CannotRun, PatcherError
 from patcher.registry.config import load_config
 from patcher.registry.discovery import discover
 from patcher.registry.patch import Selection
 from patcher.registry.selection import select
-from patcher.report.origin import Origin
+from patcher.report.setup import Setup
+from patcher.targets.target import TargetOptions
+
+if TYPE_CHECKING:
+    from patcher.engine.plan import Plan
 
 
 def complete_id(incomplete: str) -> list[str]:
+    """Return the IDs that start with what has been typed, for the shell's completion."""
     try:
         return [name for name in load(None, None).registry.patches if name.startswith(incomplete)]
     except PatcherError:
@@ -52,7 +57,7 @@ ConfigOption = Annotated[
     Path | None,
     Option("--config", metavar="FILE", help="Default: PATCHER_CONFIG, else ./patcher.toml."),
 ]
-# Taken and ignored where they mean nothing, so that a script can pass one set of options to all.
+# Commands that have no use for these accept them, so that a script can pass the same to all.
 IgnoredTarget = Annotated[str | None, Option("--target", hidden=True)]
 IgnoredSkip = Annotated[list[str] | None, Option("--skip", hidden=True)]
 IgnoredAssignments = Annotated[list[str] | None, Option("--set", hidden=True)]
@@ -62,27 +67,37 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write not
 
 def load(
     config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
-) -> Origin:
+) -> Setup:
+    """Load the configuration and the patches that the options name."""
     config = load_config(config_path, os.environ)
-    registry = discover(config.home, patch_dirs or ())
-    return Origin(config, registry, repeated(config_path, patch_dirs, target))
+    registry = discover(config.home, patch_dirs or (), config.package)
+    arguments = repeated(config_path, patch_dirs, target)
+    return Setup(config, registry, TargetOptions(config.package), arguments)
 
 
 def repeated(
     config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
 ) -> tuple[str, ...]:
-    """These options as they were typed, for a command that a report suggests."""
-    given: list[tuple[str, object]] = [
-        *(("--patch-dir", folder) for folder in patch_dirs or ()),
-        ("--config", config_path),
-    ]
-    given += [] if target == os.environ.get("PATCHER_TARGET") else [("--target", target)]
-    return tuple(f"{option} {shlex.quote(str(value))}" for option, value in given if value)
+    """Return these options as they were typed, for a command that a report suggests."""
+    typed = [f"--patch-dir {shlex.quote(str(folder))}" for folder in patch_dirs or ()]
+    if config_path:
+        typed.append(f"--config {shlex.quote(str(config_path))}")
+    if target and target != os.environ.get("PATCHER_TARGET"):
+        typed.append(f"--target {shlex.quote(target)}")
+    return tuple(typed)
 
 
 def selection_of(
-    origin: Origin, ids: list[str] | None, skip: list[str] | None, assignments: list[str] | None
+    setup: Setup, ids: list[str] | None, skip: list[str] | None, assignments: list[str] | None
 ) -> Selection:
+    """Return the selection that the options, the configuration and the environment make."""
     return select(
-        origin.registry, origin.config, os.environ, ids or (), skip or (), assignments or ()
+        setup.registry, setup.config, os.environ, ids or (), skip or (), assignments or ()
     )
+
+
+def refuse_empty(planned: "Plan") -> "Plan":
+    """Return a plan, unless the options left it no patch to put in or to take out."""
+    if not any(outcome.managed for outcome in planned.outcomes):
+        raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
+    return planned

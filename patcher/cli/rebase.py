@@ -10,7 +10,6 @@ from typer import Exit, Option
 from patcher.authoring.bases import releases_up_to
 from patcher.authoring.rebase import Rebased, Stack, rebase_patch, save
 from patcher.cli import options
-from patcher.cli.steps import TARGET_OPTIONS, held
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
@@ -22,9 +21,9 @@ from patcher.report.console import Line, show
 from patcher.report.diagnosis import by_hand, diagnosis_json, diagnosis_lines
 from patcher.report.diffs import file_diff, print_diff
 from patcher.report.machine import plan_json, print_json, target_json
-from patcher.report.origin import Origin, heading
+from patcher.report.setup import Setup, heading
 from patcher.report.states import state_lines
-from patcher.targets.kinds import open_target
+from patcher.targets.kinds import locked_target, open_target
 
 Base = Annotated[
     str | None,
@@ -50,11 +49,11 @@ def rebase(
     as_json: options.Json = False,
 ) -> None:
     """Re-anchor a drifted patch, so that it fits both releases."""
-    origin = options.load(config, patch_dirs)
-    stack = _stack(origin, patch_id, skip, assignments)
+    setup = options.load(config, patch_dirs)
+    stack = _stack(setup, patch_id, skip, assignments)
     patch = stack.patch
     text = read_text(patch.path) if patch.path.name == PATCH_FILE else ""
-    with held(target, writing=False) as found:
+    with locked_target(target, setup.target_options, writing=False) as found:
         planned = stack.plan(found)
         for lower in planned.outcomes[1:]:
             raise CannotRun(
@@ -68,7 +67,7 @@ def rebase(
             earlier, why_none = _found_base(stack, found)
         rebased = rebase_patch(stack, text, planned, earlier)
 
-    path = _destination(patch, patch_dirs[0] if patch_dirs else origin.config.home / "patches")
+    path = _destination(patch, patch_dirs[0] if patch_dirs else setup.config.home / "patches")
     if written := write and rebased.ok and bool(rebased.steps):
         save(rebased, patch.path, path)
     name = f"{patch_id}/{PATCH_FILE}"
@@ -77,14 +76,14 @@ def rebase(
         steps = [{"what": step.what} | diagnosis_json(step.diagnosis) for step in rebased.steps]
         print_json(
             plan_json(rebased.plan if written else rebased.before, rebased.ok)
-            | origin.as_json()
+            | setup.as_json()
             | {"moved": steps, "diff": diff, "written": str(path) if written else None}
             | {"base": earlier and target_json(earlier.target)}
             | {"rebased": plan_json(rebased.plan, rebased.ok)["patches"][0]}
         )
     else:
         named = earlier.target.location if earlier else f"none. {why_none}".strip(". ")
-        show([*heading(found, origin), [(f"base: {named}", "dim")], "", *_step_lines(rebased)])
+        show([*heading(found, setup), [(f"base: {named}", "dim")], "", *_step_lines(rebased)])
         if diff:
             print_diff(diff + "\n")
         show([*_proof_lines(rebased), "", *_closing(rebased, patch, path, written)])
@@ -93,19 +92,19 @@ def rebase(
 
 
 def _stack(
-    origin: Origin, patch_id: str, skip: list[str] | None, assignments: list[str] | None
+    setup: Setup, patch_id: str, skip: list[str] | None, assignments: list[str] | None
 ) -> Stack:
     """The patch, and those under it that `apply` would select with it."""
-    usual = {patch.id for patch in options.selection_of(origin, [], skip, assignments).selected}
+    usual = {patch.id for patch in options.selection_of(setup, [], skip, assignments).selected}
     ids = [patch_id]
-    for patch in map(origin.registry.get, ids):
+    for patch in map(setup.registry.get, ids):
         ids += sorted((patch.requires | (patch.follows & usual)).difference(ids))
-    bound = {p.id: p for p in options.selection_of(origin, ids, [], assignments).selected}
+    bound = {p.id: p for p in options.selection_of(setup, ids, [], assignments).selected}
     return Stack(bound.pop(patch_id), tuple(bound.values()))
 
 
 def _given_base(stack: Stack, spec: str) -> Plan:
-    if fitting := stack.first_fit([open_target(spec, TARGET_OPTIONS)]):
+    if fitting := stack.first_fit([open_target(spec, setup.target_options)]):
         return fitting
     raise CannotRun(f"{stack.patch.id} does not fit {spec}. Give --base a release that it fits.")
 

@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from patcher.cli import options
-from patcher.cli.steps import held
 from patcher.errors import LaunchRefused
 from patcher.launch.command import become, serving_python
 from patcher.launch.review import Request, prepare
 from patcher.report.launch import print_launch
+from patcher.targets.kinds import locked_target
 
 
 def run(
@@ -30,13 +30,15 @@ def run(
     """Patch vLLM, vet the launch, and become the server. A refusal exits 97."""
     # As a container's first process, this one would otherwise ignore `docker stop`.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    origin = options.load(config, patch_dirs, target)
+    setup = options.load(config, patch_dirs, target)
     request = Request(
-        command, os.environ, origin.config, origin.registry, skip or (), assignments or (), dry_run
+        command, os.environ, setup.config, setup.registry, skip or (), assignments or (), dry_run
     )
-    with held(target or serving_python(command), writing=not dry_run) as found:
+    with locked_target(
+        target or serving_python(command), setup.target_options, writing=not dry_run
+    ) as found:
         review = prepare(request, found)
-    print_launch(review, origin, dry_run=dry_run, as_json=as_json)
+    print_launch(review, setup, dry_run=dry_run, as_json=as_json)
     if review.refusals:
         raise Exit(LaunchRefused.exit_code)
     if not dry_run:

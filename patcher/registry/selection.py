@@ -60,6 +60,18 @@ def select(
     return Selection(tuple(selected), frozenset(unwanted), tuple(others))
 
 
+def select_in_place(
+    registry: Registry, in_place: set[str], ids: Sequence[str], skip: Sequence[str]
+) -> set[str]:
+    """Return those of `ids` that are in place or, with no IDs, all that are.
+
+    A patch that is in place can be named even if the registry no longer has it.
+    """
+    for patch_id in sorted({*ids, *skip} - in_place):
+        registry.get(patch_id)
+    return in_place.intersection(ids or in_place).difference(skip)
+
+
 def _parse_assignments(
     registry: Registry, assignments: Sequence[str]
 ) -> dict[str, dict[str, Value]]:

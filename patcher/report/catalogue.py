@@ -1,74 +1,110 @@
-"""The registry as `list` and `show` present it."""
+"""The reports of `list` and `show`."""
 
 import textwrap
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from patcher.registry.patch import Binding, Patch, Shape
-from patcher.report.console import Line
+from patcher.report.console import Line, show
+from patcher.report.machine import Json, print_json
+from patcher.report.setup import Setup
 from patcher.syntax.pattern import Pattern
 
 _WIDTH = 80
 
 
-def when_selected(patch: Patch) -> str:
-    required = [name for name, parameter in patch.parameters.items() if parameter.default is None]
-    return f"needs {', '.join(required)}" if required else "opt-in" if patch.opt_in else "default"
-
-
-def list_lines(patches: list[Patch]) -> Iterator[Line]:
+def print_list(setup: Setup, *, as_json: bool) -> None:
+    """Print the ID and the summary of every patch."""
+    patches = list(setup.registry.patches.values())
+    if as_json:
+        _print_json(patches, setup)
+        return
+    show([*setup.lines(), ""])
     for patch in patches:
-        yield [
-            (patch.id, "bold"),
-            (f"  ({when_selected(patch)}{'' if patch.built_in else ', yours'})", "dim"),
-        ]
-        yield from _prose(patch.summary, "  ")
+        show(_summary_lines(patch))
 
 
-def show_lines(patch: Patch) -> Iterator[Line]:
-    yield from list_lines([patch])
+def print_patch(patch: Patch, setup: Setup, *, as_json: bool) -> None:
+    """Print all that there is to say of one patch."""
+    if as_json:
+        _print_json([patch], setup)
+        return
+    documentation = patch.path
     readme = patch.path.with_name("README.md")
-    yield f"  {readme if patch.path.suffix == '.toml' and readme.is_file() else patch.path}"
+    if patch.path.suffix == ".toml" and readme.is_file():
+        documentation = readme
+    show([*setup.lines(), "", *_summary_lines(patch), f"  {documentation}"])
+    for title, lines in _sections(patch).items():
+        if lines:
+            show(["", [(title, "bold")], *lines])
+
+
+def _summary_lines(patch: Patch) -> Iterator[Line]:
+    required = [name for name, parameter in patch.parameters.items() if parameter.default is None]
+    if required:
+        label = f"needs {', '.join(required)}"
+    elif patch.opt_in:
+        label = "opt-in"
+    else:
+        label = "default"
+    if not patch.built_in:
+        label += ", yours"
+    yield [(patch.id, "bold"), (f"  ({label})", "dim")]
+    yield from _wrap(patch.summary, "  ", "  ")
+
+
+def _sections(patch: Patch) -> dict[str, list[str]]:
+    """Return the lines of `show` by title, in their order."""
+    sections: dict[str, list[str]] = defaultdict(list)
+    for name, parameter in patch.parameters.items():
+        facts = [parameter.help, parameter.rule]
+        if parameter.default is not None:
+            facts.append(f"default {parameter.default!r}")
+        sections["Parameters"] += _entry(name, *facts)
+    for name, effect in patch.variables.items():
+        sections["Variables"] += _entry(name, effect)
+    for edit in patch.edits:
+        for shape in edit.shapes:
+            sections["Sites"] += _shape_lines(edit.name, shape)
+    for file in _files(patch):
+        sections["Files"].append(f"  {file}")
+    for need in patch.needs:
+        sections["Needs"] += _wrap(need.why or need.shapes[0].file, "  ", "    ")
+    for tripwire in patch.tripwires:
+        sections["Tripwires"] += _entry(tripwire.text, tripwire.why)
     relations = {
         "requires": patch.requires,
         "follows": patch.follows - patch.requires,
         "conflicts with": patch.conflicts,
     }
-    sections = {
-        "Parameters": [
-            line
-            for name, p in patch.parameters.items()
-            for line in _entry(
-                name, p.help, p.rule, "" if p.default is None else f"default {p.default!r}"
-            )
-        ],
-        "Variables": [
-            line for name, effect in patch.variables.items() for line in _entry(name, effect)
-        ],
-        "Sites": [
-            line
-            for edit in patch.edits
-            for shape in edit.shapes
-            for line in _shape(edit.name, shape)
-        ],
-        "Files": [f"  {file}" for file in _files(patch)],
-        "Needs": [
-            line
-            for need in patch.needs
-            for line in _prose(need.why or need.shapes[0].file, "  ", "    ")
-        ],
-        "Tripwires": [line for t in patch.tripwires for line in _entry(t.text, t.why)],
-        "Order": [f"  {how} {', '.join(sorted(ids))}" for how, ids in relations.items() if ids],
-        "Unaffected": [f"  {patch.unaffected}"] if patch.unaffected else [],
-    }
-    for title, lines in sections.items():
-        if lines:
-            yield ""
-            yield [(title, "bold")]
-            yield from lines
+    for relation, ids in relations.items():
+        if ids:
+            sections["Order"].append(f"  {relation} {', '.join(sorted(ids))}")
+    if patch.unaffected:
+        sections["Unaffected"].append(f"  {patch.unaffected}")
+    return sections
 
 
-def patch_json(patch: Patch) -> dict[str, Any]:
+def _print_json(patches: Sequence[Patch], setup: Setup) -> None:
+    print_json({"ok": True, "patches": list(map(_patch_json, patches))} | setup.as_json())
+
+
+def _patch_json(patch: Patch) -> Json:
+    parameters = {}
+    for name, parameter in patch.parameters.items():
+        keys = vars(parameter)
+        parameters[name] = {key: value for key, value in keys.items() if value is not None}
+    sites = []
+    for edit in patch.edits:
+        for shape in edit.shapes:
+            site = {
+                "edit": edit.name,
+                "file": shape.file,
+                "scope": shape.scope,
+                "find": _text(shape.anchor),
+                "expected": shape.count,
+            }
+            sites.append(site)
     return {
         "id": patch.id,
         "summary": patch.summary,
@@ -76,55 +112,51 @@ def patch_json(patch: Patch) -> dict[str, Any]:
         "built_in": patch.built_in,
         "opt_in": patch.opt_in,
         "unaffected": patch.unaffected or None,
-        "parameters": {
-            name: {key: value for key, value in vars(p).items() if value is not None}
-            for name, p in patch.parameters.items()
-        },
+        "parameters": parameters,
         "variables": dict(patch.variables),
-        "sites": [
-            {
-                "edit": edit.name,
-                "file": s.file,
-                "scope": s.scope,
-                "find": _text(s.anchor),
-                "expected": s.count,
-            }
-            for edit in patch.edits
-            for s in edit.shapes
-        ],
+        "sites": sites,
         "files": _files(patch),
     }
 
 
 def _files(patch: Patch) -> list[str]:
-    helpers = (f"{name} (helper)" for name in patch.helpers)
-    return [*(whole.file for whole in patch.files), *(diff.file for diff in patch.diffs), *helpers]
+    files = [part.file for part in patch.files + patch.diffs]
+    return files + [f"{name} (helper)" for name in patch.helpers]
 
 
-def _prose(text: str, first: str, rest: str | None = None) -> list[str]:
+def _wrap(text: str, first_indent: str, indent: str) -> list[str]:
     wrapper = textwrap.TextWrapper(
-        _WIDTH, first, rest or first, break_long_words=False, break_on_hyphens=False
+        _WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False
     )
     return wrapper.wrap(text)
 
 
 def _entry(name: str, *facts: str) -> list[str]:
-    return [f"  {name}", *_prose("; ".join(filter(None, facts)), "    ")]
+    return [f"  {name}", *_wrap("; ".join(filter(None, facts)), "    ", "    ")]
 
 
-def _text(anchor: Pattern | Binding | str | None) -> str | None:
-    return (
-        anchor.text
-        if isinstance(anchor, Pattern)
-        else anchor.name
-        if isinstance(anchor, Binding)
-        else anchor
-    )
+def _text(code: Pattern | Binding | str | None) -> str | None:
+    """Return an anchor or new code as the patch spells it."""
+    if isinstance(code, Pattern):
+        return code.text
+    if isinstance(code, Binding):
+        return code.name
+    return code
 
 
-def _shape(edit: str, shape: Shape) -> Iterator[str]:
-    yield f"  {edit}: {shape.file}"
-    codes = [("in", shape.scope), ("find", _text(shape.anchor)), (shape.action, _text(shape.code))]
-    for label, code in (*codes, *(("fixed", _text(fix)) for fix in shape.fixed)):
-        for number, line in enumerate(code.split("\n") if code else ()):
-            yield f"    {'' if number else label:8}{line}".rstrip()
+def _shape_lines(edit_name: str, shape: Shape) -> Iterator[str]:
+    yield f"  {edit_name}: {shape.file}"
+    yield from _labelled("in", shape.scope)
+    yield from _labelled("find", _text(shape.anchor))
+    yield from _labelled(shape.action or "", _text(shape.code))
+    for fix in shape.fixed:
+        yield from _labelled("fixed", _text(fix))
+
+
+def _labelled(label: str, code: str | None) -> Iterator[str]:
+    """Yield the lines of some code, with a label in front of the first."""
+    if not code:
+        return
+    for line in code.split("\n"):
+        yield f"    {label:8}{line}".rstrip()
+        label = ""

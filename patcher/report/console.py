@@ -5,7 +5,7 @@ Nothing is wrapped or read as markup. Colour is the only difference, and rich is
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 Span = str | tuple[str, str]
@@ -16,25 +16,37 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    """Print lines, in colour if the stream is a terminal."""
     stream = stream or sys.stdout
-    styled = [list(map(_styled, [line] if isinstance(line, str) else line)) for line in lines]
     if stream.isatty():
         from rich.console import Console
         from rich.text import Text
 
         console = Console(file=stream, soft_wrap=True)
-        for spans in styled:
+        for line in lines:
+            spans = [(_escape(text), style) for text, style in _spans(line)]
             console.print(Text.assemble(*spans))
     else:
-        stream.writelines("".join(text for text, _ in spans) + "\n" for spans in styled)
+        stream.writelines(_escape(plain(line)) + "\n" for line in lines)
     stream.flush()
 
 
 def plain(line: Line) -> str:
-    return "".join(span if isinstance(span, str) else span[0] for span in line)
+    """Return a line's text without its styles."""
+    return "".join(text for text, _ in _spans(line))
 
 
-def _styled(span: Span) -> tuple[str, str]:
-    text, style = (span, "") if isinstance(span, str) else span
-    # Source text must not be able to move the cursor.
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text), style
+def _spans(line: Line) -> Iterator[tuple[str, str]]:
+    """Yield each piece of a line's text with its style, which may be empty."""
+    if isinstance(line, str):
+        line = [line]
+    for span in line:
+        if isinstance(span, str):
+            yield span, ""
+        else:
+            yield span
+
+
+def _escape(text: str) -> str:
+    """Spell out control characters, so that source text cannot move the cursor."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)

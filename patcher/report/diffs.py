@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import unified_diff
 
 from patcher.blocks.block import apply_blocks, by_layer
+from patcher.blocks.document import Document
 from patcher.engine.inventory import Inventory
 from patcher.engine.target import Write
 from patcher.engine.writes import is_bookkeeping
@@ -15,41 +16,58 @@ _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def diff_of_writes(writes: Iterable[Write]) -> str:
-    return "".join(
-        line
-        for write in writes
-        if not is_bookkeeping(write.path)
-        for line in file_diff(write.path, write.old, write.new)
-    )
-
-
-def diff_of_blocks(inventory: Inventory, ids: Collection[str]) -> str:
-    """Without markers, so that it can serve as a patch itself."""
+    """Return what the writes change, but for patcher's own bookkeeping."""
     lines: list[str] = []
-    for path, document in sorted(inventory.documents.items()):
-        chosen = [block for block in document.blocks if block.patch in ids]
-        # Beside blocks that are left out, each layer has to be shown on the text below it.
-        for step in [chosen] if len(chosen) == len(document.blocks) else by_layer(chosen):
-            old = document.below(step[0].layer) if step else None
-            sides: tuple[Lines | None, ...] = (old, apply_blocks(old, step))
-            lines += file_diff(path, *(s if s is None else document.codec.encode(s) for s in sides))
+    for write in writes:
+        if not is_bookkeeping(write.path):
+            lines += file_diff(write.path, write.old, write.new)
     return "".join(lines)
 
 
-def file_diff(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
-    def lines_of(data: bytes | None) -> list[str]:
-        *whole, rest = (data or b"").decode("utf-8", "surrogateescape").split("\n")
-        return [line + "\n" for line in whole] + [rest + "\n\\ No newline at end of file\n"] * bool(
-            rest
-        )
+def diff_of_blocks(inventory: Inventory, ids: Collection[str]) -> str:
+    """Return what these patches have changed. It has no markers, so it can serve as a patch."""
+    lines: list[str] = []
+    for path, document in sorted(inventory.documents.items()):
+        chosen = [block for block in document.blocks if block.patch in ids]
+        if not chosen:
+            continue
+        steps = [chosen]
+        if len(chosen) < len(document.blocks):
+            # Beside blocks that are left out, each layer has to be shown on the text below it.
+            steps = list(by_layer(chosen))
+        for blocks in steps:
+            old = document.below(blocks[0].layer)
+            new = apply_blocks(old, blocks)
+            lines += file_diff(path, _encode(old, document), _encode(new, document))
+    return "".join(lines)
 
-    before = "/dev/null" if old is None else f"a/{path}"
-    after = "/dev/null" if new is None else f"b/{path}"
-    return unified_diff(lines_of(old), lines_of(new), before, after)
+
+def _encode(lines: Lines | None, document: Document) -> bytes | None:
+    if lines is None:
+        return None
+    return document.codec.encode(lines)
+
+
+def file_diff(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+    """Yield the lines of one file's unified diff. None stands for no file."""
+    old_name, new_name = f"a/{path}", f"b/{path}"
+    if old is None:
+        old_name = "/dev/null"
+    if new is None:
+        new_name = "/dev/null"
+    return unified_diff(_diff_lines(old or b""), _diff_lines(new or b""), old_name, new_name)
+
+
+def _diff_lines(data: bytes) -> list[str]:
+    *whole, unfinished = data.decode("utf-8", "surrogateescape").split("\n")
+    lines = [line + "\n" for line in whole]
+    if unfinished:
+        lines.append(unfinished + "\n\\ No newline at end of file\n")
+    return lines
 
 
 def print_diff(diff: str) -> None:
-    """In colour on a terminal; elsewhere byte for byte, so that it can be saved and applied."""
+    """Print a diff in colour on a terminal, and elsewhere byte for byte, for saving."""
     if sys.stdout.isatty():
         lines = diff.replace("\r\n", "\n").removesuffix("\n").split("\n")
         show([(line, _style(line))] for line in lines)
@@ -62,4 +80,6 @@ def print_diff(diff: str) -> None:
 def _style(line: str) -> str:
     if line.startswith(("+++ ", "--- ")):
         return "bold"
-    return "dim" if "# patcher:" in line else _STYLES.get(line[:1], "")
+    if "# patcher:" in line:
+        return "dim"
+    return _STYLES.get(line[:1], "")

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,22 +23,29 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def annotate_plan(plan: Plan, *, ok: bool, stdout_is_data: bool) -> None:
-    """A plan that fits and yet is not `ok` has work left, where none was allowed."""
+    """Annotate each patch that fails or, if the plan fits and is not `ok`, that has work left."""
     if ok or not _in_actions():
         return
-    blamed = [o for o in plan.outcomes if (o.state.has_work if plan.ok else o.fails)]
-    _annotate(((outcome, plan.target.location) for outcome in blamed), stdout_is_data)
+    failures = []
+    for outcome in plan.outcomes:
+        if outcome.fails or (plan.ok and outcome.state.has_work):
+            failures.append((outcome, plan.target.location))
+    _annotate(failures, stdout_is_data)
 
 
 def annotate_grid(grid: "Grid", *, stdout_is_data: bool) -> None:
-    """One annotation for each stretch of releases: GitHub shows only ten a step."""
+    """Annotate each stretch of releases on which a patch fails."""
     if not _in_actions():
         return
-    failing = (stretch for stretch in grid.stretches() if stretch.outcome.fails)
-    _annotate(((stretch.outcome, stretch.where) for stretch in failing), stdout_is_data)
+    failures = []
+    for stretch in grid.stretches():
+        if stretch.first_outcome.fails:
+            failures.append((stretch.first_outcome, stretch.where))
+    _annotate(failures, stdout_is_data)
 
 
 def add_to_summary(title: str, markdown: str) -> None:
+    """Add a section to the job's summary, if there is one."""
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with open(summary, "a", encoding="utf-8", errors="backslashreplace") as file:
@@ -51,27 +58,36 @@ def _in_actions() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def _annotate(failures: Iterable[tuple[Outcome, str]], stdout_is_data: bool) -> None:
+def _annotate(failures: Sequence[tuple[Outcome, str]], stdout_is_data: bool) -> None:
+    """Print a workflow command for each outcome and the target that it is about."""
     # The runner reads commands from both streams.
-    show([_command(*failure) for failure in failures], sys.stderr if stdout_is_data else sys.stdout)
+    stream = sys.stdout
+    if stdout_is_data:
+        stream = sys.stderr
+    show([_command(outcome, where) for outcome, where in failures], stream)
 
 
 def _command(outcome: Outcome, where: str) -> str:
-    properties = {"title": f"{outcome.id}: {outcome.state.value} in {where}"}
-    if patch := outcome.patch:
-        finding = next((problem.finding for problem in outcome.problems), None)
-        properties = {"file": _shown(patch.path), "line": str(_line(patch, finding))} | properties
-    lines = [plain(line) for p in outcome.problems for line in (p.message, *details(p))]
+    properties = {}
+    if outcome.patch:
+        properties["file"] = _shown(outcome.patch.path)
+        properties["line"] = str(_line(outcome.patch, outcome.problems))
+    properties["title"] = f"{outcome.id}: {outcome.state.value} in {where}"
+    lines = []
+    for problem in outcome.problems:
+        lines += [problem.message, *map(plain, details(problem))]
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
     return f"::error {listed}::{message.translate(_IN_MESSAGE)}"
 
 
 def _shown(path: Path) -> str:
-    """GitHub places an annotation by its path in the repository."""
+    """Return a file's path in the repository, which is how GitHub places an annotation."""
     root = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
     path = path.resolve()
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+    if path.is_relative_to(root):
+        path = path.relative_to(root)
+    return path.as_posix()
 
 
 def _line(patch: Patch, finding: Finding | None) -> int:

@@ -1,21 +1,21 @@
-"""Many plans as one grid: a row for each patch, a column for each run of equal releases."""
+"""Many plans as one grid: a row for each patch, a column for each group of equal releases."""
 
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, product
 from operator import methodcaller
-from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from patcher import MAIN_PACKAGE
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
-from patcher.report.console import Line, Span
-from patcher.report.machine import plan_json
+from patcher.report.console import Line, Span, show
+from patcher.report.machine import Json, plan_json, print_json
+from patcher.report.setup import Setup
 from patcher.report.states import details, style_of
 
 _GAP = "  "
@@ -25,43 +25,46 @@ _ABSENT = "-"
 
 @dataclass(frozen=True)
 class Column:
-    """What the grid keeps of a plan: a plan itself holds all of a target's sources."""
+    """What the grid keeps of a plan. The plan itself would hold all of its target's sources."""
 
     location: str
     version: str
     name: str
     """The version, with a number if an earlier column has the same."""
+    is_release: bool
     outcomes: Mapping[str, Outcome]
-    report: Mapping[str, Any]
-
-    @property
-    def is_local(self) -> bool:
-        return self.location != f"{MAIN_PACKAGE}=={self.version}"
+    report: Json
 
     def follows(self, other: "Column") -> bool:
-        """Whether the two may be shown as a range. A development build has no place in one."""
+        """Return whether this is a later release, so that the two may be shown as a range."""
         try:
             old, new = Version(other.version), Version(self.version)
         except InvalidVersion:
             return False
         is_dev = old.is_devrelease or new.is_devrelease
-        return old < new and self.is_local == other.is_local and not is_dev
+        return old < new and self.is_release == other.is_release and not is_dev
 
     def state(self, patch: str) -> State | None:
-        return self.outcomes[patch].state if patch in self.outcomes else None
+        if patch in self.outcomes:
+            return self.outcomes[patch].state
+        return None
+
+
+Group = list[Column]
+"""Neighbouring columns that are shown as one."""
 
 
 @dataclass(frozen=True)
 class Stretch:
     """Neighbouring targets on which a patch has one failing state, or is upstream."""
 
-    outcome: Outcome
-    """On the first of them."""
-    columns: Sequence[Column]
+    first_outcome: Outcome
+    columns: Group
 
     @property
     def where(self) -> str:
-        return " ".join(_heading(self.columns)[:2]).strip()
+        first, last, _ = _heading(self.columns)
+        return f"{first} {last}".strip()
 
 
 @dataclass(frozen=True)
@@ -69,166 +72,221 @@ class Grid:
     columns: tuple[Column, ...] = ()
 
     def with_plan(self, plan: Plan) -> "Grid":
+        """Return the grid with a column for one more target."""
         column = self._column(plan)
         # A diagnosis may search a whole release, so it is made only where a drift begins.
-        before = next((last for last in self.columns[-1:] if column.follows(last)), None)
-        drifted = (patch for patch in column.outcomes if column.state(patch) is State.DRIFTED)
-        if any(before is None or before.state(patch) is not State.DRIFTED for patch in drifted):
+        if self._begins_a_drift(column):
             column = self._column(plan.diagnosed())
         return Grid((*self.columns, column))
 
     @property
     def ok(self) -> bool:
-        return not any(stretch.outcome.fails for stretch in self.stretches())
+        return all(column.report["ok"] for column in self.columns)
 
     @property
     def patches(self) -> list[str]:
-        return sorted({patch for column in self.columns for patch in column.outcomes})
+        ids: set[str] = set()
+        for column in self.columns:
+            ids.update(column.outcomes)
+        return sorted(ids)
 
-    def runs(self) -> list[list[Column]]:
-        """The columns, with rising releases that agree on every patch put together."""
+    def groups(self) -> list[Group]:
+        """Return the columns, with rising releases that agree on every patch put together."""
         patches = self.patches
-        return [
-            list(run)
-            for series in self._series()
-            for _, run in groupby(series, lambda column: list(map(column.state, patches)))
-        ]
+        groups = []
+        for rising in self._rising():
+            for _, group in groupby(rising, lambda column: list(map(column.state, patches))):
+                groups.append(list(group))
+        return groups
 
     def stretches(self) -> Iterator[Stretch]:
-        for patch, series in product(self.patches, self._series()):
-            for state, group in groupby(series, methodcaller("state", patch)):
+        for patch, rising in product(self.patches, self._rising()):
+            for state, group in groupby(rising, methodcaller("state", patch)):
                 if state and (state.fails or state is State.UPSTREAM):
                     columns = list(group)
                     yield Stretch(columns[0].outcomes[patch], columns)
 
+    def first_version(self, patch: str, state: State) -> str | None:
+        """Return the version of the first target on which a patch has a state."""
+        for column in self.columns:
+            if column.state(patch) is state:
+                return column.version
+        return None
+
+    def _begins_a_drift(self, column: Column) -> bool:
+        continues = bool(self.columns) and column.follows(self.columns[-1])
+        for patch in column.outcomes:
+            was_drifted = continues and self.columns[-1].state(patch) is State.DRIFTED
+            if column.state(patch) is State.DRIFTED and not was_drifted:
+                return True
+        return False
+
     def _column(self, plan: Plan) -> Column:
         target = plan.target
         version = target.version(target.package) or "unknown"
-        earlier = sum(column.version == version for column in self.columns)
-        name = f"{version} ({earlier + 1})" if earlier else version
+        name = version
+        if earlier := sum(column.version == version for column in self.columns):
+            name += f" ({earlier + 1})"
+        is_release = target.location == f"{target.package}=={version}"
         outcomes = {outcome.id: outcome for outcome in plan.outcomes if outcome.managed}
-        return Column(target.location, version, name, outcomes, plan_json(plan, plan.ok))
+        report = plan_json(plan, plan.ok)
+        return Column(target.location, version, name, is_release, outcomes, report)
 
-    def _series(self) -> list[list[Column]]:
-        """The columns, split wherever one is not a later release than the one before."""
-        series: list[list[Column]] = []
+    def _rising(self) -> list[Group]:
+        """Return the columns, split wherever one is not a later release than the one before."""
+        groups: list[Group] = []
         for column in self.columns:
-            if not (series and column.follows(series[-1][-1])):
-                series.append([])
-            series[-1].append(column)
-        return series
+            if not (groups and column.follows(groups[-1][-1])):
+                groups.append([])
+            groups[-1].append(column)
+        return groups
+
+
+def print_grid(grid: Grid, setup: Setup, *, as_json: bool, as_markdown: bool) -> None:
+    """Print the report of `patcher matrix`."""
+    if as_json:
+        print_json(grid_json(grid) | setup.as_json())
+    elif as_markdown:
+        show(grid_markdown(grid).splitlines())
+    else:
+        show([*setup.lines(), "", *grid_lines(grid, shutil.get_terminal_size().columns)])
 
 
 def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
-    """For a terminal of that width. Columns that do not fit go in another band below."""
+    """Yield the grid for a terminal of that width. What does not fit goes in a band below."""
     patches = grid.patches
     margin = max(map(len, patches))
     for band in _bands(grid, width - margin):
-        for row in zip(*(_heading(run) for run, _ in band), strict=True):
-            if any(row):
-                yield _row("", margin, [(text, "bold") for text in row], band)
+        headings = [_heading(group) for group, _ in band]
+        for texts in zip(*headings, strict=True):
+            if any(texts):
+                yield _row("", margin, [(text, "bold") for text in texts], band)
         for patch in patches:
-            yield _row(patch, margin, [_cell(run[0].state(patch)) for run, _ in band], band)
+            yield _row(patch, margin, [_cell(group[0].state(patch)) for group, _ in band], band)
         yield ""
-    if legend := [f"{c.name} is at {c.location}" for c in grid.columns if c.is_local]:
-        yield from (*legend, "")
+    others = [column for column in grid.columns if not column.is_release]
+    for column in others:
+        yield f"{column.name} is at {column.location}"
+    if others:
+        yield ""
     stretches = list(grid.stretches())
     for stretch in stretches:
-        outcome = stretch.outcome
+        outcome = stretch.first_outcome
         yield [f"{outcome.id}: ", _cell(outcome.state), f" in {stretch.where}"]
-        for problem in outcome.problems[:1]:
-            yield from (f"  {problem.message}", *(["    ", *line] for line in details(problem)))
+        if outcome.problems:
+            yield f"  {outcome.problems[0].message}"
+            for line in details(outcome.problems[0]):
+                yield ["    ", *line]
     if stretches:
         yield ""
-    yield from _verdict(grid)
+    yield from _closing_lines(grid)
 
 
 def grid_markdown(grid: Grid) -> str:
-    runs = grid.runs()
-    headings = (_heading(run) for run in runs)
-    rows = [
-        [
-            "Patch",
-            *(f"{first} {last} ({size})" if last else first for first, last, size in headings),
-        ],
-        ["---"] * (len(runs) + 1),
-        *(
-            [f"`{patch}`", *(_marked(run[0].state(patch)) for run in runs)]
-            for patch in grid.patches
-        ),
-    ]
-    notes = [f"- {c.name} is at {_code(c.location)}" for c in grid.columns if c.is_local]
+    groups = grid.groups()
+    rows = [["Patch", *map(_markdown_heading, groups)], ["---"] * (len(groups) + 1)]
+    for patch in grid.patches:
+        cells = [_markdown_cell(group[0].state(patch)) for group in groups]
+        rows.append([f"`{patch}`", *cells])
+    notes = []
+    for column in grid.columns:
+        if not column.is_release:
+            notes.append(f"- {column.name} is at {_code(column.location)}")
     for stretch in grid.stretches():
-        outcome = stretch.outcome
-        why = f": {_code(outcome.problems[0].message)}" if outcome.problems else ""
-        notes.append(f"- `{outcome.id}`: {outcome.state.value} in {stretch.where}{why}")
-    table = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*table, *([""] if notes else []), *notes]) + "\n"
+        outcome = stretch.first_outcome
+        note = f"- `{outcome.id}`: {outcome.state.value} in {stretch.where}"
+        if outcome.problems:
+            note += f": {_code(outcome.problems[0].message)}"
+        notes.append(note)
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    if notes:
+        lines += ["", *notes]
+    return "\n".join(lines) + "\n"
 
 
-def grid_json(grid: Grid) -> dict[str, Any]:
-    def first(patch: str, state: State) -> str | None:
-        return next((c.version for c in grid.columns if c.state(patch) is state), None)
-
-    firsts = {
-        patch: {state.value: first(patch, state) for state in (State.DRIFTED, State.UPSTREAM)}
-        for patch in grid.patches
-    }
+def grid_json(grid: Grid) -> Json:
+    firsts = {}
+    for patch in grid.patches:
+        firsts[patch] = {
+            "drifted": grid.first_version(patch, State.DRIFTED),
+            "upstream": grid.first_version(patch, State.UPSTREAM),
+        }
     return {"ok": grid.ok, "targets": [column.report for column in grid.columns], "first": firsts}
 
 
-_Band = list[tuple[list[Column], int]]
-"""Runs that fit side by side, each with its width."""
+_Band = list[tuple[Group, int]]
+"""Groups that fit side by side, each with its width."""
 
 
 def _bands(grid: Grid, room: int) -> Iterator[_Band]:
     band: _Band = []
-    for run in grid.runs():
-        cells = (_cell(run[0].state(patch))[0] for patch in grid.patches)
-        width = max(map(len, (*_heading(run), *cells)))
-        if band and sum(len(_GAP) + size for _, size in (*band, (run, width))) > room:
+    used = 0
+    for group in grid.groups():
+        cells = [_cell(group[0].state(patch))[0] for patch in grid.patches]
+        width = max(map(len, [*_heading(group), *cells]))
+        if band and used + len(_GAP) + width > room:
             yield band
-            band = []
-        band.append((run, width))
+            band, used = [], 0
+        band.append((group, width))
+        used += len(_GAP) + width
     yield band
 
 
 def _row(label: str, margin: int, cells: Sequence[tuple[str, str]], band: _Band) -> Line:
     spans: list[Span] = [label]
+    # Padding is written only in front of text, so that no line ends in spaces.
     padding = margin - len(label)
     for (text, style), (_, width) in zip(cells, band, strict=True):
         padding += len(_GAP)
-        if text:  # so that no line ends in spaces
+        if text:
             spans += [" " * padding, (text, style)]
             padding = 0
         padding += width - len(text)
     return spans
 
 
-def _heading(run: Sequence[Column]) -> tuple[str, str, str]:
-    """The count is there because a range may have been named with gaps."""
-    if len(run) == 1:
-        return run[0].name, "", ""
-    link = "and" if len(run) == 2 else "to"
-    return run[0].name, f"{link} {run[-1].name}", count(len(run), "release")
+def _heading(group: Group) -> tuple[str, str, str]:
+    """Return a group's first release, its last, and their number, as a range may have gaps."""
+    first, last = group[0].name, group[-1].name
+    if len(group) == 1:
+        return first, "", ""
+    if len(group) == 2:
+        return first, f"and {last}", "2 releases"
+    return first, f"to {last}", f"{len(group)} releases"
 
 
 def _cell(state: State | None) -> tuple[str, str]:
-    return (state.value, style_of(state)) if state else (_ABSENT, "dim")
+    """Return a cell's text and style."""
+    if state is None:
+        return _ABSENT, "dim"
+    return state.value, style_of(state)
 
 
-def _marked(state: State | None) -> str:
-    return f"**{state.value}**" if state and state.fails else _cell(state)[0]
+def _markdown_heading(group: Group) -> str:
+    first, last, number = _heading(group)
+    if last:
+        return f"{first} {last} ({number})"
+    return first
+
+
+def _markdown_cell(state: State | None) -> str:
+    text, _ = _cell(state)
+    if state and state.fails:
+        return f"**{text}**"
+    return text
 
 
 def _code(text: str) -> str:
-    """A Markdown code span that nothing in the text can end."""
+    """Return a Markdown code span that nothing in the text can end."""
+    text = " ".join(text.splitlines())
     longest = max(map(len, re.findall("`+", text)), default=0)
-    fence, space = "`" * (longest + 1), " " * bool(longest)
-    return f"{fence}{space}{' '.join(text.splitlines())}{space}{fence}"
+    if longest:
+        text = f" {text} "
+    fence = "`" * (longest + 1)
+    return fence + text + fence
 
 
-def _verdict(grid: Grid) -> list[str]:
+def _closing_lines(grid: Grid) -> list[str]:
     targets = count(len(grid.columns), "target")
     failing = [column for column in grid.columns if not column.report["ok"]]
     if not failing:

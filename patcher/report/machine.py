@@ -2,34 +2,40 @@
 
 import json
 import sys
-from typing import Any
 
 from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
+from patcher.report.console import show
 
 FORMAT = 1
 
+Json = dict[str, object]
 
-def print_json(report: dict[str, Any]) -> None:
+
+def print_json(report: Json) -> None:
+    """Print a report, with the number of its format."""
     sys.stdout.write(json.dumps({"format": FORMAT, **report}, indent=1) + "\n")
     sys.stdout.flush()
 
 
-def plan_json(plan: Plan, ok: bool) -> dict[str, Any]:
+def plan_json(plan: Plan, ok: bool) -> Json:
     patches = list(map(outcome_json, plan.outcomes))
     return {"format": FORMAT, "ok": ok, "target": target_json(plan.target), "patches": patches}
 
 
-def error_json(message: str) -> dict[str, Any]:
-    return {"ok": False, "error": message, "target": None, "patches": []}
+def print_error(message: str, *, as_json: bool) -> None:
+    """Print an error for people, and also as a report if JSON was asked for."""
+    show([[("error: ", "bold red"), message]], sys.stderr)
+    if as_json:
+        print_json({"ok": False, "error": message, "target": None, "patches": []})
 
 
-def target_json(target: Target) -> dict[str, Any]:
+def target_json(target: Target) -> Json:
     return {"path": target.location, "version": target.version(target.package)}
 
 
-def outcome_json(outcome: Outcome) -> dict[str, Any]:
+def outcome_json(outcome: Outcome) -> Json:
     return {
         "id": outcome.id,
         "state": outcome.state.value,
@@ -41,8 +47,8 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _problem_json(problem: Problem) -> dict[str, Any]:
-    shown: dict[str, Any] = {"message": problem.message, "lines": problem.lines}
+def _problem_json(problem: Problem) -> Json:
+    shown: Json = {"message": problem.message, "lines": problem.lines}
     if problem.diagnosis:
         from patcher.report.diagnosis import diagnosis_json
 

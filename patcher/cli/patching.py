@@ -1,0 +1,111 @@
+"""The commands that work on one target: `apply`, `check`, `diff` and `revert`."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from patcher.cli import options
+from patcher.engine.inventory import Inventory
+from patcher.engine.plan import Plan, plan, plan_report, plan_revert
+from patcher.errors import PatchFailed
+from patcher.registry.selection import select_in_place
+from patcher.report.plan import Check, print_check, print_in_place, print_result
+from patcher.report.setup import Setup
+from patcher.targets.kinds import locked_target
+from patcher.targets.target import OpenTarget
+
+
+def apply(
+    ids: options.Ids = None,
+    dry_run: options.DryRun = False,
+    target: options.TargetOption = None,
+    skip: options.Skip = None,
+    assignments: options.Assignments = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+) -> None:
+    """Bring the selected patches into place, all or nothing."""
+    setup = options.load(config, patch_dirs, target)
+    selection = options.selection_of(setup, ids, skip, assignments)
+    with locked_target(target, setup.target_options, writing=not dry_run) as opened:
+        planned = options.refuse_empty(plan(opened, selection))
+        _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
+
+
+def check(
+    ids: options.Ids = None,
+    applied: Annotated[bool, Option("--applied", help="Also fail if work is left.")] = False,
+    target: options.TargetOption = None,
+    skip: options.Skip = None,
+    assignments: options.Assignments = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+) -> None:
+    """Exit as `apply` would, and write nothing."""
+    setup = options.load(config, patch_dirs, target)
+    selection = options.selection_of(setup, ids, skip, assignments)
+    with locked_target(target, setup.target_options, writing=False) as opened:
+        planned = options.refuse_empty(plan(opened, selection))
+        # `--applied` runs at every container start, so it compares only the patched files.
+        among = None
+        if applied:
+            among = planned.inventory.documents
+        foreign_edits = opened.foreign_edits(planned.inventory.baseline, among)
+        result = Check(planned, applied, foreign_edits, opened.has_unfinished_run())
+    print_check(result, setup, as_json=as_json)
+    _exit_unless(result.ok)
+
+
+def diff(
+    ids: options.Ids = None,
+    target: options.TargetOption = None,
+    skip: options.Skip = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+    _assignments: options.IgnoredAssignments = None,
+) -> None:
+    """Show what the patches in place have changed, as a unified diff."""
+    setup = options.load(config, patch_dirs)
+    with locked_target(target, setup.target_options, writing=False) as opened:
+        inventory = Inventory(opened)
+        chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
+        planned = plan_report(inventory, chosen)
+    print_in_place(planned, chosen, setup, as_json=as_json)
+    _exit_unless(planned.ok)
+
+
+def revert(
+    ids: options.Ids = None,
+    dry_run: options.DryRun = False,
+    force: Annotated[bool, Option("--force", help="Drop edited blocks, edits and all.")] = False,
+    target: options.TargetOption = None,
+    skip: options.Skip = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+    _assignments: options.IgnoredAssignments = None,
+) -> None:
+    """Take patches out; with no ID, all that are in place."""
+    setup = options.load(config, patch_dirs)
+    with locked_target(target, setup.target_options, writing=not dry_run) as opened:
+        inventory = Inventory(opened)
+        chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
+        planned = plan_revert(inventory, chosen, force=force)
+        _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
+
+
+def _write_and_report(
+    planned: Plan, target: OpenTarget, setup: Setup, *, dry_run: bool, as_json: bool
+) -> None:
+    if planned.ok and not dry_run:
+        target.write(planned.writes)
+    print_result(planned, setup, dry_run=dry_run, as_json=as_json)
+    _exit_unless(planned.ok)
+
+
+def _exit_unless(ok: bool) -> None:
+    if not ok:
+        raise Exit(PatchFailed.exit_code)

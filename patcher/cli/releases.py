@@ -1,0 +1,83 @@
+"""The commands that work on many releases: `matrix` and `cache`."""
+
+import gc
+from contextlib import closing
+from enum import Enum
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from patcher.cli import options
+from patcher.engine.plan import plan
+from patcher.errors import CannotRun, PatchFailed
+from patcher.report.cache import print_cache
+from patcher.report.github import add_to_summary, annotate_grid
+from patcher.report.grid import Grid, grid_markdown, print_grid
+from patcher.targets.kinds import each_target
+from patcher.targets.releases import cache as release_cache
+from patcher.targets.releases.fetch import cached, parse_requirement
+from patcher.targets.target import title_of
+
+
+class CacheAction(str, Enum):
+    LIST = "list"
+    CLEAR = "clear"
+
+
+def matrix(
+    specs: Annotated[
+        list[str],
+        Argument(metavar="SPEC", help="Releases such as 'vllm>=0.25', wheels or installs."),
+    ],
+    ids: Annotated[
+        list[str] | None,
+        Option(
+            "--patch", metavar="ID", help="Only this patch.", autocompletion=options.complete_id
+        ),
+    ] = None,
+    newest: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only the newest N releases of each range.")
+    ] = None,
+    skip: options.Skip = None,
+    assignments: options.Assignments = None,
+    patch_dirs: options.PatchDirs = None,
+    config: options.ConfigOption = None,
+    as_json: options.Json = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print the grid as Markdown.")] = False,
+) -> None:
+    """Try the patches on many releases, and show where each drifts."""
+    if as_json and as_markdown:
+        raise CannotRun("Give --json or --markdown, not both.")
+    setup = options.load(config, patch_dirs)
+    selection = options.selection_of(setup, ids, skip, assignments)
+    grid = Grid()
+    with closing(each_target(specs, setup.target_options, newest=newest)) as targets:
+        for target in targets:
+            grid = grid.with_plan(options.refuse_empty(plan(target, selection)))
+            gc.collect()  # A spent plan's cycles hold on to a whole release.
+    print_grid(grid, setup, as_json=as_json, as_markdown=as_markdown)
+    annotate_grid(grid, stdout_is_data=as_json or as_markdown)
+    add_to_summary(f"Patches by {title_of(setup.config.package)} release", grid_markdown(grid))
+    if not grid.ok:
+        raise Exit(PatchFailed.exit_code)
+
+
+def cache(
+    action: Annotated[CacheAction, Argument()] = CacheAction.LIST,
+    spec: Annotated[
+        str | None, Argument(metavar="SPEC", help="Only these releases, such as 'vllm<0.25'.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List or clear the releases that have been fetched."""
+    if spec is None:
+        entries = release_cache.entries()
+    else:
+        entries = cached(parse_requirement(spec))
+    sizes = {str(entry): entry.size for entry in entries}
+    is_clearing = action is CacheAction.CLEAR
+    if is_clearing and spec is None:
+        release_cache.clear()
+    elif is_clearing:
+        release_cache.remove(entries)
+    print_cache(sizes, release_cache.folder(), removed=is_clearing, as_json=as_json)

@@ -1,0 +1,41 @@
+"""What a run has read, and the lines about it that every report starts with."""
+
+from dataclasses import dataclass
+
+from patcher.engine.target import Target
+from patcher.registry.config import Config
+from patcher.registry.discovery import Registry
+from patcher.report.console import Line
+from patcher.targets.target import TargetOptions
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The configuration and the patches of a run."""
+
+    config: Config
+    registry: Registry
+    target_options: TargetOptions
+    arguments: tuple[str, ...] = ()
+    """The options that a suggested command must repeat, quoted for a shell."""
+
+    def lines(self) -> list[Line]:
+        """Return the lines that name the configuration and the folders of patches."""
+        folders = ", ".join(["built-in", *map(str, self.registry.folders)])
+        texts = [f"config: {self.config.path or 'none'}", f"patches: {folders}"]
+        for patch_id in sorted(self.registry.replaced):
+            texts.append(f"{patch_id}: yours replaces the built-in one")
+        return [[(text, "dim")] for text in texts]
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "config": self.config.path and str(self.config.path),
+            "patch_dirs": list(map(str, self.registry.folders)),
+            "replaced": sorted(self.registry.replaced),
+        }
+
+
+def heading(target: Target, setup: Setup) -> list[Line]:
+    """Return the first lines of a report on one target."""
+    version = target.version(target.package) or "(no version)"
+    return [[(f"{target.package} {version}", "bold"), f" at {target.location}"], *setup.lines()]
