@@ -20,16 +20,16 @@ from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
 from patcher.authoring.rebase import Stack, rebase_patch
 from patcher.authoring.toml_text import toml_table
-from patcher.blocks.codec import decode
 from patcher.drift.anchors import diagnose_shapes
 from patcher.drift.carry import carried
 from patcher.drift.corpus import Corpus
 from patcher.drift.result import Candidate
+from patcher.engine.hunks import place_hunks
 from patcher.engine.inventory import Inventory
-from patcher.engine.sites.hunks import locate
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Hunk, Patch, Shape
 from patcher.syntax.pattern import Pattern
+from patcher.syntax.text import decode
 from patcher.syntax.tree import same
 from patcher.targets.releases.fetch import fetch_release
 from patcher.targets.wheel import Release
@@ -117,7 +117,9 @@ def survivals(anchor: Anchor, before: Tree, after: Tree) -> Iterator[str]:
     rows = range(max(first - CONTEXT, 0), min(stop + CONTEXT, len(old.lines)))
     signed = [("-" if first <= row < stop else " ", old.lines[row].rstrip("\n")) for row in rows]
     signed.insert(stop - rows.start, ("+", "patched"))
-    (spots,) = locate([Hunk(rows.start, tuple(signed))], [line.rstrip("\n") for line in new.lines])
+    (spots,) = place_hunks(
+        [Hunk(rows.start, tuple(signed))], [line.rstrip("\n") for line in new.lines]
+    )
     if spots:  # `patch` takes the nearest of several
         yield "diff"
 

@@ -26,14 +26,14 @@ from pathlib import Path
 from patcher.authoring.new_patch import make_patch, save
 from patcher.authoring.snapshot import Snapshot, written
 from patcher.authoring.wanted import from_hand_edit, problems_of
+from patcher.checks import checked_plan, plan_revert
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
-from patcher.engine.plan import plan, plan_revert
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.registry.load import load_patch
 from patcher.registry.patch import Patch, Selection
-from patcher.syntax.pattern import parse_python
+from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python
 from patcher.targets.releases.fetch import fetch_release
 
@@ -84,7 +84,7 @@ def score(pair: str, way: str, folder: Path) -> Score:
     while True:
         try:
             selection = Selection((make(sorted(result.refused)),))
-            on_older, on_newer = plan(base, selection), plan(new, selection)
+            on_older, on_newer = checked_plan(base, selection), checked_plan(new, selection)
             reasons = problems_of(on_older) + problems_of(on_newer)
         except PatchFailed as refusal:
             reasons = str(refusal).splitlines()

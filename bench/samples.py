@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from bench.lineage import Function, Lineage
-from patcher.blocks.codec import decode
 from patcher.engine.target import Target
-from patcher.syntax.match import Site, find, find_scope
 from patcher.syntax.pattern import parse_pattern
+from patcher.syntax.sites import Site, find, find_scope
 from patcher.syntax.source import Source
-from patcher.syntax.text import reindent
+from patcher.syntax.text import decode, reindent
 
 _STATEMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return, ast.Assert, ast.Raise)
 _EXPRESSIONS = (ast.Call, ast.Compare, ast.BinOp, ast.BoolOp, ast.IfExp)

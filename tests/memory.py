@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from textwrap import dedent
 
+from patcher.checks import checked_plan, plan_revert
 from patcher.engine.inventory import Inventory
-from patcher.engine.plan import plan, plan_revert
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Selection
 
@@ -47,7 +47,7 @@ class Memory:
         self.data[path] = self.data[path].replace(old.encode(), new.encode(), 1)
 
     def plan(self, *patches, unwanted=(), others=()):
-        return plan(self, Selection(patches, frozenset(unwanted), tuple(others)))
+        return checked_plan(self, Selection(patches, frozenset(unwanted), tuple(others)))
 
     def apply(self, *patches, **selection):
         """Each patch's outcome, as planned."""

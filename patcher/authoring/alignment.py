@@ -5,9 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from patcher.syntax.match import DEFINITIONS, SUITES
 from patcher.syntax.source import Source
-from patcher.syntax.tree import same
+from patcher.syntax.tree import DEFINITIONS, SUITES, same
 
 Pair = tuple[Any, Any]
 _Likeness = Callable[[Source, Any], Hashable]

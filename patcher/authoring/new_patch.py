@@ -15,8 +15,8 @@ from patcher.authoring.text_edits import text_edits
 from patcher.authoring.toml_text import toml_table
 from patcher.authoring.trial import Keys, Trial
 from patcher.authoring.wanted import Wanted, problems_of
+from patcher.checks import checked_plan
 from patcher.engine.outcome import Outcome, State
-from patcher.engine.plan import plan
 from patcher.errors import PatchFailed
 from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.patch import Selection
@@ -102,7 +102,7 @@ def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
     with tempfile.TemporaryDirectory() as scratch:
         _write_files(Path(scratch, patch_id), files)
         selection = Selection((load_patch(Path(scratch, patch_id, PATCH_FILE)),))
-    on_base = plan(wanted.base, selection)
+    on_base = checked_plan(wanted.base, selection)
     _refuse(patch_id, problems_of(on_base))
     result, wrong, lost_comments = result_of(on_base), [], []
     for revision in wanted.revisions:
@@ -115,7 +115,7 @@ def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
         elif _comments(other) - _comments(one):
             lost_comments.append(path)
     _refuse(patch_id, wrong)
-    on_edited = plan(wanted.edited, selection).outcomes[0].state
+    on_edited = checked_plan(wanted.edited, selection).outcomes[0].state
     return NewPatch(files, parts.ways, lost_comments, on_base.outcomes[0], on_edited)
 
 

@@ -13,11 +13,9 @@ from typing import Any
 from patcher.authoring import quoting
 from patcher.authoring.alignment import counterparts, has_same_head, narrowing
 from patcher.authoring.trial import Keys, Trial
-from patcher.syntax.match import DEFINITIONS, SUITES
-from patcher.syntax.pattern import parse_python
-from patcher.syntax.source import Source
+from patcher.syntax.source import Source, parse_python
 from patcher.syntax.text import COMMENT
-from patcher.syntax.tree import same
+from patcher.syntax.tree import DEFINITIONS, SUITES, same
 
 Edits = list[Keys] | None
 

@@ -8,11 +8,10 @@ from itertools import takewhile
 from typing import Any
 
 from patcher.authoring.alignment import Pair
-from patcher.engine.edits.runs import item_span
-from patcher.syntax.match import DEFINITIONS, SUITES
 from patcher.syntax.source import Source
+from patcher.syntax.spreads import item_span
 from patcher.syntax.text import COMMENT, indentation, reindent
-from patcher.syntax.tree import same, view
+from patcher.syntax.tree import DEFINITIONS, SUITES, same, view
 
 Cut = tuple[int, int, str]
 """A span of a source, and what stands for it in a pattern."""

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from patcher.authoring.amending import Amended
 from patcher.authoring.toml_text import Value
+from patcher.checks import checked_plan
 from patcher.drift.carry import CannotCarry, carried
 from patcher.drift.plans import diagnose
 from patcher.drift.result import Candidate, Diagnosis
 from patcher.engine.outcome import Outcome, Problem, State
-from patcher.engine.plan import Plan, plan
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.load import PATCH_FILE, parse_patch
@@ -62,7 +63,7 @@ class Stack:
 
     def plan(self, target: Target) -> Plan:
         """With the top patch's outcome first, and then only those below it that fail."""
-        made = plan(target, Selection((*self.lower, self.patch)))
+        made = checked_plan(target, Selection((*self.lower, self.patch)))
         ours = [outcome for outcome in made.outcomes if outcome.id == self.patch.id]
         failing = [o for o in made.outcomes if o.fails and o.id != self.patch.id]
         return replace(made, outcomes=(*ours, *failing))

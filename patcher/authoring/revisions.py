@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from patcher.blocks.codec import decode
-from patcher.engine.edits.proof import prove
+from patcher.engine.proof import prove
 from patcher.engine.target import Target
 from patcher.registry.diff_paths import is_excluded
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Source
-from patcher.syntax.text import is_python, with_newlines
+from patcher.syntax.text import decode, is_python, with_newlines
 from patcher.targets.wheel import Release
 
 # Programs and libraries, and what editors, `sed -i` and `patch` leave behind.

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from patcher.blocks.block import apply_blocks
+from patcher.engine.draft import is_bookkeeping
 from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
-from patcher.engine.writes import is_bookkeeping
 from patcher.registry.paths import OWN_FOLDER
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from patcher.authoring.revisions import means_the_same
 from patcher.authoring.toml_text import Value
-from patcher.engine.edits.fence import with_blocks
-from patcher.engine.edits.rewrite import rewrite, share_of
-from patcher.engine.sites.finding import Fit
-from patcher.engine.sites.survey import changes_for, survey
+from patcher.engine.fence import with_blocks
+from patcher.engine.match import changes_for, match_shape
+from patcher.engine.outcome import Fit
+from patcher.engine.rewrite import rewrite, share_of
 from patcher.registry.patch import Shape
 from patcher.registry.schema import EditTable
 from patcher.registry.shapes import BadKey, shapes_of
-from patcher.syntax.match import find, find_scope
 from patcher.syntax.pattern import Pattern
+from patcher.syntax.sites import find, find_scope
 from patcher.syntax.source import Source
 
 Keys = Mapping[str, Value]
@@ -38,9 +38,9 @@ class Trial:
             shape = self._shape(keys)
         except BadKey:
             return False
-        if survey(_NAME, shape, self.old)[0].fit is not Fit.SITES:
+        if match_shape(_NAME, shape, self.old)[0].fit is not Fit.SITES:
             return False
-        fit = survey(_NAME, shape, self.new)[0].fit
+        fit = match_shape(_NAME, shape, self.new)[0].fit
         if fit is Fit.RESULT:
             return not self._result_was_there(shape)
         return fit is Fit.GONE and not self.needs_evidence
@@ -52,7 +52,7 @@ class Trial:
                 change
                 for shape in map(self._shape, edits)
                 for change in changes_for(
-                    _NAME, shape, self.old, survey(_NAME, shape, self.old)[1], ()
+                    _NAME, shape, self.old, match_shape(_NAME, shape, self.old)[1], ()
                 )
             ]
         except SyntaxError:

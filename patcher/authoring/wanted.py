@@ -13,17 +13,18 @@ from patcher.authoring.revisions import (
     suspects,
 )
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
-from patcher.blocks.block import apply_blocks, by_layer, carried
+from patcher.blocks.block import apply_blocks, at_new_rows, by_layer
 from patcher.blocks.document import Document
+from patcher.checks import checked_plan
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
-from patcher.engine.plan import Plan, plan
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff
 from patcher.registry.diff_paths import is_excluded
 from patcher.registry.patch import Patch, Selection
-from patcher.syntax.source import Lines
+from patcher.syntax.text import Lines
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _with_blocks(revision: Revision, document: Document) -> Revision | None:
     old: Lines | None = source_of(revision.path, revision.old).lines if revision.old else None
     edited = document.base
     for layer in by_layer(document.blocks):
-        moved = [block for block in carried(layer, edited, old) if block]
+        moved = [block for block in at_new_rows(layer, edited, old) if block]
         if len(moved) < len(layer):
             return None
         old, edited = apply_blocks(old, moved), apply_blocks(edited, layer)
@@ -106,7 +107,7 @@ def _with_blocks(revision: Revision, document: Document) -> Revision | None:
 
 def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
     diff, before = read_diff(path, exclude), without_blocks(Inventory(base))
-    planned = plan(before, Selection((Patch("diff", path, diffs=diff.files),)))
+    planned = checked_plan(before, Selection((Patch("diff", path, diffs=diff.files),)))
     if not planned.ok:
         lines = "".join(f"  {problem}\n" for problem in problems_of(planned))
         raise PatchFailed(
@@ -141,9 +142,9 @@ def _refuse_damage(inventory: Inventory, exclude: Sequence[str]) -> None:
 
 def _made_already(base: Target, edited: Target, patches: Sequence[Patch]) -> Plan | None:
     """The plan that puts on the base those patches whose result the edited target holds."""
-    found = plan(edited, Selection(tuple(patches))).outcomes if patches else ()
+    found = checked_plan(edited, Selection(tuple(patches))).outcomes if patches else ()
     held = tuple(o.patch for o in found if o.patch and o.state is State.UPSTREAM)
-    planned = plan(base, Selection(held)) if held else None
+    planned = checked_plan(base, Selection(held)) if held else None
     return planned if planned and planned.writes else None
 
 

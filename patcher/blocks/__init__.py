@@ -1,1 +1,1 @@
-"""Blocks as they are stored: markers in a file, or undo data beside it."""
+"""Blocks, and how they are stored: as markers in a file, or in an undo file beside it."""

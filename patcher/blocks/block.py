@@ -1,4 +1,4 @@
-"""Blocks: what a patch did to a file, as rows to replace. Later layers build on earlier ones."""
+"""A block is whole lines that a patch put in the place of others. Blocks lie in layers."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,10 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal
 
-from patcher.syntax.source import Lines
+from patcher.syntax.text import Lines
 
 Whole = Literal["", "added", "deleted"]
+"""Whether a block adds or deletes the file itself."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Block:
     patch: str
     edit: str
     row: int
-    """In the text that the layers below give, without markers."""
+    """Its row in the text that the layers below give, without markers."""
     old: tuple[str, ...]
     new: tuple[str, ...]
     layer: int = 0
@@ -30,52 +31,69 @@ class Block:
     def stop(self) -> int:
         return self.row + len(self.old)
 
+    @property
+    def growth(self) -> int:
+        """The number of lines by which it makes the text longer."""
+        return len(self.new) - len(self.old)
+
 
 def by_layer(blocks: Iterable[Block]) -> list[list[Block]]:
-    """Blocks are always listed by layer, then in the order of the text."""
+    """Group blocks by layer. Blocks are always listed by layer, then in the order of the text."""
     return [list(layer) for _, layer in groupby(blocks, key=lambda block: block.layer)]
 
 
 def apply_blocks(lines: Lines | None, blocks: Iterable[Block]) -> Lines | None:
-    """The text with the blocks in place. None stands for no file."""
+    """Return the text with the blocks in place. None stands for a file that does not exist."""
     for layer in by_layer(blocks):
-        below, result, row = lines or (), list[str](), 0
+        below = lines or ()
+        result: list[str] = []
+        row = 0
         for block in layer:
-            result += [*below[row : block.row], *block.new]
+            result += below[row : block.row]
+            result += block.new
             row = block.stop
         result += below[row:]
-        lines = None if not result and any(b.whole == "deleted" for b in layer) else result
+        lines = result
+        if not result and any(block.whole == "deleted" for block in layer):
+            lines = None
     return lines
 
 
-def differences(old: Lines, new: Lines) -> list[tuple[int, int, int, int]]:
-    """The rows `old[a:b]` that become `new[c:d]`, as `(a, b, c, d)`."""
-    head, most = 0, min(len(old), len(new))
+def differences(old: Lines, new: Lines) -> list[tuple[range, range]]:
+    """Return each stretch of rows in `old` that differs, with the rows that `new` has for it."""
+    most = min(len(old), len(new))
+    head = 0
     while head < most and old[head] == new[head]:
         head += 1
     tail = 0
     while tail < most - head and old[-1 - tail] == new[-1 - tail]:
         tail += 1
     matcher = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail])
-    return [
-        (a + head, b + head, c + head, d + head)
-        for tag, a, b, c, d in matcher.get_opcodes()
-        if tag != "equal"
-    ]
+    found = []
+    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        if tag != "equal":
+            old_rows = range(head + old_start, head + old_stop)
+            found.append((old_rows, range(head + new_start, head + new_stop)))
+    return found
 
 
-def carried(blocks: Sequence[Block], old: Lines | None, new: Lines | None) -> list[Block | None]:
-    """Each block at its row in `new`, or None where the lines that it rests on have changed."""
+def at_new_rows(
+    blocks: Sequence[Block], old: Lines | None, new: Lines | None
+) -> list[Block | None]:
+    """Return each block of `old` at its row in `new`, or None if the block's lines changed."""
     if not blocks or old == new:
         return list(blocks)
     if old is None or new is None:
-        return [None for _ in blocks]
+        return [None] * len(blocks)
     changed = differences(old, new)
+    return [_at_new_row(block, changed) for block in blocks]
 
-    def carry(block: Block) -> Block | None:
-        if any(a < block.stop and block.row < b for a, b, _, _ in changed):
+
+def _at_new_row(block: Block, changed: list[tuple[range, range]]) -> Block | None:
+    row = block.row
+    for old_rows, new_rows in changed:
+        if old_rows.start < block.stop and block.row < old_rows.stop:
             return None
-        shift = sum((d - c) - (b - a) for a, b, c, d in changed if b <= block.row)
-        return replace(block, row=block.row + shift)
-
-    return list(map(carry, blocks))
+        if old_rows.stop <= block.row:
+            row += len(new_rows) - len(old_rows)
+    return replace(block, row=row)

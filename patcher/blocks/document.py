@@ -1,38 +1,55 @@
 """One file of a target, as its baseline and the blocks on it; and the writes that change it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from patcher.blocks.block import Block, apply_blocks, by_layer
-from patcher.blocks.codec import Codec, decode
-from patcher.blocks.markers import Damage, Unwoven, unweave, weave
-from patcher.blocks.undo import UndoFile, make_undo, remark, unmarked
-from patcher.engine.target import Write
-from patcher.syntax.source import Lines
-from patcher.syntax.text import is_python
+from patcher.blocks.markers import Damage, unweave, weave
+from patcher.blocks.undo import UndoFile, make_undo, unweave_by_undo
+from patcher.syntax.text import Codec, Lines, decode, is_python
+
+
+@dataclass(frozen=True)
+class Write:
+    """One file to create, replace or delete. None stands for a file that does not exist."""
+
+    path: str
+    old: bytes | None
+    new: bytes | None
+    like: str | None = None
+    """For a new file, the path of an existing one whose mode and owner it takes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Document:
     path: str
     disk: bytes | None
-    codec: Codec = Codec()  # noqa: RUF009
-    base: Lines | None = None
-    """Today's text with our blocks undone, so with everyone else's edits. None: no such file."""
+    codec: Codec
+    baseline: Lines | None = None
+    """Today's text with our blocks undone, and so with everyone else's edits."""
     blocks: tuple[Block, ...] = ()
     damage: tuple[Damage, ...] = ()
     undo_files: Sequence[UndoFile] = ()
     marker_rows: Sequence[int] = ()
 
+    @property
+    def baseline_bytes(self) -> bytes | None:
+        if self.baseline is None:
+            return None
+        return self.codec.encode(self.baseline)
+
     def below(self, layer: int) -> Lines | None:
-        return apply_blocks(self.base, (block for block in self.blocks if block.layer < layer))
+        """Return the text with only the blocks of lower layers in place."""
+        return apply_blocks(self.baseline, (block for block in self.blocks if block.layer < layer))
 
     def line_on_disk(self, layer: int, row: int) -> int:
-        """The line that an editor would show for a row of the text below `layer`."""
-        for blocks in by_layer(block for block in self.blocks if block.layer >= layer):
-            row += sum(len(block.new) - len(block.old) for block in blocks if block.stop <= row)
-        for marker in self.marker_rows:
-            row += marker <= row
+        """Return the line that an editor would show for a row of the text below `layer`."""
+        for blocks in by_layer(self.blocks):
+            if blocks[0].layer >= layer:
+                row += sum(block.growth for block in blocks if block.stop <= row)
+        for marker_row in self.marker_rows:
+            if marker_row <= row:
+                row += 1
         return row + 1
 
 
@@ -40,65 +57,52 @@ def open_document(path: str, disk: bytes | None, undo_files: Sequence[UndoFile] 
     if disk is None:
         for undo in undo_files:
             stored = unweave(path, undo.marked)
-            if apply_blocks(stored.base, stored.blocks) is None:
-                return Document(path, None, undo.codec, stored.base, stored.blocks, (), undo_files)
-        return Document(path, None, undo_files=undo_files)
+            if apply_blocks(stored.baseline, stored.blocks) is None:  # a patch deleted the file
+                return Document(
+                    path, None, undo.codec, stored.baseline, stored.blocks, (), undo_files
+                )
+        return Document(path, None, Codec(), undo_files=undo_files)
     lines, codec = decode(path, disk)
-    found = unweave(path, lines) if is_python(path) else _from_undo(path, lines, undo_files)
-    rows = found.marker_rows if is_python(path) else ()
-    return Document(path, disk, codec, found.base, found.blocks, found.damage, undo_files, rows)
-
-
-def _from_undo(path: str, lines: Lines, undo_files: Sequence[UndoFile]) -> Unwoven:
-    for undo in undo_files:
-        if unmarked(path, undo.marked) == lines:
-            return unweave(path, undo.marked)
-    if not undo_files or any(unweave(path, undo.marked).base == lines for undo in undo_files):
-        return Unwoven(lines)
-    found = unweave(path, remark(path, undo_files[0].marked, lines))
-    # A block that holds its old lines again was undone by hand, or by a fresh copy of the file.
-    blocks = tuple(block for block in found.blocks if block.new != block.old)
-    damage = tuple(harm for harm in found.damage if any(b.patch == harm.patch for b in blocks))
-    return replace(found, blocks=blocks, damage=damage)
+    found = unweave(path, lines) if is_python(path) else unweave_by_undo(path, lines, undo_files)
+    return Document(
+        path, disk, codec, found.baseline, found.blocks, found.damage, undo_files, found.marker_rows
+    )
 
 
 def writes_for(
     document: Document, blocks: Sequence[Block], codec: Codec, package: str
 ) -> Iterator[Write]:
-    """The writes that leave `blocks` on the document, proved to read back. Raises ValueError."""
-    path, base = document.path, document.base
-    marked, top = weave(path, base, blocks), apply_blocks(base, blocks)
-    inline = is_python(path) and top is not None
-    new = None if top is None else codec.encode(marked if inline else top)
-    undo_files = [make_undo(package, path, codec, marked)] if blocks and not inline else []
+    """Yield the writes that leave exactly `blocks` on a document.
 
-    check = open_document(path, new, undo_files)
-    if (
-        check.damage
-        or list(check.blocks) != list(blocks)
-        or baseline_bytes(check) != baseline_bytes(document)
-    ):
-        raise ValueError("its blocks would not undo themselves")
-    if not document.blocks and baseline_bytes(document) != document.disk:
-        raise ValueError(f"it does not survive decoding as {codec.encoding}")
+    Raise ValueError unless the result is proved to read back as those blocks on the same baseline.
+    """
+    path = document.path
+    marked = weave(path, document.baseline, blocks)
+    patched = apply_blocks(document.baseline, blocks)
+    new = None
+    undo_files = []
+    if patched is not None:
+        new = codec.encode(marked if is_python(path) else patched)
+    if blocks and (patched is None or not is_python(path)):
+        undo_files.append(make_undo(package, path, codec, marked))
+    _prove_reads_back(document, blocks, open_document(path, new, undo_files))
 
     stale = {undo.path: undo for undo in document.undo_files}
+    exists = document.disk is not None
     for undo in undo_files:
         if not stale.pop(undo.path, None):
-            yield Write(
-                undo.path, None, undo.data, like=path if document.disk is not None else None
-            )
-    if new != document.disk:
+            yield Write(undo.path, None, undo.data, like=path if exists else None)
+    if new != document.disk and exists:
+        yield Write(path, document.disk, new)
+    elif new != document.disk:
         # The undo file of a deleted file has kept its mode.
-        yield Write(
-            path,
-            document.disk,
-            new,
-            like=next(iter(stale), None) if document.disk is None else None,
-        )
+        yield Write(path, None, new, like=next(iter(stale), None))
     for undo in stale.values():
         yield Write(undo.path, undo.data, None)
 
 
-def baseline_bytes(document: Document) -> bytes | None:
-    return None if document.base is None else document.codec.encode(document.base)
+def _prove_reads_back(old: Document, blocks: Sequence[Block], new: Document) -> None:
+    if new.damage or list(new.blocks) != list(blocks) or new.baseline_bytes != old.baseline_bytes:
+        raise ValueError("its blocks would not undo themselves")
+    if not old.blocks and old.baseline_bytes != old.disk:
+        raise ValueError(f"it does not survive decoding as {old.codec.encoding}")

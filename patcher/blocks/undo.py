@@ -1,22 +1,28 @@
-"""Undo data for files that cannot hold markers: other languages, and files that a patch deleted.
+"""Undo files, for what cannot hold markers: files in other languages, and deleted files.
 
 An undo file holds the text as it would be with markers. It is named by its content, so that while
 a run replaces it the old and the new one lie side by side, and one of them fits the file.
 """
 
-import base64
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from patcher.blocks.block import differences
-from patcher.blocks.codec import Codec
-from patcher.blocks.markers import digest, find_markers, outside_blocks
+from patcher.blocks.markers import (
+    Marker,
+    Unwoven,
+    digest,
+    find_markers,
+    from_base64,
+    outermost_gap,
+    to_base64,
+    unweave,
+)
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, check_path
-from patcher.syntax.source import Lines
-from patcher.syntax.text import split_lines
+from patcher.syntax.text import Codec, Lines
 
 FORMAT = 1
 
@@ -26,9 +32,10 @@ class UndoFile:
     path: str
     data: bytes
     file: str
-    """The file that it is about."""
+    """The path of the file that it is about."""
     codec: Codec
     marked: Lines
+    """That file's text, with markers."""
 
 
 def undo_folder(package: str) -> str:
@@ -41,7 +48,7 @@ def make_undo(package: str, file: str, codec: Codec, marked: Lines) -> UndoFile:
         "file": file,
         "encoding": codec.encoding,
         "final_newline": codec.final_newline,
-        "text": base64.b64encode("".join(marked).encode("utf-8", "surrogateescape")).decode(),
+        "text": to_base64(marked),
     }
     text = json.dumps(record, indent=1) + "\n"
     path = f"{undo_folder(package)}{digest(text, 16)}.json"
@@ -55,39 +62,65 @@ def read_undo(path: str, data: bytes) -> UndoFile:
             raise CannotRun(f"{path} was written by a newer patcher. Upgrade patcher.")
         if not path.endswith(f"/{digest(data.decode(), 16)}.json"):
             raise ValueError
-        text = base64.b64decode(record["text"]).decode("utf-8", "surrogateescape")
         codec = Codec(record["encoding"], record["final_newline"])
-        return UndoFile(path, data, check_path(record["file"]), codec, split_lines(text))
+        return UndoFile(path, data, check_path(record["file"]), codec, from_base64(record["text"]))
     except (ValueError, KeyError, TypeError):
         raise CannotRun(
             f"{path} holds undo data of a patch, and was changed. Reinstall the package."
         ) from None
 
 
-def unmarked(path: str, marked: Lines) -> list[str]:
+def unweave_by_undo(path: str, lines: Lines, undo_files: Sequence[UndoFile]) -> Unwoven:
+    """Take apart a file that has no markers, by the markers in its undo files."""
+    for undo in undo_files:
+        if _without_markers(path, undo.marked) == lines:
+            return replace(unweave(path, undo.marked), marker_rows=())
+    if not undo_files or any(unweave(path, undo.marked).baseline == lines for undo in undo_files):
+        return Unwoven(lines)
+    found = unweave(path, _with_markers(path, undo_files[0].marked, lines))
+    # A block that holds its old lines again was undone by hand, or by a fresh copy of the file.
+    blocks = tuple(block for block in found.blocks if block.new != block.old)
+    in_place = {block.patch for block in blocks}
+    damage = tuple(harm for harm in found.damage if harm.patch in in_place)
+    return Unwoven(found.baseline, blocks, damage)
+
+
+def _without_markers(path: str, marked: Lines) -> list[str]:
     rows = {marker.row for marker in find_markers(path, marked)}
     return [line for row, line in enumerate(marked) if row not in rows]
 
 
-def remark(path: str, marked: Lines, lines: Lines) -> list[str]:
-    """`lines` with the markers of `marked`, from which others' edits may have made it differ."""
-    above: dict[int, list[tuple[bool, str]]] = defaultdict(list)
+def _with_markers(path: str, marked: Lines, edited: Lines) -> list[str]:
+    """Put the markers of `marked` into `edited`, which is the same text after others' edits."""
+    plain = _without_markers(path, marked)
+    above: dict[int, list[Marker]] = defaultdict(list)
     for count, marker in enumerate(find_markers(path, marked)):
-        above[marker.row - count].append((marker.begins, marked[marker.row]))
+        above[marker.row - count].append(marker)
+    result: list[str] = []
 
-    def take(rows: Sequence[int], begins: bool | None = None) -> list[str]:
-        return [line for row in rows for side, line in above[row] if begins in (None, side)]
+    def add(markers: Iterable[Marker]) -> None:
+        result.extend(marked[marker.row] for marker in markers)
 
-    plain, result, row = unmarked(path, marked), list[str](), 0
-    for a, b, c, d in differences(plain, lines):
-        for kept in range(row, a):
-            result += [*take([kept]), plain[kept]]
-        split = outside_blocks([side for side, _ in above[a]]) if a == b else len(above[a])
-        result += take([a])[:split]
-        above[a] = above[a][split:]
-        inside = range(a + 1, b)
-        result += [*take(inside, True), *lines[c:d], *take(inside, False)]
-        row = b
-    for kept in range(row, len(plain)):
-        result += [*take([kept]), plain[kept]]
-    return result + take([len(plain)])
+    def copy(start: int, stop: int) -> None:
+        for row in range(start, stop):
+            add(above[row])
+            result.append(plain[row])
+
+    cursor = 0
+    for old_rows, new_rows in differences(plain, edited):
+        copy(cursor, old_rows.start)
+        adjacent = above[old_rows.start]
+        # Lines that were only inserted go outside our blocks, where they can.
+        split = len(adjacent) if old_rows else outermost_gap(adjacent)
+        add(adjacent[:split])
+        del adjacent[:split]
+        inside = []
+        for row in old_rows[1:]:
+            inside += above[row]
+        add(marker for marker in inside if marker.begins)
+        result += edited[new_rows.start : new_rows.stop]
+        add(marker for marker in inside if not marker.begins)
+        cursor = old_rows.stop
+    copy(cursor, len(plain))
+    add(above[len(plain)])
+    return result

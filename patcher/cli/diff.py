@@ -1,9 +1,9 @@
 """`patcher diff`."""
 
+from patcher.checks import plan_report
 from patcher.cli import options
 from patcher.cli.steps import finish, held, in_place_among
 from patcher.engine.inventory import Inventory
-from patcher.engine.plan import plan_report
 from patcher.report.diffs import diff_of_blocks
 
 

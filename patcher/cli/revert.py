@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from patcher.checks import plan_revert
 from patcher.cli import options
 from patcher.cli.steps import carry_out, held, in_place_among
 from patcher.engine.inventory import Inventory
-from patcher.engine.plan import plan_revert
 
 
 def revert(

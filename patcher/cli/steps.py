@@ -7,11 +7,12 @@ from typing import Any, cast
 from typer import Exit
 
 from patcher import MAIN_PACKAGE
+from patcher.checks import checked_plan
+from patcher.engine.draft import is_bookkeeping
 from patcher.engine.inventory import Inventory
 from patcher.engine.phrases import count
-from patcher.engine.plan import Plan, plan
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
-from patcher.engine.writes import is_bookkeeping
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.patch import Selection
 from patcher.report.console import Line, show
@@ -34,7 +35,7 @@ def held(spec: str | None, *, writing: bool) -> Iterator[OpenTarget]:
 
 
 def plan_selection(target: Target, selection: Selection) -> Plan:
-    planned = plan(target, selection)
+    planned = checked_plan(target, selection)
     if not any(outcome.managed for outcome in planned.outcomes):
         raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
     return planned

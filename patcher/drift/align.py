@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from patcher.drift import likeness
-from patcher.syntax.match import SUITES
-from patcher.syntax.pattern import HOLE, RUN, Pattern, run_name
-from patcher.syntax.tree import Node, hole_name, is_node, same, view
+from patcher.syntax.pattern import HOLE, SPREAD, Pattern, hole_name, spread_name
+from patcher.syntax.tree import SUITES, Node, is_node, same, view
 
 Role = Literal["name", "attribute", "keyword", "word"]
 """A word is one of exact text."""
@@ -167,9 +166,9 @@ def _lists(holder: Any, wanted: Sequence[Any], found: Sequence[Any]) -> Alignmen
         above.append(above[-1] + gained(0, column))
     for index, item in enumerate(wanted):
         lost = Alignment(0, sum(_leaves(item).values()), (Listed(holder, index, item, False),))
-        row = [above[0] if run_name(item) else above[0] + lost]
+        row = [above[0] if spread_name(item) else above[0] + lost]
         for column, other in enumerate(found):
-            if run_name(item):
+            if spread_name(item):
                 ways = [above[column + 1], row[-1]]
             else:
                 paired = above[column] + align(item, other)
@@ -198,6 +197,6 @@ def _leaves(value: Any, skipped: set[str] | None = None) -> Counter[Any]:
             stack += (part for name, part in node.parts.items() if name not in left_out)
         elif isinstance(item, list):
             stack += item
-        elif isinstance(item, str) and item and not item.startswith((HOLE, RUN)):
+        elif isinstance(item, str) and item and not item.startswith((HOLE, SPREAD)):
             leaves[item] += 1
     return Counter(leaves)

@@ -8,8 +8,8 @@ from patcher.drift.corpus import Corpus
 from patcher.drift.kinship import TOO_REMOTE, Move
 from patcher.drift.result import Candidate, Diagnosis
 from patcher.drift.search import Search
-from patcher.engine.sites.finding import Fit
-from patcher.engine.sites.survey import survey
+from patcher.engine.match import match_shape
+from patcher.engine.outcome import Fit
 from patcher.registry.patch import Shape
 
 _MARGIN = 1.0
@@ -77,7 +77,7 @@ def _obstacle(corpus: Corpus, candidate: Candidate) -> str:
         shape = carried(candidate.shape, candidate)
     except CannotCarry as error:
         return str(error)
-    finding, _ = survey("", shape, corpus.source(shape.file))
+    finding, _ = match_shape("", shape, corpus.source(shape.file))
     if finding.fit is Fit.SITES or finding.is_upstream:
         return ""
     if finding.found:

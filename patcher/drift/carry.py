@@ -16,16 +16,16 @@ from patcher.drift.align import (
     role_in,
 )
 from patcher.drift.result import Candidate
-from patcher.engine.edits.runs import item_span
 from patcher.registry.patch import Shape
-from patcher.syntax.pattern import HOLE, PARAMETER, RUN, BadPattern, Pattern, parse_pattern
+from patcher.syntax.pattern import HOLE, PARAMETER, SPREAD, BadPattern, Pattern, parse_pattern
 from patcher.syntax.source import Source
+from patcher.syntax.spreads import item_span
 from patcher.syntax.text import split_lines
 from patcher.syntax.tree import Node, same, view
 
 Splice = tuple[int, int, str]
 
-_MANGLED = re.compile(rf"{RUN}(?:_|(\w+))(?:=0|: 0)?|(?:{HOLE}|{PARAMETER})(\w+)")
+_MANGLED = re.compile(rf"{SPREAD}(?:_|(\w+))(?:=0|: 0)?|(?:{HOLE}|{PARAMETER})(\w+)")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 
-from patcher.blocks.codec import decode
 from patcher.engine.inventory import Inventory
 from patcher.registry.paths import OWN_FOLDER
-from patcher.syntax.source import Lines, Source
-from patcher.syntax.text import is_python
+from patcher.syntax.source import Source
+from patcher.syntax.text import Lines, decode, is_python
 
 _TREES_KEPT = 48
 

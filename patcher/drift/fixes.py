@@ -7,8 +7,8 @@ from patcher.drift.lines import nearest_lines
 from patcher.drift.nearest import nearest, words_in
 from patcher.drift.result import Candidate
 from patcher.registry.patch import Shape
-from patcher.syntax.match import Place
 from patcher.syntax.pattern import Pattern
+from patcher.syntax.sites import Place
 from patcher.syntax.source import Source
 
 _LIKE_A_FIX = 0.6

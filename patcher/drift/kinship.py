@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from math import log2
 
 from patcher.drift import likeness
-from patcher.syntax.match import find_scope
+from patcher.syntax.sites import find_scope
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 

@@ -12,10 +12,11 @@ from patcher.drift.align import Alignment, Renamed, align_site, identifiers
 from patcher.drift.carry import with_dollars
 from patcher.drift.doubt import doubt_of
 from patcher.drift.result import Candidate
-from patcher.syntax.match import SUITES, Place
-from patcher.syntax.pattern import HOLE, RUN, Pattern, run_name
+from patcher.syntax.pattern import HOLE, SPREAD, Pattern, spread_name
+from patcher.syntax.sites import Place
 from patcher.syntax.source import Source
 from patcher.syntax.text import mask
+from patcher.syntax.tree import SUITES
 
 _ALIGNED = 24
 """How many nodes are compared as trees, of those that have the most of the pattern's words."""
@@ -26,7 +27,7 @@ def words_in(pattern: Pattern) -> set[str]:
     """Words that code must hold to match."""
     words = set()
     for node in (node for top in pattern.nodes for node in ast.walk(top)):
-        words |= {name for _, name, _ in identifiers(node) if not name.startswith((HOLE, RUN))}
+        words |= {name for _, name, _ in identifiers(node) if not name.startswith((HOLE, SPREAD))}
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             words |= {word for word in re.findall(r"\w{4,}", node.value) if word in pattern.code}
     return words
@@ -34,7 +35,7 @@ def words_in(pattern: Pattern) -> set[str]:
 
 def phrases_in(pattern: Pattern) -> set[str]:
     """Its words, and such as `self.queue.pop(`, which formatters keep whole and few files have."""
-    code = re.sub(rf"(?:{HOLE}|{RUN})\w+", " ", mask(_shown(pattern, pattern.nodes)))
+    code = re.sub(rf"(?:{HOLE}|{SPREAD})\w+", " ", mask(_shown(pattern, pattern.nodes)))
     return words_in(pattern) | set(re.findall(r"\.?\b[^\W\d]\w+(?:\.\w+)*[(\[]?", code))
 
 
@@ -126,7 +127,7 @@ def _runs(pattern: Pattern, place: Place) -> list[list[Any]]:
     if size == 1:
         return [[place.node]]
     rest = _from(place)
-    longest = min(len(rest), _LONGEST_RUN if any(map(run_name, pattern.nodes)) else size + 2)
+    longest = min(len(rest), _LONGEST_RUN if any(map(spread_name, pattern.nodes)) else size + 2)
     return [rest[:length] for length in range(min(size - 1, longest), longest + 1)]
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from patcher.drift import likeness
 from patcher.drift.corpus import Corpus
-from patcher.engine.sites.survey import survey
+from patcher.engine.match import match_shape
 from patcher.registry.patch import Shape
-from patcher.syntax.match import Place, definitions
+from patcher.syntax.sites import Place, definitions
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
@@ -58,7 +58,9 @@ def scopes_with_sites(source: Source, shape: Shape) -> Iterator[str]:
     """The scopes of a file that have the anchor as it is, of the same kind as the shape's."""
     if shape.count == 0:
         return
-    anywhere, _ = survey("", replace(shape, scope="", count=None, action=None, fixed=()), source)
+    anywhere, _ = match_shape(
+        "", replace(shape, scope="", count=None, action=None, fixed=()), source
+    )
     if anywhere.rows and not shape.scope:
         yield ""
     elif anywhere.rows:

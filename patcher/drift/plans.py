@@ -11,9 +11,8 @@ from patcher.drift.hunks import diagnose_hunk, diagnose_lost_file
 from patcher.drift.kinship import Move
 from patcher.drift.result import Diagnosis
 from patcher.drift.tripwires import diagnose_tripwire
-from patcher.engine.outcome import Outcome
+from patcher.engine.outcome import Fit, Match, Outcome
 from patcher.engine.plan import Plan
-from patcher.engine.sites.finding import Finding, Fit
 from patcher.registry.patch import Edit, Need, Patch
 
 
@@ -73,7 +72,7 @@ def _moves_in(patch: Patch) -> Iterator[Move]:
 
 
 def _of_finding(
-    finding: Finding, patch: Patch, corpus: Corpus, earlier: Corpus | None, moves: set[Move]
+    finding: Match, patch: Patch, corpus: Corpus, earlier: Corpus | None, moves: set[Move]
 ) -> Diagnosis | None:
     has_too_many = finding.expected is not None and finding.found > finding.expected
     if finding.message or has_too_many:

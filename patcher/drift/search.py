@@ -14,11 +14,11 @@ from patcher.drift.kinship import TOO_REMOTE, Move
 from patcher.drift.lines import WORD, nearest_text
 from patcher.drift.nearest import nearest, phrases_in
 from patcher.drift.result import Candidate
-from patcher.engine.sites.finding import Fit
-from patcher.engine.sites.survey import survey
+from patcher.engine.match import match_shape
+from patcher.engine.outcome import Fit
 from patcher.registry.patch import Binding, Shape
-from patcher.syntax.match import find_scope
 from patcher.syntax.pattern import Pattern
+from patcher.syntax.sites import find_scope
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
@@ -132,13 +132,13 @@ class Search:
             shape = carried(replace(self.shape, action=None, code=None, fixed=()), candidate)
         except CannotCarry:
             return candidate
-        was_there = survey("", shape, self.earlier.source(shape.file))[0].found
+        was_there = match_shape("", shape, self.earlier.source(shape.file))[0].found
         return replace(candidate, doubt="the base has that code too" if was_there else "")
 
 
 def _row_of_site(source: Source | None, shape: Shape) -> int | None:
     """Where the shape fits, if it does. One that wants no site fits at its scope."""
-    finding, _ = survey("", shape, source)
+    finding, _ = match_shape("", shape, source)
     if source is None or not (finding.fit is Fit.SITES or finding.is_upstream):
         return None
     return finding.rows[0] if finding.rows else places.first_row(source, shape.scope)

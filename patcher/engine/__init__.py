@@ -1,1 +1,4 @@
-"""Sources and patches in, states and new bytes out. Knows nothing of vLLM or of disks."""
+"""The planner: from a target and a selection of patches to states and new bytes.
+
+Start reading at `plan.py`. Nothing here reads or writes a disk.
+"""

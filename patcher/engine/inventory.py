@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from patcher.blocks.document import Document, baseline_bytes, open_document
+from patcher.blocks.document import Document, open_document
 from patcher.blocks.markers import PREFIX
 from patcher.blocks.undo import UndoFile, read_undo, undo_folder
 from patcher.engine.target import Target
+from patcher.registry.paths import package_of
 from patcher.syntax.text import is_python
 
 
@@ -16,10 +17,10 @@ class Inventory:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.documents: dict[str, Document] = {}
-        """Every file with blocks, and any other that has been asked for."""
+        """Every file that has blocks, and any other file that has been asked for."""
         self._files: dict[str, Sequence[str]] = {}
-        self._contents: dict[str, bytes | None] = {}
-        self._nowhere: set[tuple[str, str]] = set()
+        self._sources: dict[str, bytes | None] = {}
+        self._absent_texts: set[tuple[str, str]] = set()
         self._undo_files: dict[str, list[UndoFile]] = defaultdict(list)
         for package in target.patched_packages():
             self._find_blocks(package)
@@ -36,49 +37,55 @@ class Inventory:
         return self.documents[path]
 
     def baseline(self, path: str) -> bytes | None:
-        """A file's bytes with our blocks undone."""
+        """Return a file's bytes with our blocks undone."""
         document = self.documents.get(path)
-        return baseline_bytes(document) if document and document.blocks else self._read(path)
+        if document and document.blocks:
+            return document.baseline_bytes
+        return self._read(path)
 
     def occurrences(self, package: str, text: str) -> Iterator[tuple[str, int]]:
-        """Each Python file that has the text outside our blocks, and how often."""
-        if (package, text) in self._nowhere:
+        """Yield each Python file that has the text outside our blocks, and how often it has."""
+        if (package, text) in self._absent_texts:
             return
-        wanted, is_found = text.encode(), False
-        deleted = [
-            p for p in self._undo_files if self.package_of(p) == package and not self._read(p)
-        ]
-        for path in filter(is_python, (*self.files(package), *deleted)):
+        paths = list(self.files(package))
+        for path in self._undo_files:
+            if self.package_of(path) == package and not self._read(path):  # a patch deleted it
+                paths.append(path)
+        wanted = text.encode()
+        is_absent = True
+        for path in filter(is_python, paths):
             if count := (self.baseline(path) or b"").count(wanted):
-                is_found = True
+                is_absent = False
                 yield path, count
-        if not is_found:
-            self._nowhere.add((package, text))
+        if is_absent:
+            self._absent_texts.add((package, text))
 
     def package_of(self, path: str) -> str:
-        return path.partition("/")[0] if "/" in path else self.target.package
+        return package_of(path, self.target.package)
 
     def in_place(self) -> set[str]:
-        documents = self.documents.values()
-        damaged = {damage.patch for document in documents for damage in document.damage}
-        return damaged | {block.patch for document in documents for block in document.blocks}
+        """Return the ID of each patch that has a block in the target, intact or damaged."""
+        ids: set[str] = set()
+        for document in self.documents.values():
+            ids.update(block.patch for block in document.blocks)
+            ids.update(damage.patch for damage in document.damage)
+        return ids
 
     def _read(self, path: str) -> bytes | None:
-        if path in self._contents:
-            return self._contents[path]
-        data = self.target.read(path)
-        if is_python(path):  # the ones that are searched again and again
-            self._contents[path] = data
-        return data
+        if not is_python(path):  # only sources are searched again and again
+            return self.target.read(path)
+        if path not in self._sources:
+            self._sources[path] = self.target.read(path)
+        return self._sources[path]
 
     def _find_blocks(self, package: str) -> None:
         folder, marker = undo_folder(package), PREFIX.encode()
+        marked = []
         for path in self.files(package):
             if path.startswith(folder) and path.endswith(".json"):
                 undo = read_undo(path, self._read(path) or b"")
                 self._undo_files[undo.file].append(undo)
-        marked = (
-            p for p in self.files(package) if is_python(p) and marker in (self._read(p) or b"")
-        )
+            elif is_python(path) and marker in (self._read(path) or b""):
+                marked.append(path)
         for path in (*self._undo_files, *marked):
             self.document(path)

@@ -1,26 +1,28 @@
 """Plan one layer: patches with no order among them, each matched on the same text.
 
-Files are taken one at a time, surveyed and rewritten in one go, so that only one syntax tree is
-alive. A patch is judged once all its files are done.
+A file is matched and rewritten in one go, so that only one syntax tree is alive at a time. A patch
+is judged once all its files are done.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from patcher.blocks.block import apply_blocks
+from patcher.blocks.block import Block, apply_blocks
+from patcher.engine.change import Change
 from patcher.engine.draft import Draft, Drafts
-from patcher.engine.edits.fence import claim_of, in_text_order
-from patcher.engine.edits.rewrite import Rewritten, cannot_stand, rewrite, share_of
+from patcher.engine.fence import in_text_order
+from patcher.engine.files import Matched, match_diff, match_file
+from patcher.engine.insertion import IMPORTS, import_changes
+from patcher.engine.match import changes_for, match_shape
 from patcher.engine.order import Order
-from patcher.engine.outcome import Problem, State
-from patcher.engine.share import Part, Surveyed, parts_of, survey_parts
-from patcher.engine.sites.finding import Finding
-from patcher.engine.sites.survey import survey
-from patcher.engine.verdict import Verdict, judge
+from patcher.engine.outcome import HELPER, Fit, Goal, Kind, Match, Outcome, Problem
+from patcher.engine.rewrite import FileCheck, Share, cannot_stand, rewrite, share_of
+from patcher.engine.verdict import judge
 from patcher.errors import CannotRun
-from patcher.registry.patch import Patch
-from patcher.syntax.names import Import
+from patcher.registry.patch import Edit, EditShape, Part, Patch, WholeFile
+from patcher.registry.paths import OWN_FOLDER
+from patcher.syntax.pattern import Pattern
 from patcher.syntax.source import Source
 
 
@@ -29,100 +31,184 @@ class Layer:
     number: int
     drafts: Drafts
     order: Order
-    kept: Collection[str]
-    """The patches that are in place and left alone."""
+    outcomes: Mapping[str, Outcome]
+    check: FileCheck
 
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
-    imports: list[Import] = field(default_factory=list)
-    stranded: set[tuple[str, str]] = field(default_factory=set)
-    """Each kept patch, with the file, whose blocks rest on lines that have changed."""
-    _findings: dict[str, list[Finding]] = field(default_factory=lambda: defaultdict(list))
+    _matches: dict[str, list[Match]] = field(default_factory=lambda: defaultdict(list))
+    """The matches of each patch."""
+    _blocks: dict[str, list[Block]] = field(default_factory=dict)
+    """The blocks of each file."""
+    _problems: list[Problem] = field(default_factory=list)
 
-    def run(self, patches: Sequence[Patch]) -> None:
-        """Judge the patches, and add their blocks to the drafts."""
-        inventory = self.drafts.inventory
-        work: dict[str, dict[str, list[Part]]] = defaultdict(lambda: defaultdict(list))
+    def plan(self, patches: Sequence[Patch]) -> None:
+        """Judge the patches in their outcomes, and add their blocks to the drafts."""
+        new_files = {}
+        for path, patches_here in sorted(self._by_file(patches).items()):
+            source = self.drafts[path].source()
+            shares = self._match(self.drafts[path], source, patches_here)
+            if any(share.adds_file for share in shares):
+                new_files[path] = shares
+            else:
+                self._rewrite(self.drafts[path], source, shares)
+
         for patch in patches:
-            for part in parts_of(patch, inventory.target.package):
-                work[part[1].file][patch.id].append(part)
-        paths = sorted(work.keys() | {p for p, d in self.drafts.items() if d.document.blocks})
-        results = {path: self._rewrite(self.drafts[path], work[path]) for path in paths}
+            judge(
+                self.outcomes[patch.id], self._matches[patch.id], self.drafts.inventory, self._line
+            )
+
+        # A new file or a helper always fits, so it has waited to see whether its patch is needed.
+        for path, shares in new_files.items():
+            needed = [share for share in shares if not self.outcomes[share.patch].skip_reason]
+            self._rewrite(self.drafts[path], self.drafts[path].source(), needed)
 
         for patch in patches:
-            verdict = judge(patch, self._findings[patch.id], inventory, self._line_of)
-            lack = self._missing_order(patch.id, verdict, results)
-            self.verdicts[patch.id] = replace(verdict, problems=(lack,)) if lack else verdict
-        needless = {name for name, verdict in self.verdicts.items() if verdict.excuse}
-        for path, result in results.items():
-            # A needless patch may have put a helper or a new file in, which has to go again.
-            if needless & {*result.problems, *(block.patch for block in result.blocks)}:
-                rest = {name: parts for name, parts in work[path].items() if name not in needless}
-                results[path] = self._rewrite(self.drafts[path], rest)
-        for path, result in results.items():
-            self.drafts[path].add_layer(self.number, result.blocks)
-            self.imports += result.imports
-            for name in result.problems.keys() & self.verdicts.keys():
-                problems = (*self.verdicts[name].problems, *result.problems[name])
-                self.verdicts[name] = replace(self.verdicts[name], problems=problems)
+            self._blame_missing_order(self.outcomes[patch.id])
+        for problem in self._problems:
+            self.outcomes[problem.patch].add(problem)
+        for path, blocks in self._blocks.items():
+            self.drafts[path].add_layer(self.number, blocks)
 
-    def _line_of(self, path: str, row: int) -> int:
+    def _line(self, path: str, row: int) -> int:
         return self.drafts[path].document.line_on_disk(self.number, row)
 
-    def _rewrite(self, draft: Draft, work: Mapping[str, list[Part]]) -> Rewritten:
-        path, source, in_place = draft.document.path, draft.source(), draft.in_place(self.number)
-        kept = {name: blocks for name, blocks in in_place.items() if name in self.kept}
-        self.stranded |= {(name, path) for name, blocks in kept.items() if None in blocks}
+    def _by_file(self, patches: Sequence[Patch]) -> dict[str, list[Patch]]:
+        """Return the patches that look at each file. Files with blocks are there in any case."""
+        by_file = defaultdict(list)
+        for patch in patches:
+            for path in patch.paths | {helper.file for helper in self._helpers(patch)}:
+                by_file[path].append(patch)
+        for path, draft in self.drafts.items():
+            if draft.document.blocks:
+                by_file.setdefault(path, [])
+        return by_file
+
+    def _helpers(self, patch: Patch) -> Iterator[WholeFile]:
+        package = self.drafts.inventory.target.package
+        for name, content in patch.helpers.items():
+            yield WholeFile(f"{package}/{OWN_FOLDER}/{name}", content)
+
+    def _match(self, draft: Draft, source: Source | None, patches: list[Patch]) -> list[Share]:
+        """Match each patch in one file, and return the shares of those that change it."""
+        in_place = draft.in_place(self.number)
         damaged = {damage.patch for damage in draft.document.damage}
-
-        shares, refused = [], {}
-        for name, parts in work.items():
-            ours = [block for block in in_place.get(name, ()) if block]
+        shares = []
+        for patch in patches:
+            blocks = list(filter(None, in_place.get(patch.id, ())))
             try:
-                found = survey_parts(parts, source, ours, self.drafts)
+                changes = self._match_shapes(patch, draft, source, blocks)
+                changes += self._match_files(patch, draft, blocks)
             except RecursionError:
-                raise CannotRun(f"{path} is nested too deeply to be patched.") from None
-            self._findings[name] += found.findings
-            if source and (problem := self._refusal(name, draft, source, found)):
-                refused[name] = [problem]
-            elif found.changes:
-                intact = [] if name in damaged else ours
-                shares.append(
-                    share_of(name, self.number, self.order.on[name], found.changes, intact)
-                )
-        left_alone = in_text_order([block for some in kept.values() for block in some if block])
-        result = rewrite(source or Source(path, ()), shares, left_alone)
-        result.problems.update(refused)
-        return result
-
-    def _refusal(self, name: str, draft: Draft, source: Source, found: Surveyed) -> Problem | None:
-        if found.refusal:
-            return cannot_stand(source, found.refusal, [name])
-        if not (draft.blocks and found.changes):
-            return None
-        owners, rows = [*draft.owners(), ""], list(found.site_rows)
-        for claim in (claim_of(name, change, source) for change in found.changes):
-            rows += range(max(claim.row, 0), min(claim.stop, len(owners)))
-            if claim.row > 0 and owners[claim.row - 1] == owners[claim.row]:
-                rows.append(claim.row)
-        for owner in sorted({owners[row] for row in rows} - {""}):
-            if not self.order.follows(name, owner):
-                message = f"changes lines that {owner} wrote, with no order declared"
-                return Problem(State.CONFLICT, message, (source.path,))
-        return None
-
-    def _missing_order(
-        self, name: str, verdict: Verdict, results: Mapping[str, Rewritten]
-    ) -> Problem | None:
-        """A patch whose anchor is in another's new code has not drifted: it lacks a `follows`."""
-        for finding in (problem.finding for problem in verdict.problems):
-            if not (finding and finding.shape and finding.shape.action) or finding.found:
+                raise CannotRun(f"{draft.path} is nested too deeply to be patched.") from None
+            if not changes:
                 continue
-            blocks = results[finding.file].blocks
-            for other in sorted({block.patch for block in blocks} - {name}):
-                theirs = [block for block in blocks if block.patch == other]
-                lines = apply_blocks(self.drafts[finding.file].lines, theirs) or ()
-                if survey(finding.edit, finding.shape, Source(finding.file, lines))[1]:
-                    message = f"its anchor is in code that {other} adds, with no order declared"
-                    hint = f'Add `precedes = ["{name}"]` to {other}, or `follows` to this one.'
-                    return Problem(State.CONFLICT, message, (hint,))
+            if problem := self._touches_other_patch(patch.id, draft, source, changes):
+                self._problems.append(problem)
+                continue
+            if patch.id in damaged:
+                blocks = []
+            shares.append(share_of(patch.id, changes, self.number, self.order.on[patch.id], blocks))
+        return shares
+
+    def _match_shapes(
+        self, patch: Patch, draft: Draft, source: Source | None, in_place: list[Block]
+    ) -> list[Change]:
+        """Match a patch's edits and needs in one file, and return their changes."""
+        to_change = []
+        imports: list[Pattern] = []
+        for part, shape in patch.shapes_by_file.get(draft.path, ()):
+            match = match_shape(part.name, shape, source)
+            self._matches[patch.id].append(replace(match, part=part, sites=()))
+            if isinstance(shape, EditShape) and match.fit is Fit.SITES:
+                to_change.append(match)
+                imports += shape.imports
+        if not source:
+            return []
+        changes = []
+        try:
+            for match in to_change:
+                changes += changes_for(match, source, _pins(in_place, match.edit))
+        except SyntaxError as error:
+            self._problems.append(cannot_stand(source, patch.id, error.msg))
+            return []
+        if imports:
+            changes += import_changes(imports, source, _pins(in_place, IMPORTS))
+        return changes
+
+    def _match_files(self, patch: Patch, draft: Draft, in_place: list[Block]) -> list[Change]:
+        """Match a patch's whole files, diffs and helpers in one file, and return their changes."""
+        matched: dict[Part, Matched] = {}
+        for whole in patch.files:
+            if whole.file == draft.path:
+                matched[whole] = match_file("file", whole, draft, in_place)
+        for diff in patch.diffs:
+            if diff.file == draft.path:
+                origin = self.drafts[diff.origin or diff.file]
+                matched[diff] = match_diff(diff, draft, in_place, origin)
+        for helper in self._helpers(patch):
+            if helper.file == draft.path:
+                matched[helper] = match_file(HELPER, helper, draft, in_place)
+        all_changes = []
+        for part, (matches, changes) in matched.items():
+            self._matches[patch.id] += [replace(match, part=part) for match in matches]
+            all_changes += changes
+        return all_changes
+
+    def _rewrite(self, draft: Draft, source: Source | None, shares: list[Share]) -> None:
+        """Work out one file's blocks: those of the shares, and those that are left alone."""
+        kept: list[Block] = []
+        for patch, blocks in draft.in_place(self.number).items():
+            if self.outcomes[patch].goal is Goal.KEEP:
+                kept += filter(None, blocks)
+                if None in blocks:
+                    draft.stranded.add(patch)
+        source = source or Source(draft.path, ())
+        self._blocks[draft.path], problems = rewrite(
+            source, shares, in_text_order(kept), self.check
+        )
+        self._problems += problems
+
+    def _touches_other_patch(
+        self, patch: str, draft: Draft, source: Source | None, changes: list[Change]
+    ) -> Problem | None:
+        """Object if a patch rests on the lines of a lower one that it does not say it follows."""
+        if not (source and draft.blocks):
+            return None
+        owners = [*draft.owners(), ""]
+        rows: list[int] = []
+        for match in self._matches[patch]:
+            if match.file == draft.path and match.fit is Fit.SITES and isinstance(match.part, Edit):
+                rows += match.rows
+        for change in changes:
+            touched = change.rows(source)
+            rows += range(max(touched.start, 0), min(touched.stop, len(owners)))
+            if touched.start > 0 and owners[touched.start - 1] == owners[touched.start]:
+                rows.append(touched.start)  # it may insert amid another patch's lines
+        for owner in sorted({owners[row] for row in rows} - {""}):
+            if not self.order.follows(patch, owner):
+                message = f"changes lines that {owner} wrote, with no order declared"
+                return Problem(patch, Kind.NO_ORDER, message, (draft.path,), rival=owner)
         return None
+
+    def _blame_missing_order(self, outcome: Outcome) -> None:
+        """A patch whose anchor is in another's new code has not drifted: it lacks a `follows`."""
+        for problem in outcome.problems:
+            match = problem.match
+            if not match or match.found or not isinstance(match.shape, EditShape):
+                continue
+            blocks = self._blocks[match.file]
+            for rival in sorted({block.patch for block in blocks} - {outcome.id}):
+                theirs = [block for block in blocks if block.patch == rival]
+                lines = apply_blocks(self.drafts[match.file].lines, theirs) or ()
+                if match_shape(match.edit, match.shape, Source(match.file, lines)).sites:
+                    message = f"its anchor is in code that {rival} adds, with no order declared"
+                    hint = (
+                        f'Add `precedes = ["{outcome.id}"]` to {rival}, or `follows` to this one.'
+                    )
+                    lack = Problem(outcome.id, Kind.NO_ORDER, message, (hint,), rival=rival)
+                    outcome.problems = [lack]
+                    return
+
+
+def _pins(in_place: Sequence[Block], edit: str) -> list[int]:
+    """Return the rows at which an edit's insertions are in place already."""
+    return [block.row for block in in_place if block.edit == edit and not block.old]

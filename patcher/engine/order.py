@@ -1,59 +1,73 @@
 """Put patches in layers by their declared order, and find the declarations that are broken."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from patcher.engine.outcome import Problem, State
+from patcher.blocks.block import Block
+from patcher.engine.outcome import Kind, Problem
 from patcher.registry.patch import Selection
 
 
 @dataclass(frozen=True)
 class Order:
-    layers: Mapping[str, int]
-    on: Mapping[str, tuple[str, ...]]
-    """The patches that each follows directly."""
-    problems: Mapping[str, list[Problem]]
+    layers: dict[str, int] = field(default_factory=dict)
+    on: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each patch, the patches that it follows directly."""
+    problems: list[Problem] = field(default_factory=list)
 
     def follows(self, upper: str, lower: str) -> bool:
-        seen, stack = set(), list(self.on.get(upper, ()))
+        """Say whether one patch follows another, directly or through others."""
+        seen = set()
+        stack = list(self.on.get(upper, ()))
         while stack:
-            if (patch := stack.pop()) not in seen:
+            patch = stack.pop()
+            if patch not in seen:
                 seen.add(patch)
                 stack += self.on.get(patch, ())
         return lower in seen
 
 
-def arrange(selection: Selection, kept: Mapping[str, tuple[int, tuple[str, ...]]]) -> Order:
-    """`kept` gives the layer and the `on` of each patch that is in place and left alone."""
-    selected = {patch.id: patch for patch in selection.selected}
-    active = selected.keys() | kept.keys()
-    problems: dict[str, list[Problem]] = defaultdict(list)
+def arrange(selection: Selection, kept: Iterable[Block]) -> Order:
+    """Give each selected patch a layer. The patches of the `kept` blocks stay in theirs."""
+    order = Order()
+    for block in kept:
+        order.layers[block.patch] = block.layer
+        order.on[block.patch] = block.on
+    present = {*order.layers, *(patch.id for patch in selection.selected)}
+    order.problems.extend(_broken_declarations(selection, present))
 
-    def refuse(patch: str, message: str) -> None:
-        problems[patch].append(Problem(State.CONFLICT, message))
+    on = {patch.id: tuple(sorted(patch.follows & present)) for patch in selection.selected}
+    for name in _lowest_first(on, order.problems):
+        if name in on:
+            order.layers[name] = max((order.layers[lower] + 1 for lower in on[name]), default=0)
+    order.on.update(on)
+    return order
 
+
+def _broken_declarations(selection: Selection, present: Collection[str]) -> Iterator[Problem]:
+    selected = {patch.id for patch in selection.selected}
     for patch in (*selection.selected, *selection.others):
-        for missing in sorted(patch.requires - active) if patch.id in selected else ():
-            refuse(patch.id, f"requires {missing}, which is neither selected nor in place")
-        for rival in sorted(patch.conflicts & active) if patch.id in active else ():
+        if patch.id not in present:
+            continue
+        if patch.id in selected:
+            for missing in sorted(patch.requires.difference(present)):
+                message = f"requires {missing}, which is neither selected nor in place"
+                yield Problem(patch.id, Kind.CLASH, message)
+        for rival in sorted(patch.conflicts.intersection(present)):
             for one, other in ((patch.id, rival), (rival, patch.id)):
                 if one in selected:
-                    refuse(one, f"cannot be in place together with {other}")
+                    yield Problem(one, Kind.CLASH, f"cannot be in place together with {other}")
 
-    on = {patch.id: tuple(sorted(patch.follows & active)) for patch in selection.selected}
-    layers = {patch: layer for patch, (layer, _) in kept.items()}
+
+def _lowest_first(on: dict[str, tuple[str, ...]], problems: list[Problem]) -> list[str]:
+    """Sort the patches. Each circle in `on` is cut open, and added to `problems`."""
     while True:
         try:
-            ordered = list(TopologicalSorter(on).static_order())
-            break
+            return list(TopologicalSorter(on).static_order())
         except CycleError as error:
             circle = error.args[1]
+            message = f"the declared order is a circle: {' before '.join(circle)}"
             for member in circle[1:]:
-                refuse(member, f"the declared order is a circle: {' before '.join(circle)}")
+                problems.append(Problem(member, Kind.CLASH, message))
                 on[member] = ()
-    for name in ordered:
-        if name in on:
-            layers[name] = max((layers[lower] + 1 for lower in on[name]), default=0)
-    return Order(layers, {patch: lower for patch, (_, lower) in kept.items()} | on, problems)

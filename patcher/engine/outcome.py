@@ -1,14 +1,77 @@
-"""What a plan says of each patch."""
+"""What a plan says of each part of a patch (a match), and of each patch (an outcome)."""
 
-from dataclasses import dataclass
-from enum import Enum
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from patcher.engine.sites.finding import Finding
-from patcher.registry.patch import Patch, Tripwire
+from patcher.registry.patch import Hunk, Part, Patch, Shape
+from patcher.syntax.sites import Site
 
-if TYPE_CHECKING:
-    from patcher.drift.result import Diagnosis
+HELPER = "helper"
+"""The name that a helper's match and block have in the place of an edit's."""
+
+
+class Fit(Enum):
+    """How one part of a patch fits one file, from the best to the worst."""
+
+    SITES = auto()
+    """The sites are there, in the expected number."""
+    FIXED = auto()
+    """Upstream has a fix of its own."""
+    RESULT = auto()
+    """The edit's own result is there."""
+    GONE = auto()
+    """What the edit removes is absent, which alone proves nothing."""
+    MISS = auto()
+    NO_SCOPE = auto()
+    NO_FILE = auto()
+    UNREADABLE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """What one part of a patch found in one file."""
+
+    edit: str
+    """The name that reports give the part."""
+    file: str
+    fit: Fit
+    rows: tuple[int, ...] = ()
+    """The rows of the sites or, where the fix is upstream, of that fix."""
+    expected: int | None = 1
+    found: int = 0
+    message: str = ""
+    """Why it does not fit, where the two counts do not say it."""
+    part: Part | None = None
+    shape: Shape | None = None
+    hunk: Hunk | None = None
+    sites: tuple[Site, ...] = ()
+    """The sites to change. They hold the file's tree, so a plan keeps matches without them."""
+    excerpts: tuple[tuple[str, str], ...] = ()
+    """The scope and the code of each site, where an edit has too many."""
+    twin: int | None = None
+    """For an edit that fits, a row where other code reads as its result already."""
+
+    @property
+    def is_upstream(self) -> bool:
+        return self.fit in (Fit.FIXED, Fit.RESULT)
+
+    @property
+    def has_anchor(self) -> bool:
+        """Whether the anchor is there, in whatever number, and not as part of the result."""
+        return self.found > 0 and not self.is_upstream
+
+    @property
+    def lacks_scope(self) -> bool:
+        """Whether the file or the scope in it is missing."""
+        return self.fit in (Fit.NO_FILE, Fit.NO_SCOPE)
+
+    @property
+    def is_of_helper(self) -> bool:
+        return self.edit == HELPER and not self.shape
+
+    @property
+    def scope(self) -> str:
+        return self.shape.scope if self.shape else ""
 
 
 class State(str, Enum):
@@ -31,21 +94,49 @@ class State(str, Enum):
         return self in (State.PENDING, State.OUTDATED, State.UNWANTED)
 
 
+class Kind(Enum):
+    """The kind of a problem. It decides the patch's state, and the advice that reports give."""
+
+    MISS = auto()
+    """An edit, a file or a hunk does not fit."""
+    NEED = auto()
+    TRIPWIRE = auto()
+    BAD_CODE = auto()
+    """The patch fits, but its new code cannot stand there, or a check objects to it."""
+    NO_ORDER = auto()
+    """The patch touches the code of a rival, and neither says which of the two comes first."""
+    CLASH = auto()
+    """Any other conflict between patches, or between the edits of one."""
+    DAMAGE = auto()
+
+    @property
+    def state(self) -> State:
+        if self is Kind.DAMAGE:
+            return State.DAMAGED
+        if self in (Kind.NO_ORDER, Kind.CLASH):
+            return State.CONFLICT
+        return State.DRIFTED
+
+
 @dataclass(frozen=True)
 class Problem:
-    state: State
+    patch: str
+    kind: Kind
     message: str
     lines: tuple[str, ...] = ()
-    """To show under the message, as they are."""
-    finding: Finding | None = None
-    """The anchor that missed, for a drifted patch."""
-    tripwire: Tripwire | None = None
-    diagnosis: "Diagnosis | None" = None
-    """Only in a plan that is `diagnosed`."""
+    """Lines to show under the message, as they are."""
+    part: Part | None = None
+    """The edit, need, tripwire, file or diff that has the problem, where it is a single one."""
+    match: Match | None = None
+    """What that part found, where its anchor missed."""
+    rival: str = ""
+    """The other patch, where no order is declared."""
 
 
 @dataclass(frozen=True)
 class SiteCount:
+    """A site as the JSON report lists it."""
+
     edit: str
     file: str
     line: int | None
@@ -53,27 +144,80 @@ class SiteCount:
     found: int
 
 
-@dataclass(frozen=True)
+class Goal(Enum):
+    """What a run is to do with a patch."""
+
+    APPLY = auto()
+    REMOVE = auto()
+    KEEP = auto()
+    """It is in place, and is only reported."""
+
+
+@dataclass(eq=False)
 class Outcome:
+    """The facts that planning gathers about one patch. Its state follows from them."""
+
     id: str
-    state: State
-    selected: bool
-    managed: bool
-    """Whether the run is about it: selected, or to be taken out. Others are only reported."""
+    goal: Goal
+    selected: bool = True
+    """Whether the user chose it, by selection or by naming it to `revert` or `diff`."""
+    in_place: bool = False
     patch: Patch | None = None
-    """None for one that is in place but not in the registry."""
-    problems: tuple[Problem, ...] = ()
-    notes: tuple[str, ...] = ()
-    sites: tuple[SiteCount, ...] = ()
-    settles_as: State = State.APPLIED
-    """The state of a selected patch once the plan is written."""
-    changed: bool = False
-    """Whether this run has written or removed it."""
+    """None for a patch that is in place but not in the registry."""
+    skip_reason: State | None = None
+    """`upstream` or `unaffected`, where the patch is not needed."""
+    blocks_change: bool = False
+    problems: list[Problem] = field(default_factory=list)
+    """The worst come first."""
+    notes: list[str] = field(default_factory=list)
+    sites: list[SiteCount] = field(default_factory=list)
+
+    @property
+    def managed(self) -> bool:
+        """Whether the run is to apply or remove it. Only such a patch can fail a run."""
+        return self.goal is not Goal.KEEP
 
     @property
     def fails(self) -> bool:
-        return self.managed and self.state.fails
+        return self.managed and bool(self.problems)
+
+    @property
+    def has_work(self) -> bool:
+        if self.problems or not self.managed:
+            return False
+        return self.goal is Goal.REMOVE or self.blocks_change
+
+    @property
+    def state(self) -> State:
+        """The state before the plan is written."""
+        if self.problems:
+            return self.problems[0].kind.state
+        if self.goal is Goal.REMOVE and not self.selected:
+            return State.UNWANTED
+        if self.goal is Goal.APPLY and self.blocks_change:
+            return State.OUTDATED if self.in_place else State.PENDING
+        return self.skip_reason or State.APPLIED
+
+    @property
+    def state_after(self) -> State:
+        """The state once the plan is written."""
+        if not self.has_work:
+            return self.state
+        if self.goal is Goal.REMOVE:
+            return State.PENDING
+        return self.skip_reason or State.APPLIED
 
     @property
     def detail(self) -> str:
         return "; ".join([*(problem.message for problem in self.problems), *self.notes])
+
+    def add(self, problem: Problem) -> None:
+        """Record a problem. Damage hides every other kind, which may be only its consequence."""
+        is_damaged = self.state is State.DAMAGED
+        if problem.kind is Kind.DAMAGE and not is_damaged:
+            self.problems.clear()
+        elif problem.kind is not Kind.DAMAGE and (is_damaged or not self.managed):
+            return
+        if problem not in self.problems:
+            self.problems.append(problem)
+            self.problems.sort(key=lambda known: known.kind.state is State.DRIFTED)

@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 
+_MOST_NAMES = 3
+
 
 def some_of(names: Sequence[str]) -> str:
-    """A list that may be long, for a line of a report."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    """Return the first few names of a list that may be long, and the number of the rest."""
+    shown = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        shown += f" and {len(names) - _MOST_NAMES} more"
+    return shown
 
 
 def count(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith("ch") else "s")
-    return f"{number} {noun if number == 1 else plural}"
+    """Return the number with its noun, as in "1 patch" or "2 patches"."""
+    if number == 1:
+        return f"1 {noun}"
+    if noun.endswith("ch"):
+        return f"{number} {noun}es"
+    return f"{number} {noun}s"
 
 
 def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    if len(text) <= width:
+        return text
+    return f"{text[: width - 3]}..."

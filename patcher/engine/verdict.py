@@ -1,104 +1,101 @@
-"""Judge a patch by what its parts found: does it fit, is it needed, and if not, why."""
+"""Judge a patch by its matches: whether it fits, whether it is needed, and if neither, why."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from patcher.engine.inventory import Inventory
-from patcher.engine.misses import LineOf, Misses
-from patcher.engine.outcome import Problem, SiteCount, State
+from patcher.engine.outcome import Fit, Match, Outcome, Problem, SiteCount, State
 from patcher.engine.phrases import some_of
-from patcher.engine.sites.finding import HELPER, Finding, Fit
-from patcher.registry.patch import Edit, Need, Patch, Shape
-
-_ByShape = Mapping[Shape | None, Finding]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    excuse: State | None = None
-    """`upstream` or `unaffected`, where the patch is not needed."""
-    problems: tuple[Problem, ...] = ()
-    notes: tuple[str, ...] = ()
-    sites: tuple[SiteCount, ...] = ()
-    cautions: tuple[str, ...] = ()
-    """Notes that are of use only if the patch passes."""
+from patcher.engine.problems import Drifts, LineOf
+from patcher.registry.patch import Edit, Need, Patch
 
 
 def judge(
-    patch: Patch, findings: Sequence[Finding], inventory: Inventory, line_of: LineOf
-) -> Verdict:
-    by_shape = {finding.shape: finding for finding in findings}
-    by_edit = {edit: _ranked(edit, by_shape) for edit in patch.edits}
-    parts = [
-        best
-        for edit, (best, *_) in by_edit.items()
-        if best.has_anchor or best.is_upstream or not _is_excused(edit, inventory)
-    ]
-    parts += [finding for finding in findings if not finding.shape and finding.edit != HELPER]
-    helpers = [finding for finding in findings if not finding.shape and finding.edit == HELPER]
-    if not parts:
-        return Verdict(State.UNAFFECTED, notes=("none of the code that it changes is here",))
+    outcome: Outcome, matches: Sequence[Match], inventory: Inventory, line_of: LineOf
+) -> None:
+    """Record in a selected patch's outcome what the matches of its parts add up to."""
+    patch = outcome.patch
+    assert patch
+    counted = list(_matches_that_count(patch, matches, inventory))
+    if not counted:
+        outcome.skip_reason = State.UNAFFECTED
+        outcome.notes.append("none of the code that it changes is here")
+        return
+    outcome.sites += _site_counts(counted, line_of)
 
-    sites = tuple(_site_counts(parts, line_of))
-    upstream = [finding for finding in parts if finding.is_upstream]
-    # What is merely absent counts only beside something that is positively recognised.
-    passing = {Fit.SITES, Fit.FIXED, Fit.RESULT} | ({Fit.GONE} if upstream else set())
-    failed = [finding for finding in (*parts, *helpers) if finding.fit not in passing]
-    if failed and _is_unaffected(patch, parts, inventory):
-        return Verdict(State.UNAFFECTED, sites=sites)
-    has_sites = _any(parts, Fit.SITES)
-    lacks_helper = _any(parts, Fit.RESULT) and _any(helpers, Fit.SITES)
+    helpers = [match for match in matches if match.is_of_helper]
+    upstream = [match for match in counted if match.is_upstream]
+    passing = {Fit.SITES, Fit.FIXED, Fit.RESULT}
+    if upstream:  # what is merely absent counts only beside something that is recognised
+        passing.add(Fit.GONE)
+    failed = [match for match in (*counted, *helpers) if match.fit not in passing]
+    if failed and _is_unaffected(patch, counted, inventory):
+        outcome.skip_reason = State.UNAFFECTED
+        return
+    has_sites = _any_has(counted, Fit.SITES)
+    lacks_helper = _any_has(counted, Fit.RESULT) and _any_has(helpers, Fit.SITES)
     if not (failed or has_sites or lacks_helper):
-        return Verdict(State.UPSTREAM, sites=sites)
+        outcome.skip_reason = State.UPSTREAM
+        return
 
-    misses = Misses(patch, inventory, line_of)
-    problems = [
-        *(misses.unmet(need, best) for need, best in _unmet(patch, by_shape, failed, inventory)),
-        *map(misses.missed, failed),
-        *filter(None, (misses.ambiguous(found) for found in by_edit.values())),
-        *filter(None, map(misses.tripped, patch.tripwires)),
-    ]
-    names = [f.edit if f.shape else f"{f.edit} of {f.file}" for f in upstream]
-    notes = (f"already upstream, so left out: {some_of(names)}",) if names and has_sites else ()
-    return Verdict(None, tuple(problems), notes, sites, tuple(_twins(parts, line_of)))
-
-
-def _twins(parts: Sequence[Finding], line_of: LineOf) -> Iterator[str]:
-    """Only while the anchor fits can a twin be told from upstream's fix, so say it now."""
-    for finding in parts:
-        if finding.twin is not None:
-            place = f"{finding.file}:{line_of(finding.file, finding.twin)}"
-            yield (
-                f"{place} reads as the result of `{finding.edit}` already, so a release that "
-                "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`."
-            )
+    for problem in _problems(Drifts(patch, inventory, line_of), matches, failed):
+        outcome.add(problem)
+    if upstream and has_sites:
+        outcome.notes.append(
+            f"already upstream, so left out: {some_of(list(map(_name, upstream)))}"
+        )
+    if not outcome.problems:
+        outcome.notes += _twins(counted, line_of)
 
 
-def _ranked(part: Edit | Need, by_shape: _ByShape) -> list[Finding]:
-    """What each shape found: the unreadable first, then those with sites, then near misses."""
-    return sorted(
-        (by_shape[shape] for shape in part.shapes),
-        key=lambda f: (f.fit is not Fit.UNREADABLE, not f.has_anchor, f.fit.value),
-    )
+def _matches_that_count(
+    patch: Patch, matches: Sequence[Match], inventory: Inventory
+) -> Iterator[Match]:
+    """Yield the best match of each edit that is needed here, and those of files and hunks."""
+    for edit in patch.edits:
+        best = _best_first(edit, matches)[0]
+        if best.has_anchor or best.is_upstream or not _lacks_its_text(edit, inventory):
+            yield best
+    for match in matches:
+        if not (match.shape or match.is_of_helper):
+            yield match
 
 
-def _any(findings: Sequence[Finding], fit: Fit) -> bool:
-    return any(finding.fit is fit for finding in findings)
+def _best_first(part: Edit | Need, matches: Sequence[Match]) -> list[Match]:
+    """Return the match of each shape: the unreadable first, then those with sites, then others."""
+
+    def rank(match: Match) -> tuple[bool, bool, int, int]:
+        is_readable = match.fit is not Fit.UNREADABLE
+        return is_readable, not match.has_anchor, match.fit.value, part.shapes.index(match.shape)
+
+    return sorted((match for match in matches if match.part is part), key=rank)
 
 
-def _is_excused(part: Edit | Need, inventory: Inventory) -> bool:
+def _any_has(matches: Sequence[Match], fit: Fit) -> bool:
+    return any(match.fit is fit for match in matches)
+
+
+def _name(match: Match) -> str:
+    if match.shape:
+        return match.edit
+    return f"{match.edit} of {match.file}"
+
+
+def _lacks_its_text(part: Edit | Need, inventory: Inventory) -> bool:
+    """Say whether the part's `only_with` text is nowhere in its package, which excuses it."""
     package = inventory.package_of(part.shapes[0].file)
     if part.only_with is None or not inventory.files(package):
         return False
     return not any(inventory.occurrences(package, part.only_with))
 
 
-def _is_unaffected(patch: Patch, parts: Sequence[Finding], inventory: Inventory) -> bool:
+def _is_unaffected(patch: Patch, matches: Sequence[Match], inventory: Inventory) -> bool:
+    """Say whether the patch has no site at all, on a final release that it calls unaffected."""
     added = {whole.file for whole in patch.files if whole.base is None}
     added |= {diff.file for diff in patch.diffs if diff.kind == "add"}
-    anchored = [finding for finding in parts if finding.file not in added]
-    has_no_site = not any(f.found or f.fit is Fit.UNREADABLE for f in anchored)
-    if not (patch.unaffected and anchored and has_no_site):
+    anchored = [match for match in matches if match.file not in added]
+    if not (patch.unaffected and anchored):
+        return False
+    if any(match.found or match.fit in (Fit.SITES, Fit.UNREADABLE) for match in anchored):
         return False
     from packaging.specifiers import SpecifierSet
     from packaging.version import InvalidVersion, Version
@@ -111,20 +108,36 @@ def _is_unaffected(patch: Patch, parts: Sequence[Finding], inventory: Inventory)
     return not version.is_prerelease and version in SpecifierSet(patch.unaffected)
 
 
-def _unmet(
-    patch: Patch, by_shape: _ByShape, failed: Sequence[Finding], inventory: Inventory
-) -> Iterator[tuple[Need, Finding]]:
-    """But for those in a scope whose absence an edit reports already."""
-    lost = {(f.file, f.scope) for f in failed if f.fit in (Fit.NO_SCOPE, Fit.NO_FILE)}
+def _problems(drifts: Drifts, matches: Sequence[Match], failed: list[Match]) -> Iterator[Problem]:
+    patch = drifts.patch
+    # A need is not reported where an edit reports already that their scope is missing.
+    missing = {(match.file, match.scope) for match in failed if match.lacks_scope}
     for need in patch.needs:
-        found = _ranked(need, by_shape)
-        is_met = _any(found, Fit.SITES) or _is_excused(need, inventory)
-        if not is_met and (found[0].file, found[0].scope) not in lost:
-            yield need, found[0]
+        tried = _best_first(need, matches)
+        is_met = _any_has(tried, Fit.SITES) or _lacks_its_text(need, drifts.inventory)
+        if not is_met and (tried[0].file, tried[0].scope) not in missing:
+            yield drifts.unmet(need, tried[0])
+    yield from map(drifts.missed, failed)
+    for edit in patch.edits:
+        rivals = [match for match in _best_first(edit, matches) if match.has_anchor]
+        if len(rivals) > 1:
+            yield drifts.ambiguous(edit, rivals)
+    yield from filter(None, map(drifts.tripped, patch.tripwires))
 
 
-def _site_counts(parts: Sequence[Finding], line_of: LineOf) -> Iterator[SiteCount]:
-    for finding in parts:
-        lines: list[int | None] = [line_of(finding.file, row) for row in finding.rows]
+def _twins(matches: Sequence[Match], line_of: LineOf) -> Iterator[str]:
+    """Warn of each twin now, since only while the anchor fits can it be told from a fix."""
+    for match in matches:
+        if match.twin is not None:
+            place = f"{match.file}:{line_of(match.file, match.twin)}"
+            yield (
+                f"{place} reads as the result of `{match.edit}` already, so a release that "
+                "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`."
+            )
+
+
+def _site_counts(matches: Sequence[Match], line_of: LineOf) -> Iterator[SiteCount]:
+    for match in matches:
+        lines: list[int | None] = [line_of(match.file, row) for row in match.rows]
         for line in lines or [None]:
-            yield SiteCount(finding.edit, finding.file, line, finding.expected or 0, finding.found)
+            yield SiteCount(match.edit, match.file, line, match.expected or 0, match.found)

@@ -5,7 +5,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from patcher.engine.plan import Plan, plan
+from patcher.checks import checked_plan
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.launch.command import hides_flags, server_arguments
@@ -61,7 +62,7 @@ def review(request: Request, target: Target) -> Review:
 
     misconfigured = _misconfigured_patches(request, problems)
     selection = _select(request, request.config.patches.keys() - misconfigured)
-    planned = plan(target, selection)
+    planned = checked_plan(target, selection)
     if not misconfigured and not any(outcome.managed for outcome in planned.outcomes):
         problems.refuse("No patch is selected. Switch one on, or start the server without patcher.")
     for outcome in planned.outcomes:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from patcher.checks import checked_plan
 from patcher.engine.outcome import Outcome, State
-from patcher.engine.plan import plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatcherError
 from patcher.launch.flags import Flags
@@ -71,7 +71,7 @@ class Launch:
     def needed(self) -> bool:
         """Return False only if the patch is proved to be upstream or unaffected here."""
         outcome = self._outcome_if_selected
-        return outcome is None or outcome.state.fails or outcome.settles_as is State.APPLIED
+        return outcome is None or outcome.state.fails or outcome.state_after is State.APPLIED
 
     def refuse(self, message: str) -> None:
         self._problems.refuse(f"{self._patch.id}: {message}")
@@ -92,7 +92,7 @@ class Launch:
             patch = patch.bind(defaults)
         others = [other for other in self._selection.selected if other.id != patch.id]
         selection = Selection((*others, patch), self._selection.unwanted - {patch.id})
-        outcomes = plan(self.target, selection).outcomes
+        outcomes = checked_plan(self.target, selection).outcomes
         return next(outcome for outcome in outcomes if outcome.id == patch.id)
 
 

@@ -13,7 +13,7 @@ from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
 from patcher.registry.textfile import decode, parse_toml, read_bytes, read_text
-from patcher.syntax.pattern import Pattern, parse_python
+from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python
 
 PATCH_FILE = "patch.toml"
@@ -223,9 +223,8 @@ def _refuse_unused_parameters(patch: Patch) -> None:
     unused = set(patch.parameters)
     for part in patch.edits + patch.needs:
         for shape in part.shapes:
-            for text in (shape.anchor, shape.code, *shape.under, *shape.fixed):
-                if isinstance(text, Pattern):
-                    unused -= text.parameters
+            for pattern in shape.patterns:
+                unused -= pattern.parameters
     if unused:
         name = min(unused)
         raise BadKey(

@@ -1,9 +1,11 @@
-"""A loaded patch: what the engine plans with."""
+"""A loaded patch and its parts, as the engine plans with them."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal, TypeVar
 
 from patcher.registry.values import Parameter
 from patcher.syntax.pattern import Pattern, Value
@@ -18,32 +20,114 @@ class Binding:
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+Anchor = Pattern | Binding | str
+"""A string is exact text."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Shape:
-    """One place where an edit or a need may be: a variant, in one of its candidate files."""
+    """One way to look for an edit or a need: one of its variants, in one of its files."""
 
     file: str
     scope: str = ""
-    anchor: Pattern | Binding | str | None = None
-    """A string is exact text, and then so is `code`."""
-    action: Action | None = None
-    code: Pattern | str | None = None
+    anchor: Anchor | None = None
     count: int | None = 1
-    """None: one or more."""
+    """The number of sites. None stands for one or more."""
     under: tuple[Pattern, ...] = ()
-    imports: tuple[Pattern, ...] = ()
     fixed: tuple[Pattern | str, ...] = ()
     variant: int | None = None
     """The index of the `variant` table that this comes from."""
 
+    @property
+    def needs_tree(self) -> bool:
+        """Whether matching it takes the file's syntax tree, and not only its text."""
+        searched = filter(None, (self.anchor, *self.fixed))
+        return bool(self.scope) or not all(isinstance(anchor, str) for anchor in searched)
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        """Every pattern in it."""
+        fields = (self.anchor, *self.under, *self.fixed)
+        return [value for value in fields if isinstance(value, Pattern)]
+
+    def allows(self, sites: int) -> bool:
+        """Say whether a number of sites is the expected one."""
+        if self.count is None:
+            return sites > 0
+        return sites == self.count
+
     def bind(self, values: Mapping[str, Value]) -> "Shape":
-        return replace(
-            self,
-            anchor=self.anchor.bind(values) if isinstance(self.anchor, Pattern) else self.anchor,
-            code=self.code.bind(values) if isinstance(self.code, Pattern) else self.code,
-            under=tuple(header.bind(values) for header in self.under),
-            fixed=tuple(p.bind(values) if isinstance(p, Pattern) else p for p in self.fixed),
-        )
+        """Return the shape with each parameter as a literal."""
+        under = tuple(header.bind(values) for header in self.under)
+        fixed = tuple(_bound(fix, values) for fix in self.fixed)
+        return replace(self, anchor=_bound(self.anchor, values), under=under, fixed=fixed)
+
+
+class NeedShape(Shape):
+    """What a need looks for. With no anchor, the file and the scope must exist."""
+
+
+class FixedShape(Shape):
+    """A variant of an edit that needs no change, and is known by its `fixed` alone."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EditShape(Shape):
+    """A variant of an edit that puts new code at its sites."""
+
+    action: Action
+    code: Pattern | str
+    imports: tuple[Pattern, ...] = ()
+
+    @property
+    def deletes(self) -> bool:
+        return not self.code
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PatternEdit(EditShape):
+    anchor: Pattern
+    code: Pattern
+
+    @property
+    def deletes(self) -> bool:
+        return not self.code.nodes
+
+    @property
+    def replaces_expression_by_statements(self) -> bool:
+        kinds = (self.anchor.kind, self.code.kind)
+        return self.action == "replace" and kinds == ("expression", "statements")
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        return [*super().patterns, self.code]
+
+    def bind(self, values: Mapping[str, Value]) -> Shape:
+        return Shape.bind(replace(self, code=self.code.bind(values)), values)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TextEdit(EditShape):
+    anchor: str
+    code: str
+
+    @property
+    def result(self) -> str:
+        """The text that a site has once the edit is made."""
+        if self.action == "before":
+            return self.code + self.anchor
+        if self.action == "after":
+            return self.anchor + self.code
+        return self.code
+
+
+_Field = TypeVar("_Field")
+
+
+def _bound(anchor: _Field, values: Mapping[str, Value]) -> _Field | Pattern:
+    if isinstance(anchor, Pattern):
+        return anchor.bind(values)
+    return anchor
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +139,13 @@ class Edit:
 
 @dataclass(frozen=True, eq=False)
 class Need:
+    name: ClassVar[str] = "need"
     why: str
     shapes: tuple[Shape, ...]
     only_with: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tripwire:
     why: str
     text: str
@@ -105,7 +190,10 @@ class FileDiff:
     blobs: tuple[str, str] = ("", "")
     """Git's abbreviated hashes of the file before and after, where the diff has them."""
     final_newline: bool = True
-    """Of a file that is added. Any other keeps its own."""
+    """Whether a file that is added ends in a newline. Any other file keeps its own end."""
+
+
+Part = Edit | Need | Tripwire | WholeFile | FileDiff
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,29 +222,42 @@ class Patch:
     precedes: frozenset[str] = frozenset()
     conflicts: frozenset[str] = frozenset()
 
+    @cached_property
+    def shapes_by_file(self) -> Mapping[str, list[tuple[Edit | Need, Shape]]]:
+        """Each shape with its edit or need, by the file in which it is looked for."""
+        by_file = defaultdict(list)
+        parts: tuple[Edit | Need, ...] = (*self.edits, *self.needs)
+        for part in parts:
+            for shape in part.shapes:
+                by_file[shape.file].append((part, shape))
+        return dict(by_file)
+
+    @property
+    def paths(self) -> set[str]:
+        """The files of a target that its edits, needs, whole files and diffs name."""
+        paths = set(self.shapes_by_file)
+        paths.update(whole.file for whole in self.files)
+        paths.update(diff.file for diff in self.diffs)
+        return paths
+
     def bind(self, values: Mapping[str, Value]) -> "Patch":
-        """The patch with a value, already checked, for every parameter."""
+        """Return the patch with a value, which has been checked, for every parameter."""
         if not self.parameters:
             return self
-        return replace(
-            self,
-            values=values,
-            edits=tuple(
-                replace(edit, shapes=tuple(shape.bind(values) for shape in edit.shapes))
-                for edit in self.edits
-            ),
-            needs=tuple(
-                replace(need, shapes=tuple(shape.bind(values) for shape in need.shapes))
-                for need in self.needs
-            ),
-        )
+
+        def bound(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+            return tuple(shape.bind(values) for shape in shapes)
+
+        edits = tuple(replace(edit, shapes=bound(edit.shapes)) for edit in self.edits)
+        needs = tuple(replace(need, shapes=bound(need.shapes)) for need in self.needs)
+        return replace(self, values=values, edits=edits, needs=needs)
 
 
 @dataclass(frozen=True)
 class Selection:
     selected: tuple[Patch, ...] = ()
-    """To bring into place, with their parameters bound."""
+    """The patches to bring into place, with their parameters bound."""
     unwanted: frozenset[str] = frozenset()
-    """To take out, if they are in place."""
+    """The IDs of the patches to take out, if they are in place."""
     others: tuple[Patch, ...] = ()
     """The rest of the registry, whose `conflicts` still hold where they are in place."""

@@ -1,17 +1,28 @@
-"""Turn an `[[edit]]` or a `[[need]]` into its shapes, refusing any that could never work."""
+"""Turn an `[[edit]]` or a `[[need]]` into its shapes, and refuse any that could never work."""
 
 import ast
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from patcher.errors import did_you_mean
-from patcher.registry.patch import Action, Binding, Shape
+from patcher.registry.patch import (
+    Action,
+    Anchor,
+    Binding,
+    FixedShape,
+    NeedShape,
+    PatternEdit,
+    Shape,
+    TextEdit,
+)
 from patcher.registry.schema import EditTable, NeedTable, PlaceTable
-from patcher.syntax.pattern import BadPattern, Pattern, parse_pattern, run_name
+from patcher.syntax.pattern import BadPattern, NotPython, Pattern, parse_pattern, spread_name
 from patcher.syntax.text import is_python
 
 _ANCHORS = ("find", "find_text", "binds")
 _ACTIONS: tuple[Action, ...] = get_args(Action)
+_PLACES_FOR_A_CLAUSE = (("after", "if"), ("after", "elif"), ("before", "elif"))
 _NOT_A_REGEX = (
     ".\nAn anchor is whole code with `$X` for holes, such as `def f($$$):`, and no regex. "
     "For exact text use `find_text`"
@@ -19,142 +30,169 @@ _NOT_A_REGEX = (
 
 
 class BadKey(ValueError):
-    """A problem with one key; the message starts with the key."""
+    """One key has a bad value. The message starts with the key."""
 
 
 def shapes_of(
     table: EditTable | NeedTable, key: str, parameters: Collection[str]
 ) -> Iterator[Shape]:
-    """One shape for each variant and candidate file. `key` names the table in errors."""
-    is_edit = isinstance(table, EditTable)
-    if not table.variant:
-        yield from _Keys(_given(table), key, parameters).shapes(is_edit, None)
-    for index, variant in enumerate(table.variant):
-        own, shared = _given(variant), _given(table)
-        needs_no_change = "fixed" in own and not own.keys() & {*_ANCHORS, *_ACTIONS}
-        for group in (_ANCHORS, _ACTIONS):
-            if needs_no_change or own.keys() & set(group):
-                shared = {name: value for name, value in shared.items() if name not in group}
-        keys = _Keys(shared | own, f"{key}.variant[{index + 1}]", parameters)
-        yield from keys.shapes(is_edit and not needs_no_change, index)
+    """Yield a shape for each variant and each of its files. `key` names the table in errors."""
+    for index, variant in _variants(table, key, parameters):
+        variant.check_files()
+        if isinstance(table, NeedTable):
+            shape = variant.need()
+        elif variant.needs_no_change:
+            shape = variant.fixed_shape()
+        else:
+            shape = variant.edit()
+        for file in dict.fromkeys(variant.keys["file"]):
+            yield replace(shape, file=file, variant=index)
 
 
 def _given(table: PlaceTable) -> dict[str, Any]:
     return {name: getattr(table, name) for name in table.model_fields_set}
 
 
-class _Keys:
+def _variants(
+    table: EditTable | NeedTable, key: str, parameters: Collection[str]
+) -> Iterator[tuple[int | None, "_Variant"]]:
+    if not table.variant:
+        yield None, _Variant(_given(table), key, parameters)
+    for index, variant in enumerate(table.variant):
+        own, inherited = _given(variant), _given(table)
+        needs_no_change = "fixed" in own and own.keys().isdisjoint([*_ANCHORS, *_ACTIONS])
+        # A variant's own anchor, of whatever kind, takes the place of the table's. So for actions.
+        for group in (_ANCHORS, _ACTIONS):
+            if needs_no_change or not own.keys().isdisjoint(group):
+                inherited = {name: value for name, value in inherited.items() if name not in group}
+        name = f"{key}.variant[{index + 1}]"
+        yield index, _Variant(inherited | own, name, parameters, needs_no_change)
+
+
+@dataclass(frozen=True)
+class _Variant:
     """The keys of one variant, with those that it inherits."""
 
-    def __init__(self, given: dict[str, Any], key: str, parameters: Collection[str]) -> None:
-        self.given, self.key, self.parameters = given, key, parameters
+    keys: dict[str, Any]
+    name: str
+    parameters: Collection[str]
+    needs_no_change: bool = False
 
-    def shapes(self, changes: bool, variant: int | None) -> Iterator[Shape]:
-        given = self.given
-        if not given.get("file"):
-            raise BadKey(f"{self.key}.file: this key is required")
-        anchor_key = self.one_of(_ANCHORS[:2] if changes else _ANCHORS, required=changes)
-        action = self.one_of(_ACTIONS, required=changes)
-        all_python = all(map(is_python, given["file"]))
-        for name in ("find", "binds", "scope", "under", "imports"):
-            if given.get(name) and not all_python:
-                raise BadKey(f"{self.key}.{name}: only for Python files; use `find_text` alone")
-        if anchor_key != "find" and given.get("under"):
-            raise BadKey(f"{self.key}.under: goes with `find`")
+    @property
+    def is_in_python(self) -> bool:
+        return all(map(is_python, self.keys["file"]))
 
-        anchor, code = given.get(anchor_key), given.get(action)
-        fixed = tuple(given.get("fixed", ()))
-        if action == "replace" and anchor == code:
-            raise BadKey(f"{self.key}.replace: it is the anchor itself, and changes nothing")
-        if anchor_key == "find":
-            anchor = self.anchor("find", given["find"])
-            code = self.new_code(anchor, action) if action else None
-        if anchor_key == "binds":
-            anchor = Binding(given["binds"])
-        if all_python and anchor_key != "find_text":
-            fixed = tuple(self.anchor("fixed", text) for text in fixed)
-        under = tuple(map(self.header, given.get("under", ())))
-        imports = tuple(map(self.import_statement, given.get("imports", ())))
-        for file in dict.fromkeys(given["file"]):
-            yield Shape(
-                file=file,
-                scope=given.get("scope", ""),
-                anchor=anchor,
-                action=action or None,
-                code=code,
-                count=given.get("count", 1 if changes else None),
-                under=under,
-                imports=imports,
-                fixed=fixed,
-                variant=variant,
-            )
+    def check_files(self) -> None:
+        if not self.keys.get("file"):
+            raise self._bad("file", "this key is required")
+        for key in ("find", "binds", "scope", "under", "imports"):
+            if self.keys.get(key) and not self.is_in_python:
+                raise self._bad(key, "only for Python files; use `find_text` alone")
+        if self.keys.get("under") and "find" not in self.keys:
+            raise self._bad("under", "goes with `find`")
 
-    def one_of(self, names: tuple[str, ...], required: bool) -> Any:
-        found = [name for name in names if name in self.given]
+    def need(self) -> Shape:
+        anchor: Anchor | None = self.keys.get("find_text")
+        key = self._one_of(_ANCHORS, required=False)
+        if key == "find":
+            anchor = self._anchor("find", self.keys["find"])
+        elif key == "binds":
+            anchor = Binding(self.keys["binds"])
+        return NeedShape(anchor=anchor, **self._common(default_count=None))
+
+    def fixed_shape(self) -> Shape:
+        return FixedShape(**self._common(default_count=None))
+
+    def edit(self) -> Shape:
+        key = self._one_of(("find", "find_text"), required=True)
+        action = self._one_of(_ACTIONS, required=True)
+        if action == "replace" and self.keys[key] == self.keys[action]:
+            raise self._bad("replace", "it is the anchor itself, and changes nothing")
+        common = self._common(default_count=1)
+        common["imports"] = tuple(map(self._import, self.keys.get("imports", ())))
+        if key == "find_text":
+            return TextEdit(anchor=self.keys[key], action=action, code=self.keys[action], **common)
+        anchor = self._anchor("find", self.keys["find"])
+        code = self._pattern(action, self.keys[action])
+        if fault := _fault_of_new_code(anchor, action, code):
+            raise self._bad(action, fault)
+        return PatternEdit(anchor=anchor, action=action, code=code, **common)
+
+    def _common(self, default_count: int | None) -> dict[str, Any]:
+        """Return the fields that every kind of shape has."""
+        fixed = tuple(self.keys.get("fixed", ()))
+        if self.is_in_python and "find_text" not in self.keys:
+            fixed = tuple(self._anchor("fixed", text) for text in fixed)
+        return {
+            "file": self.keys["file"][0],
+            "scope": self.keys.get("scope", ""),
+            "count": self.keys.get("count", default_count),
+            "under": tuple(map(self._header, self.keys.get("under", ()))),
+            "fixed": fixed,
+        }
+
+    def _bad(self, key: str, fault: str) -> BadKey:
+        return BadKey(f"{self.name}.{key}: {fault}")
+
+    def _one_of(self, choices: tuple[str, ...], required: bool) -> Any:
+        found = [key for key in choices if key in self.keys]
         if len(found) > 1 or (required and not found):
-            listed = ", ".join(f"`{name}`" for name in names)
-            raise BadKey(f"{self.key}: give exactly one of {listed}")
-        return found[0] if found else ""
+            listed = ", ".join(f"`{key}`" for key in choices)
+            raise BadKey(f"{self.name}: give exactly one of {listed}")
+        return next(iter(found), None)
 
-    def pattern(self, name: str, text: str) -> Pattern:
+    def _pattern(self, key: str, text: str) -> Pattern:
         try:
             pattern = parse_pattern(text)
+        except NotPython as error:
+            raise self._bad(key, f"{error}{_NOT_A_REGEX if key == 'find' else ''}") from None
         except BadPattern as error:
-            hint = _NOT_A_REGEX if name == "find" and "not valid" in str(error) else ""
-            raise BadKey(f"{self.key}.{name}: {error}{hint}") from None
+            raise self._bad(key, str(error)) from None
         for unknown in sorted(pattern.parameters.difference(self.parameters)):
             hint = did_you_mean(unknown, self.parameters) or " Holes are upper-case."
-            raise BadKey(f"{self.key}.{name}: `${unknown}` is not a parameter.{hint}")
+            raise self._bad(key, f"`${unknown}` is not a parameter.{hint}")
         return pattern
 
-    def anchor(self, name: str, text: str) -> Pattern:
-        pattern = self.pattern(name, text)
+    def _anchor(self, key: str, text: str) -> Pattern:
+        pattern = self._pattern(key, text)
         if not pattern.nodes:
-            problem = "holds no code; match a comment with `find_text`"
-        elif pattern.kind == "clause":
-            problem = "match a clause by its header alone, as in `elif x:`"
-        elif run_name(pattern.nodes[0]) or run_name(pattern.nodes[-1]):
-            problem = "`$$$` cannot open or close an anchor"
-        else:
-            return pattern
-        raise BadKey(f"{self.key}.{name}: {problem}")
+            raise self._bad(key, "holds no code; match a comment with `find_text`")
+        if pattern.kind == "clause":
+            raise self._bad(key, "match a clause by its header alone, as in `elif x:`")
+        if spread_name(pattern.nodes[0]) or spread_name(pattern.nodes[-1]):
+            raise self._bad(key, "`$$$` cannot open or close an anchor")
+        return pattern
 
-    def new_code(self, anchor: Pattern, action: Action) -> Pattern:
-        code = self.pattern(action, self.given[action])
-        unbound = sorted(code.holes - (anchor.holes - {"$_", "$$$"}))
-        if unbound:
-            problem = f"`{unbound[0]}` is not bound by `find`"
-        elif (
-            action == "replace"
-            and (code.kind, code.keyword) != ("header", anchor.keyword)
-            and (anchor.kind == "header" or code.kind == "header")
-        ):
-            problem = "a header replaces a header of the same kind"
-        elif action != "replace" and (code.kind == "header" or not code.nodes):
-            problem = "expected whole statements"
-        elif code.kind == "clause" and (action, anchor.keyword) not in (
-            ("after", "if"),
-            ("after", "elif"),
-            ("before", "elif"),
-        ):
-            problem = f"`{code.keyword}` goes after an `if` or `elif` header, or before an `elif`"
-        elif action == "before" and anchor.keyword in ("elif", "except") and code.kind != "clause":
-            problem = f"no statement can stand before an `{anchor.keyword}`"
-        else:
-            return code
-        raise BadKey(f"{self.key}.{action}: {problem}")
-
-    def header(self, text: str) -> Pattern:
-        pattern = self.pattern("under", text.strip().removesuffix(":") + ":")
+    def _header(self, text: str) -> Pattern:
+        pattern = self._pattern("under", text.strip().removesuffix(":") + ":")
         if pattern.kind != "header":
-            raise BadKey(f"{self.key}.under: expected a header such as `if x:`")
+            raise self._bad("under", "expected a header such as `if x:`")
         return pattern
 
-    def import_statement(self, text: str) -> Pattern:
-        pattern = self.pattern("imports", text)
-        if pattern.holes or [type(n) for n in pattern.nodes] not in (
-            [ast.Import],
-            [ast.ImportFrom],
+    def _import(self, text: str) -> Pattern:
+        pattern = self._pattern("imports", text)
+        nodes = pattern.nodes
+        if (
+            pattern.holes
+            or len(nodes) != 1
+            or not isinstance(nodes[0], (ast.Import, ast.ImportFrom))
         ):
-            raise BadKey(f"{self.key}.imports: expected one import statement, got {text!r}")
+            raise self._bad("imports", f"expected one import statement, got {text!r}")
         return pattern
+
+
+def _fault_of_new_code(anchor: Pattern, action: Action, code: Pattern) -> str:
+    """Say why new code could stand at no site of its anchor, or return ""."""
+    if unbound := sorted(code.holes - (anchor.holes - {"$_", "$$$"})):
+        return f"`{unbound[0]}` is not bound by `find`"
+    has_header = "header" in (anchor.kind, code.kind)
+    is_same_header = (code.kind, code.keyword) == ("header", anchor.keyword)
+    if action == "replace" and has_header and not is_same_header:
+        return "a header replaces a header of the same kind"
+    if action != "replace" and (code.kind == "header" or not code.nodes):
+        return "expected whole statements"
+    if code.kind == "clause" and (action, anchor.keyword) not in _PLACES_FOR_A_CLAUSE:
+        return f"`{code.keyword}` goes after an `if` or `elif` header, or before an `elif`"
+    if action == "before" and anchor.keyword in ("elif", "except") and code.kind != "clause":
+        return f"no statement can stand before an `{anchor.keyword}`"
+    return ""

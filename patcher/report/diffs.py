@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import unified_diff
 
 from patcher.blocks.block import apply_blocks, by_layer
+from patcher.blocks.document import Write
+from patcher.engine.draft import is_bookkeeping
 from patcher.engine.inventory import Inventory
-from patcher.engine.target import Write
-from patcher.engine.writes import is_bookkeeping
 from patcher.report.console import show
-from patcher.syntax.source import Lines
+from patcher.syntax.text import Lines
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

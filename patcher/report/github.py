@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patcher.engine.outcome import Outcome
+from patcher.engine.outcome import Match, Outcome
 from patcher.engine.plan import Plan
-from patcher.engine.sites.finding import Finding
 from patcher.registry.patch import Edit, Need, Patch
 from patcher.report.console import plain, show
 from patcher.report.states import details
@@ -74,7 +73,7 @@ def _shown(path: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _line(patch: Patch, finding: Finding | None) -> int:
+def _line(patch: Patch, finding: Match | None) -> int:
     """That of the `[[edit]]` or `[[need]]` that missed, else the first."""
     tables: dict[str, Sequence[Edit | Need]] = {"edit": patch.edits, "need": patch.needs}
     for table, parts in tables.items():

@@ -1,1 +1,1 @@
-"""Read Python: its text, its trees, a pattern's sites in them, and the names that they bind."""
+"""Python as text and as a tree, the patterns that match it, and the names that it binds."""

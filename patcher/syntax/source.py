@@ -1,22 +1,52 @@
-"""A file's text, with its rows, offsets and syntax tree. Rows count from 0."""
+"""A file's text with its syntax tree, and the way from a node to its text.
+
+A row is a line's index, counted from 0. An offset is a character's index in the text.
+"""
 
 import ast
 import sys
+import warnings
 from bisect import bisect_right
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Protocol
 
-from patcher.syntax.pattern import parse_python
-from patcher.syntax.text import COMMENT, STRING, indentation, is_python, mask
+from patcher.syntax.text import (
+    COMMENT,
+    STRING,
+    Lines,
+    indentation,
+    is_python,
+    mask,
+    newline_of,
+    with_newlines,
+)
 
-Lines = Sequence[str]
-"""Each with its line end, the last one too."""
+
+class Located(Protocol):
+    """A node of `ast` that knows where it is written."""
+
+    lineno: int
+    col_offset: int
+    end_lineno: int | None
+    end_col_offset: int | None
 
 
-def newline_of(lines: Lines) -> str:
-    return "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
+def parse_python(code: str) -> ast.Module:
+    """Parse code without warning of old escapes. Every failure is a SyntaxError."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(with_newlines(code))
+    except (RecursionError, MemoryError):
+        raise SyntaxError("nested too deeply") from None
+    except ValueError as error:
+        raise SyntaxError(str(error)) from None
+
+
+def row_below(node: Located) -> int:
+    """Return the first row that a node does not reach."""
+    return node.end_lineno or node.lineno
 
 
 class Source:
@@ -36,57 +66,60 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.Module:
-        """Raises SyntaxError."""
+        """The syntax tree. Asking for it raises SyntaxError if the text does not parse."""
         return parse_python(self.text)
 
     @cached_property
     def starts(self) -> list[int]:
-        """The offset of each row, and of the end."""
+        """The offset of each row, and last that of the end."""
         return [0, *accumulate(map(len, self.lines))]
 
     def row(self, offset: int) -> int:
         return bisect_right(self.starts, offset) - 1
 
-    def start(self, node: Any) -> int:
+    def start(self, node: Located) -> int:
         return self._offset(node.lineno - 1, node.col_offset)
 
-    def end(self, node: Any) -> int:
-        return self._offset(node.end_lineno - 1, node.end_col_offset)
+    def end(self, node: Located) -> int:
+        return self._offset(row_below(node) - 1, node.end_col_offset or 0)
 
-    def top(self, node: Any) -> int:
-        """Where a node starts, decorators and all."""
+    def top(self, node: Located) -> int:
+        """Return the offset of a node's first decorator or, if it has none, of the node."""
         if decorators := getattr(node, "decorator_list", None):
             return self.masked.rindex("@", 0, self.start(decorators[0]))
         return self.start(node)
 
-    def rows(self, node: Any) -> range:
-        """The rows that a node stands on, decorators and all."""
+    def rows(self, node: Located | ast.Module) -> range:
+        """Return the rows that a node and its decorators stand on."""
         if isinstance(node, ast.Module):
             return range(len(self.lines))
-        first = (getattr(node, "decorator_list", None) or [node])[0]
-        return range(first.lineno - 1, node.end_lineno)
+        if decorators := getattr(node, "decorator_list", None):
+            return range(decorators[0].lineno - 1, row_below(node))
+        return range(node.lineno - 1, row_below(node))
 
-    def extent(self, node: Any) -> tuple[int, int]:
+    def extent(self, node: Located | ast.Module) -> tuple[int, int]:
+        """Return the offsets at which a node's rows start and end."""
         rows = self.rows(node)
         return self.starts[rows.start], self.starts[rows.stop]
 
-    def mentions(self, node: Any, text: str) -> bool:
-        """Whether a text is on a node's rows: far cheaper than walking the node."""
+    def mentions(self, node: Located | ast.Module, text: str) -> bool:
+        """Say whether a text is on a node's rows. This is far cheaper than walking the node."""
         return self.text.find(text, *self.extent(node)) >= 0
 
-    def header_end(self, node: Any) -> int:
-        """Just after the colon that opens a node's body."""
-        return self.masked.rindex(":", 0, self.top(node.body[0])) + 1
+    def header_end(self, first_of_body: Located) -> int:
+        """Return the offset after the colon that opens a body, given its first statement."""
+        return self.masked.rindex(":", 0, self.top(first_of_body)) + 1
 
     def indent(self, offset: int) -> str:
-        """The indentation of the line that holds `offset`."""
+        """Return the indentation of the line that holds `offset`."""
         return indentation(self.lines[self.row(offset)])
 
     def opens_line(self, offset: int) -> bool:
+        """Say whether only white space stands before `offset` on its line."""
         return not self.text[self.starts[self.row(offset)] : offset].strip()
 
     def comments_above(self, row: int) -> int:
-        """The first of the comment lines that stand right above `row`, else `row`."""
+        """Return the first of the comment lines right above `row`, or `row` if there is none."""
         while row and self._masked_line(row - 1).lstrip().startswith(COMMENT):
             row -= 1
         return row
@@ -95,7 +128,7 @@ class Source:
         return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
 
     def takes_marker(self, row: int) -> bool:
-        """Whether a comment line can go above `row` and change nothing."""
+        """Say whether a comment line can go above `row` and change nothing."""
         if not is_python(self.path) or not 0 < row < len(self.lines):
             return True
         above = self._masked_line(row - 1)
@@ -112,5 +145,6 @@ class Source:
 
 
 def unparsable(source: Source, error: SyntaxError) -> str:
+    """Return the message for a source that does not parse."""
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return f"{source.path}:{error.lineno or 1} does not parse under Python {python}: {error.msg}"

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
-from patcher.engine.target import Target, Write
+from patcher.blocks.document import Write
+from patcher.engine.target import Target
 from patcher.errors import CannotRun
 
 Baseline = Callable[[str], bytes | None]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patcher.drift.carry import carried
-from patcher.engine.sites.survey import survey
+from patcher.engine.match import match_shape
 from patcher.report.diagnosis import diagnosis_lines
 from patcher.syntax.source import Source
 from patcher.syntax.text import split_lines
@@ -40,4 +40,4 @@ def test_any_anchor_against_any_code(form, other, names, renamed, is_text):
         assert list(diagnosis_lines(diagnosis))
         if found := diagnosis.proposal:
             shape = carried(found.shape, found)
-            assert survey("", shape, Source(FILE, split_lines(text)))[1]
+            assert match_shape("", shape, Source(FILE, split_lines(text)))[1]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from patcher.engine.target import Write
+from patcher.blocks.document import Write
 from tests.targets.trees import compile_unchecked, lay_out, run_python, snapshot
 
 ADD_HELPER = Write("vllm/_patcher/cap.py", None, b"CAP = 1\n")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from patcher.engine.target import Write
+from patcher.blocks.document import Write
 from patcher.errors import CannotRun
 from patcher.targets.install.commit import deferred_signals
 from patcher.targets.install.locate import locate

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from patcher.engine.target import Write
+from patcher.blocks.document import Write
 from patcher.errors import CannotRun
 from patcher.targets.install.disk import text_of
 from patcher.targets.install.environment import Environment

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from patcher.engine.target import Write
+from patcher.blocks.document import Write
 from patcher.errors import CannotRun
 from patcher.registry.paths import package_of
 from patcher.targets.install.disk import names_in, read_file

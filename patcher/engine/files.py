@@ -1,0 +1,146 @@
+"""Match the parts of a patch that have no anchor, whole files and diffs, and make their changes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patcher.blocks.block import Block, differences
+from patcher.engine.change import Change, change_rows
+from patcher.engine.draft import Draft
+from patcher.engine.hunks import (
+    Spot,
+    at_stated_rows,
+    fit_but_for_spaces,
+    pieces,
+    place_hunks,
+    results_at_stated_rows,
+)
+from patcher.engine.outcome import Fit, Match
+from patcher.registry.patch import FileDiff, Hunk, WholeFile
+from patcher.syntax.source import Source
+from patcher.syntax.text import Codec, Lines, decode, without_ends
+
+Matched = tuple[list[Match], list[Change]]
+DIFF = "diff"
+"""The name that a diff's blocks have in the place of an edit's."""
+
+
+def match_file(name: str, whole: WholeFile, draft: Draft, in_place: Sequence[Block]) -> Matched:
+    """Match a file to add or to overlay. `in_place` are the patch's blocks that are on it."""
+    lines, codec = decode(whole.file, whole.content)
+    source = draft.source()
+    if source is None:
+        draft.codec = codec
+    if whole.base is None:
+        return _add(name, draft, lines, in_place)
+    if source is None:
+        return [Match(name, whole.file, Fit.NO_FILE)], []
+    old, new = without_ends(source.lines), without_ends(lines)
+    if old == new:
+        return [Match(name, whole.file, Fit.RESULT, (0,))], []
+    data = draft.codec.encode(source.lines)
+    sha256 = hashlib.sha256(data).hexdigest()
+    if whole.base not in (sha256, hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()):
+        message = f"the overlay was made for another {whole.file}: this one's sha256 is {sha256}"
+        return [Match(name, whole.file, Fit.MISS, (0,), message=message)], []
+    changes = []
+    for old_rows, new_rows in differences(old, new):
+        changes.append(change_rows(name, source, old_rows, new[new_rows.start : new_rows.stop]))
+    return [Match(name, whole.file, Fit.SITES, (0,), found=1)], changes
+
+
+def match_diff(diff: FileDiff, draft: Draft, in_place: Sequence[Block], origin: Draft) -> Matched:
+    """Match one file's part of a diff. `origin` is the file that a copy starts from."""
+    if draft.lines is None:
+        draft.codec = Codec(final_newline=diff.final_newline)
+    if diff.kind == "add":
+        lines = []
+        for hunk in diff.hunks:
+            lines += [line + "\n" for line in hunk.new]
+        return _add(DIFF, draft, lines, in_place)
+    if diff.kind in ("delete", "drop"):
+        return _delete(diff, draft.source())
+    if diff.kind == "copy":
+        return _copy(diff, draft, in_place, origin)
+    return _change(diff, draft)
+
+
+def _add(name: str, draft: Draft, lines: Lines, in_place: Sequence[Block]) -> Matched:
+    # Others may have added lines around the block that is the file.
+    rows = [block.row for block in in_place if block.whole == "added"]
+    if draft.lines is None or rows:
+        start = len("".join((draft.lines or ())[: min(rows, default=0)]))
+        change = Change(name, start, start, lambda: "".join(lines), whole="added")
+        return [Match(name, draft.path, Fit.SITES, (0,), found=1)], [change]
+    if without_ends(draft.lines) == without_ends(lines):
+        return [Match(name, draft.path, Fit.RESULT, (0,))], []
+    message = f"{draft.path} is there already, with other content"
+    return [Match(name, draft.path, Fit.MISS, (0,), found=1, message=message)], []
+
+
+def _delete(diff: FileDiff, source: Source | None) -> Matched:
+    if source is None:
+        return [Match(DIFF, diff.file, Fit.GONE)], []
+    expected = []
+    for hunk in diff.hunks:
+        expected += hunk.old
+    if diff.kind == "delete" and without_ends(source.lines) != expected:
+        message = f"{diff.file} is not the file that the diff deletes"
+        return [Match(DIFF, diff.file, Fit.MISS, (0,), message=message)], []
+    change = Change(DIFF, 0, len(source.text), lambda: "", whole="deleted")
+    return [Match(DIFF, diff.file, Fit.SITES, (0,), found=1)], [change]
+
+
+def _copy(diff: FileDiff, draft: Draft, in_place: Sequence[Block], origin: Draft) -> Matched:
+    source = origin.source()
+    if source is None:
+        # Upstream has made the move, if the new file holds the result of every hunk.
+        matches, _ = _change(diff, draft)
+        if all(match.is_upstream for match in matches):
+            return [Match(DIFF, diff.file, Fit.RESULT, (0,))], []
+        return [Match(DIFF, diff.origin, Fit.NO_FILE)], []
+    matches, changes = _change(diff, origin)
+    if misses := [match for match in matches if match.fit is Fit.MISS]:
+        return misses, []
+    lines = list(source.lines)
+    for change in reversed(changes):
+        lines[source.row(change.start) : source.row(change.end)] = [change.text()]
+    copied, _ = decode(diff.file, "".join(lines).encode("utf-8", "surrogateescape"))
+    return _add(DIFF, draft, copied, in_place)
+
+
+def _change(diff: FileDiff, draft: Draft) -> Matched:
+    source = draft.source()
+    if source is None:
+        return [Match(DIFF, diff.file, Fit.NO_FILE)], []
+    data = draft.codec.encode(source.lines)
+    blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+    is_old_file, is_new_file = (bool(known) and blob.startswith(known) for known in diff.blobs)
+    lines = without_ends(source.lines)
+    # The hash alone could be that of an older text of the diff.
+    if is_new_file and diff.hunks and results_at_stated_rows(diff.hunks, lines):
+        return [Match(DIFF, source.path, Fit.RESULT, (diff.hunks[0].row,))], []
+
+    placed = at_stated_rows(diff.hunks, lines) if is_old_file else []
+    placed = placed or place_hunks(diff.hunks, lines)
+    matches, changes = [], []
+    for number, (hunk, spots) in enumerate(zip(diff.hunks, placed, strict=True), 1):
+        match = _match_hunk(number, hunk, spots, source.path, lines)
+        matches.append(match)
+        if match.fit is Fit.SITES:
+            for rows, new_lines in pieces(hunk, spots[0].row):
+                changes.append(change_rows(DIFF, source, rows, new_lines))
+    return matches, changes
+
+
+def _match_hunk(number: int, hunk: Hunk, spots: list[Spot], path: str, lines: Lines) -> Match:
+    rows = tuple(spot.row for spot in spots)
+    miss = Match(f"hunk-{number}", path, Fit.MISS, rows, found=len(spots), hunk=hunk)
+    if len(spots) == 1 and spots[0].merged:
+        return replace(miss, fit=Fit.RESULT, found=0)
+    if len(spots) == 1:
+        return replace(miss, fit=Fit.SITES)
+    if not spots and (row := fit_but_for_spaces(hunk, lines)) is not None:
+        message = f"hunk {number} differs from {path}:{row + 1} in tabs or spaces alone"
+        return replace(miss, message=message)
+    return miss

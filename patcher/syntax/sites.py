@@ -1,0 +1,269 @@
+"""Find a scope in a source, and an anchor's sites in a scope."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from patcher.syntax.pattern import ANONYMOUS, HOLE, SPREAD, Pattern, hole_name, spread_name
+from patcher.syntax.source import Source
+from patcher.syntax.tree import DEFINITIONS, SUITES, Captures, is_node, same, view
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A node, and the way down to it from the module."""
+
+    node: Any
+    field: str = ""
+    """The field of the parent that holds the node."""
+    parent: "Place | None" = None
+
+    def upwards(self) -> Iterator["Place"]:
+        """Yield this place, then each place that holds it."""
+        place: Place | None = self
+        while place:
+            yield place
+            place = place.parent
+
+    @property
+    def scope(self) -> str:
+        """The dotted name of the classes and functions around the node."""
+        _, *around = self.upwards()
+        names = [place.node.name for place in around if isinstance(place.node, DEFINITIONS)]
+        return ".".join(reversed(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """The text that an anchor matched, by its offsets."""
+
+    start: int
+    end: int
+    place: Place | None = None
+    """The place of the first node. A site of exact text has none."""
+    length: int = 1
+    """The number of statements that it covers."""
+    captures: Captures = field(default_factory=dict)
+
+    @property
+    def is_whole_statement(self) -> bool:
+        """Whether the site is an expression that makes up all of its statement."""
+        parent = self.place and self.place.parent
+        return parent is not None and isinstance(parent.node, ast.Expr)
+
+    def holds(self, other: "Site") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+
+def find_scope(source: Source, dotted: str) -> list[Place]:
+    """Return the definitions of a dotted name. Overloads and branches may give it several."""
+    places = [Place(source.tree)]
+    for name in filter(None, dotted.split(".")):
+        outer, places = places, []
+        for place in outer:
+            places += [inner for inner in definitions(place) if inner.node.name == name]
+    return places
+
+
+def definitions(place: Place) -> Iterator[Place]:
+    """Yield the classes and functions that a scope defines, also under its `if` and `try`."""
+    for suite in SUITES:
+        for node in getattr(place.node, suite, ()):
+            child = Place(node, suite, place)
+            if isinstance(node, DEFINITIONS):
+                yield child
+            elif hasattr(node, "body") or hasattr(node, "cases"):
+                yield from definitions(child)
+
+
+def redefinition(scope: Place) -> tuple[Definition, Definition] | None:
+    """Return a definition on the way to a scope, and a later one that replaces it, or None."""
+    for place in scope.upwards():
+        node = place.node
+        if not (place.parent and isinstance(node, DEFINITIONS)):
+            continue
+        if _has_decorator(node, "overload|register"):
+            continue
+        for later in getattr(place.parent.node, place.field):
+            if not isinstance(later, DEFINITIONS) or later.lineno <= node.lineno:
+                continue
+            if later.name == node.name and not _has_decorator(
+                later, r"\.(setter|deleter|register)"
+            ):
+                return node, later
+    return None
+
+
+def _has_decorator(definition: Definition, regex: str) -> bool:
+    return any(re.search(regex, ast.unparse(node)) for node in definition.decorator_list)
+
+
+def find_text(source: Source, scopes: Sequence[Place] | None, text: str) -> list[Site]:
+    """Return the sites of exact text, whatever its line ends. With no scopes, search the file."""
+    regex = re.compile("\r?\n".join(map(re.escape, re.split("\r?\n", text))))
+    extents = [source.extent(scope.node) for scope in scopes or ()]
+    sites = []
+    for start, end in extents or [(0, len(source.text))]:
+        while found := regex.search(source.text, start, end):
+            sites.append(Site(*found.span()))
+            # Overlapping occurrences count too, but not the same one without its CR.
+            start = found.start() + 1
+            if found[0].startswith("\r\n"):
+                start += 1
+    return sites
+
+
+def find(
+    source: Source, scopes: Sequence[Place], pattern: Pattern, under: Sequence[Pattern] = ()
+) -> list[Site]:
+    """Return every site of a pattern in the scopes, in the order of the text."""
+    sites = []
+    for scope in scopes:
+        for place in _walk(source, scope, pattern.word):
+            for site in _sites_at(source, place, pattern):
+                if all(_is_under(place, header) for header in under):
+                    sites.append(site)
+    return sorted(sites, key=lambda site: (site.start, site.end))
+
+
+def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
+    """Yield the nodes of a scope, skipping the statements whose text lacks `word`."""
+    stack = [scope]
+    while stack:
+        place = stack.pop()
+        yield place
+        node = place.node
+        for name, value in ast.iter_fields(node):
+            for child in value if isinstance(value, list) else (value,):
+                if isinstance(child, ast.stmt):
+                    may_match = source.mentions(child, word)
+                elif isinstance(node, ast.JoinedStr) and isinstance(child, ast.Constant):
+                    may_match = False  # the text of an f-string is not code
+                else:
+                    may_match = isinstance(child, ast.AST) and bool(child._fields)
+                if may_match:
+                    stack.append(Place(child, name, place))
+
+
+def _sites_at(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+    node, first = place.node, pattern.nodes[0]
+    if pattern.kind == "expression":
+        if isinstance(node, ast.expr) and _may_match(pattern.expression, node):
+            captures = next(_match(pattern.expression, node, {}), None)
+            if captures is not None:
+                yield Site(source.start(node), source.end(node), place, 1, captures)
+    elif type(node) is not type(first) or source.is_elif(node) != (pattern.keyword == "elif"):
+        return
+    elif pattern.kind == "header" or (len(pattern.nodes) == 1 and isinstance(first, DEFINITIONS)):
+        yield from _opening_sites(source, place, pattern)
+    else:
+        yield from _statement_sites(source, place, pattern)
+
+
+def _opening_sites(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+    """Yield the site of a header or of a whole definition, if the place is one."""
+    captures = _match_opening(pattern, place.node)
+    if captures is None:
+        return
+    start, end = source.start(place.node), source.end(place.node)
+    if getattr(pattern.nodes[0], "decorator_list", None):
+        start = source.top(place.node)
+    if pattern.kind == "header":
+        end = source.header_end(place.node.body[0])
+    yield Site(start, end, place, 1, captures)
+
+
+def _statement_sites(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+    """Yield each stretch of statements that starts at the place and matches the pattern."""
+    if not place.parent:
+        return
+    suite = getattr(place.parent.node, place.field)
+    rest = suite[suite.index(place.node) :]
+    lengths: Sequence[int] = [len(pattern.nodes)]
+    if any(map(spread_name, pattern.nodes)):
+        lengths = range(1, len(rest) + 1)
+    for length in lengths:
+        captures = next(_match_list(pattern.nodes, rest[:length], {}), None)
+        if captures is not None:
+            yield Site(source.top(rest[0]), source.end(rest[length - 1]), place, length, captures)
+
+
+def _may_match(pattern: ast.expr, node: ast.expr) -> bool:
+    """Rule out nearly every node at a glance."""
+    return type(pattern) is type(node) or isinstance(pattern, (ast.Name, ast.Set, ast.Dict))
+
+
+def _is_under(place: Place, header: Pattern) -> bool:
+    for step in place.upwards():
+        in_body = step.field == "body"
+        if in_body and step.parent and _match_opening(header, step.parent.node) is not None:
+            return True
+    return False
+
+
+def _match_opening(pattern: Pattern, node: ast.AST) -> Captures | None:
+    """Match a header or a whole definition. The pattern may leave out decorators and `->`."""
+    wanted, found = view(pattern.nodes[0]), view(node)
+    if wanted.kind != found.kind:
+        return None
+    patterns, values = [], []
+    for name, part in wanted.parts.items():
+        is_left_out = name in ("decorator_list", "returns") and not part
+        if not (is_left_out or (pattern.kind == "header" and name in SUITES)):
+            patterns.append(part)
+            values.append(found.parts[name])
+    return next(_match_list(patterns, values, {}, spreads=False), None)
+
+
+def _match(pattern: Any, value: Any, captures: Captures) -> Iterator[Captures]:
+    """Yield the captures for each way in which a part of a tree matches a part of a pattern."""
+    if hole := hole_name(pattern):
+        if isinstance(value, str):
+            value = ast.Name(value, ast.Load())
+        if isinstance(value, ast.expr):
+            yield from _capture(hole, value, captures)
+    elif isinstance(pattern, list):
+        if isinstance(value, list):
+            yield from _match_list(pattern, value, captures)
+    elif not is_node(pattern) or isinstance(pattern, ast.Constant):
+        if same(pattern, value):
+            yield captures
+    elif is_node(value):
+        wanted, found = view(pattern), view(value)
+        if wanted.kind == found.kind:
+            patterns, values = list(wanted.parts.values()), list(found.parts.values())
+            yield from _match_list(patterns, values, captures, spreads=False)
+
+
+def _match_list(
+    patterns: Sequence[object], values: Sequence[object], captures: Captures, spreads: bool = True
+) -> Iterator[Captures]:
+    """Match item by item. The search has a stack of its own, because a list may be long."""
+    stack = [(0, 0, captures)]
+    while stack:
+        done, taken, captures = stack.pop()
+        if done == len(patterns):
+            if taken == len(values):
+                yield captures
+        elif spreads and (spread := spread_name(patterns[done])):
+            first_stop = len(values) if done + 1 == len(patterns) else taken
+            for stop in range(len(values), first_stop - 1, -1):
+                for more in _capture(spread, list(values[taken:stop]), captures):
+                    stack.append((done + 1, stop, more))
+        elif taken < len(values):
+            for more in reversed(list(_match(patterns[done], values[taken], captures))):
+                stack.append((done + 1, taken + 1, more))
+
+
+def _capture(name: str, value: object, captures: Captures) -> Iterator[Captures]:
+    """Yield the captures with this one added, unless the name has captured other code already."""
+    if name in (HOLE + ANONYMOUS, SPREAD + ANONYMOUS):
+        yield captures
+    elif name not in captures:
+        yield {**captures, name: value}
+    elif same(captures[name], value):
+        yield captures
