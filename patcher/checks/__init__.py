@@ -21,7 +21,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [missing_imports]
 """These read the finished plan, with every file as it will be."""
 
 
-def plan(target: Target, selection: Selection) -> Plan:
+def checked_plan(target: Target, selection: Selection) -> Plan:
     """Plan to bring a selection into place, and run every check."""
     return _checked(plan(Inventory(target), selection, check_file))
 
