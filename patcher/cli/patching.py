@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from patcher.checks import checked_plan, plan_report, plan_revert
 from patcher.cli import options
 from patcher.engine.inventory import Inventory
-from patcher.engine.plan import Plan, plan, plan_report, plan_revert
+from patcher.engine.plan import Plan
 from patcher.errors import PatchFailed
 from patcher.registry.selection import select_in_place
 from patcher.report.plan import Check, print_check, print_in_place, print_result
@@ -29,7 +30,7 @@ def apply(
     setup = options.load(config, patch_dirs, target)
     selection = options.selection_of(setup, ids, skip, assignments)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
-        planned = options.refuse_empty(plan(opened, selection))
+        planned = options.refuse_empty(checked_plan(opened, selection))
         _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
 
 
@@ -47,7 +48,7 @@ def check(
     setup = options.load(config, patch_dirs, target)
     selection = options.selection_of(setup, ids, skip, assignments)
     with locked_target(target, setup.target_options, writing=False) as opened:
-        planned = options.refuse_empty(plan(opened, selection))
+        planned = options.refuse_empty(checked_plan(opened, selection))
         # `--applied` runs at every container start, so it compares only the patched files.
         among = None
         if applied:

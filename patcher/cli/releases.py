@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from patcher.checks import checked_plan
 from patcher.cli import options
-from patcher.engine.plan import plan
 from patcher.errors import CannotRun, PatchFailed
 from patcher.report.cache import print_cache
 from patcher.report.github import add_to_summary, annotate_grid
@@ -53,7 +53,7 @@ def matrix(
     grid = Grid()
     with closing(each_target(specs, setup.target_options, newest=newest)) as targets:
         for target in targets:
-            grid = grid.with_plan(options.refuse_empty(plan(target, selection)))
+            grid = grid.with_plan(options.refuse_empty(checked_plan(target, selection)))
             gc.collect()  # A spent plan's cycles hold on to a whole release.
     print_grid(grid, setup, as_json=as_json, as_markdown=as_markdown)
     annotate_grid(grid, stdout_is_data=as_json or as_markdown)

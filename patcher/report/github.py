@@ -8,12 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patcher.engine.outcome import Outcome
+from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
-from patcher.engine.sites.finding import Finding
-from patcher.registry.patch import Edit, Need, Patch
+from patcher.registry.patch import Part, Patch
 from patcher.report.console import plain, show
-from patcher.report.states import details
+from patcher.report.states import Diagnoses, details
 
 if TYPE_CHECKING:
     from patcher.report.grid import Grid
@@ -22,26 +21,27 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def annotate_plan(plan: Plan, *, ok: bool, stdout_is_data: bool) -> None:
+def annotate_plan(plan: Plan, diagnoses: Diagnoses, *, ok: bool, stdout_is_data: bool) -> None:
     """Annotate each patch that fails or, if the plan fits and is not `ok`, that has work left."""
     if ok or not _in_actions():
         return
-    failures = []
+    commands = []
     for outcome in plan.outcomes:
         if outcome.fails or (plan.ok and outcome.state.has_work):
-            failures.append((outcome, plan.target.location))
-    _annotate(failures, stdout_is_data)
+            commands.append(_command(outcome, diagnoses, plan.target.location))
+    _print_commands(commands, stdout_is_data)
 
 
 def annotate_grid(grid: "Grid", *, stdout_is_data: bool) -> None:
     """Annotate each stretch of releases on which a patch fails."""
     if not _in_actions():
         return
-    failures = []
+    commands = []
     for stretch in grid.stretches():
         if stretch.first_outcome.fails:
-            failures.append((stretch.first_outcome, stretch.where))
-    _annotate(failures, stdout_is_data)
+            diagnoses = stretch.columns[0].diagnoses
+            commands.append(_command(stretch.first_outcome, diagnoses, stretch.where))
+    _print_commands(commands, stdout_is_data)
 
 
 def add_to_summary(title: str, markdown: str) -> None:
@@ -58,16 +58,16 @@ def _in_actions() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def _annotate(failures: Sequence[tuple[Outcome, str]], stdout_is_data: bool) -> None:
-    """Print a workflow command for each outcome and the target that it is about."""
+def _print_commands(commands: Sequence[str], stdout_is_data: bool) -> None:
     # The runner reads commands from both streams.
-    stream = sys.stdout
     if stdout_is_data:
-        stream = sys.stderr
-    show([_command(outcome, where) for outcome, where in failures], stream)
+        show(commands, sys.stderr)
+    else:
+        show(commands)
 
 
-def _command(outcome: Outcome, where: str) -> str:
+def _command(outcome: Outcome, diagnoses: Diagnoses, where: str) -> str:
+    """Return the workflow command that annotates an outcome on the target `where`."""
     properties = {}
     if outcome.patch:
         properties["file"] = _shown(outcome.patch.path)
@@ -75,7 +75,7 @@ def _command(outcome: Outcome, where: str) -> str:
     properties["title"] = f"{outcome.id}: {outcome.state.value} in {where}"
     lines = []
     for problem in outcome.problems:
-        lines += [problem.message, *map(plain, details(problem))]
+        lines += [problem.message, *map(plain, details(problem, diagnoses))]
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
     return f"::error {listed}::{message.translate(_IN_MESSAGE)}"
@@ -90,17 +90,17 @@ def _shown(path: Path) -> str:
     return path.as_posix()
 
 
-def _line(patch: Patch, finding: Finding | None) -> int:
-    """That of the `[[edit]]` or `[[need]]` that missed, else the first."""
-    tables: dict[str, Sequence[Edit | Need]] = {"edit": patch.edits, "need": patch.needs}
+def _line(patch: Patch, problems: Sequence[Problem]) -> int:
+    """Return the line of the `[[edit]]` or `[[need]]` that has the first problem, or else 1."""
+    tables: dict[str, Sequence[Part]] = {"edit": patch.edits, "need": patch.needs}
     for table, parts in tables.items():
-        for position, part in enumerate(parts):
-            if finding and finding.shape in part.shapes:
-                with suppress(OSError, IndexError):
-                    return _header_lines(patch.path, table)[position]
+        if problems and problems[0].part in parts:
+            with suppress(OSError, IndexError):
+                return _header_lines(patch.path, table)[parts.index(problems[0].part)]
     return 1
 
 
 def _header_lines(path: Path, table: str) -> list[int]:
     header = re.compile(rf"\s*\[\[\s*{table}\s*\]\]".encode())
-    return [n for n, line in enumerate(path.read_bytes().splitlines(), 1) if header.match(line)]
+    lines = path.read_bytes().splitlines()
+    return [number for number, line in enumerate(lines, 1) if header.match(line)]

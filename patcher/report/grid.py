@@ -16,7 +16,7 @@ from patcher.engine.plan import Plan
 from patcher.report.console import Line, Span, show
 from patcher.report.machine import Json, plan_json, print_json
 from patcher.report.setup import Setup
-from patcher.report.states import details, style_of
+from patcher.report.states import Diagnoses, details, diagnoses_for, style_of
 
 _GAP = "  "
 _ABSENT = "-"
@@ -33,6 +33,7 @@ class Column:
     """The version, with a number if an earlier column has the same."""
     is_release: bool
     outcomes: Mapping[str, Outcome]
+    diagnoses: Diagnoses
     report: Json
 
     def follows(self, other: "Column") -> bool:
@@ -73,10 +74,10 @@ class Grid:
 
     def with_plan(self, plan: Plan) -> "Grid":
         """Return the grid with a column for one more target."""
-        column = self._column(plan)
+        column = self._column(plan, {})
         # A diagnosis may search a whole release, so it is made only where a drift begins.
         if self._begins_a_drift(column):
-            column = self._column(plan.diagnosed())
+            column = self._column(plan, diagnoses_for(plan))
         return Grid((*self.columns, column))
 
     @property
@@ -121,7 +122,7 @@ class Grid:
                 return True
         return False
 
-    def _column(self, plan: Plan) -> Column:
+    def _column(self, plan: Plan, diagnoses: Diagnoses) -> Column:
         target = plan.target
         version = target.version(target.package) or "unknown"
         name = version
@@ -129,8 +130,8 @@ class Grid:
             name += f" ({earlier + 1})"
         is_release = target.location == f"{target.package}=={version}"
         outcomes = {outcome.id: outcome for outcome in plan.outcomes if outcome.managed}
-        report = plan_json(plan, plan.ok)
-        return Column(target.location, version, name, is_release, outcomes, report)
+        report = plan_json(plan, plan.ok, diagnoses)
+        return Column(target.location, version, name, is_release, outcomes, diagnoses, report)
 
     def _rising(self) -> list[Group]:
         """Return the columns, split wherever one is not a later release than the one before."""
@@ -175,7 +176,7 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
         yield [f"{outcome.id}: ", _cell(outcome.state), f" in {stretch.where}"]
         if outcome.problems:
             yield f"  {outcome.problems[0].message}"
-            for line in details(outcome.problems[0]):
+            for line in details(outcome.problems[0], stretch.columns[0].diagnoses):
                 yield ["    ", *line]
     if stretches:
         yield ""

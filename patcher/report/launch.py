@@ -8,21 +8,25 @@ from patcher.launch.review import Review
 from patcher.report.console import Line, show
 from patcher.report.machine import plan_json, print_json
 from patcher.report.setup import Setup, heading
-from patcher.report.states import next_steps, state_lines
+from patcher.report.states import Diagnoses, diagnoses_for, next_steps, state_lines
 
 
 def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) -> None:
     """Print what a launch will do, or why it is refused."""
+    plan = review.plan
+    diagnoses = diagnoses_for(plan)
     if as_json:
         launch = {
             "command": masked(review.command),
             "refusals": review.refusals,
             "warnings": review.warnings,
         }
-        print_json(plan_json(review.plan, not review.refusals) | setup.as_json() | launch)
+        report = plan_json(plan, not review.refusals, diagnoses, written=review.written)
+        print_json(report | setup.as_json() | launch)
         return
 
-    lines: list[Line] = [*heading(review.plan.target, setup), "", *state_lines(review.plan), ""]
+    states = state_lines(plan, diagnoses, written=review.written)
+    lines: list[Line] = [*heading(plan.target, setup), "", *states, ""]
     for warning in review.warnings:
         lines.append([("warning: ", "yellow"), warning])
     for refusal in review.refusals:
@@ -30,7 +34,9 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
 
     command = shlex.join(masked(review.command))
     if review.refusals:
-        show([*lines, "The command was not started.", *_advice(review, setup)], sys.stderr)
+        show(
+            [*lines, "The command was not started.", *_advice(review, diagnoses, setup)], sys.stderr
+        )
     elif dry_run:
         show([*lines, f"Would start: {command}"])
     else:
@@ -38,7 +44,7 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
         show([*lines, f"Starting: {command}"], sys.stderr)
 
 
-def _advice(review: Review, setup: Setup) -> list[Line]:
+def _advice(review: Review, diagnoses: Diagnoses, setup: Setup) -> list[Line]:
     if review.plan.ok:
         return ["Nothing was written."]
-    return list(next_steps(review.plan, setup.arguments))
+    return list(next_steps(review.plan, diagnoses, setup.arguments))

@@ -7,6 +7,7 @@ from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.report.console import show
+from patcher.report.states import Diagnoses, state_of
 
 FORMAT = 1
 
@@ -19,8 +20,8 @@ def print_json(report: Json) -> None:
     sys.stdout.flush()
 
 
-def plan_json(plan: Plan, ok: bool) -> Json:
-    patches = list(map(outcome_json, plan.outcomes))
+def plan_json(plan: Plan, ok: bool, diagnoses: Diagnoses, *, written: bool = False) -> Json:
+    patches = [outcome_json(outcome, diagnoses, written=written) for outcome in plan.outcomes]
     return {"format": FORMAT, "ok": ok, "target": target_json(plan.target), "patches": patches}
 
 
@@ -35,22 +36,22 @@ def target_json(target: Target) -> Json:
     return {"path": target.location, "version": target.version(target.package)}
 
 
-def outcome_json(outcome: Outcome) -> Json:
+def outcome_json(outcome: Outcome, diagnoses: Diagnoses, *, written: bool = False) -> Json:
     return {
         "id": outcome.id,
-        "state": outcome.state.value,
+        "state": state_of(outcome, written).value,
         "selected": outcome.selected,
-        "changed": outcome.changed,
+        "changed": written and outcome.has_work,
         "detail": outcome.detail,
         "sites": [vars(site) for site in outcome.sites],
-        "problems": list(map(_problem_json, outcome.problems)),
+        "problems": [_problem_json(problem, diagnoses) for problem in outcome.problems],
     }
 
 
-def _problem_json(problem: Problem) -> Json:
+def _problem_json(problem: Problem, diagnoses: Diagnoses) -> Json:
     shown: Json = {"message": problem.message, "lines": problem.lines}
-    if problem.diagnosis:
+    if problem in diagnoses:
         from patcher.report.diagnosis import diagnosis_json
 
-        shown["diagnosis"] = diagnosis_json(problem.diagnosis)
+        shown["diagnosis"] = diagnosis_json(diagnoses[problem])
     return shown

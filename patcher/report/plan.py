@@ -3,15 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from patcher.engine.draft import is_bookkeeping
 from patcher.engine.phrases import count, some_of
 from patcher.engine.plan import Plan
-from patcher.engine.writes import is_bookkeeping
 from patcher.report.console import Line, show
 from patcher.report.diffs import diff_of_blocks, diff_of_writes, print_diff
 from patcher.report.github import annotate_plan
 from patcher.report.machine import Json, plan_json, print_json
 from patcher.report.setup import Setup, heading
-from patcher.report.states import next_steps, state_lines
+from patcher.report.states import diagnoses_for, next_steps, state_lines
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def print_result(plan: Plan, setup: Setup, *, dry_run: bool, as_json: bool) -> N
         diff = diff_of_writes(plan.writes)
         _print_plan(plan, setup, [closing], ok=True, as_json=as_json, diff=diff)
     else:
-        _print_plan(plan.committed(), setup, [closing], ok=True, as_json=as_json)
+        _print_plan(plan, setup, [closing], ok=True, as_json=as_json, written=True)
 
 
 def print_in_place(plan: Plan, ids: Collection[str], setup: Setup, *, as_json: bool) -> None:
@@ -88,12 +88,13 @@ def _print_plan(
     *,
     ok: bool,
     as_json: bool,
+    written: bool = False,
     diff: str | None = None,
     extra: Json | None = None,
 ) -> None:
-    plan = plan.uncommitted().diagnosed()
+    diagnoses = diagnoses_for(plan)
     if as_json:
-        report = plan_json(plan, ok) | setup.as_json()
+        report = plan_json(plan, ok, diagnoses, written=written) | setup.as_json()
         if diff is not None:
             report["diff"] = diff
         print_json(report | (extra or {}))
@@ -102,8 +103,8 @@ def _print_plan(
         if diff:
             print_diff(diff + "\n")
         if plan.outcomes:
-            show([*state_lines(plan), ""])
+            show([*state_lines(plan, diagnoses, written=written), ""])
         if not plan.ok:
-            show(next_steps(plan, setup.arguments))
+            show(next_steps(plan, diagnoses, setup.arguments))
         show(closing)
-    annotate_plan(plan, ok=ok, stdout_is_data=as_json)
+    annotate_plan(plan, diagnoses, ok=ok, stdout_is_data=as_json)

@@ -1,89 +1,149 @@
 """A plan as people read it: each patch's state, and what to do next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from patcher.engine.outcome import Outcome, Problem, State
-from patcher.engine.phrases import some_of
+from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
 from patcher.report.console import Line, Span
+
+if TYPE_CHECKING:
+    from patcher.drift.candidates import Diagnosis
+
+Diagnoses = Mapping[Problem, "Diagnosis"]
 
 _MOST_PROBLEMS = 10
 
 
+def diagnoses_for(plan: Plan) -> Diagnoses:
+    """Return what became of each anchor that missed. A plan that fits never loads that code."""
+    if plan.ok:
+        return {}
+    from patcher.drift.diagnose import diagnose
+
+    return diagnose(plan)
+
+
 def style_of(state: State) -> str:
-    return "bold red" if state.fails else "yellow" if state.has_work else "green"
+    if state.fails:
+        return "bold red"
+    if state.has_work:
+        return "yellow"
+    return "green"
 
 
-def state_lines(plan: Plan) -> Iterator[Line]:
-    width = max((len(_word(outcome)) for outcome in plan.outcomes), default=0)
-    margin = " " * (width + 4)
-    # Patches that the run is not about share a line, unless there is something to say of one.
-    aside = [o.id for o in plan.outcomes if not (o.selected or o.managed or o.detail)]
-    for outcome in (outcome for outcome in plan.outcomes if outcome.id not in aside):
-        texts = [(p.message, details(p)) for p in outcome.problems[:_MOST_PROBLEMS]]
-        if (more := len(outcome.problems) - _MOST_PROBLEMS) > 0:
-            texts.append((f"and {more} more problems, which --json lists", []))
-        texts += [(note, []) for note in outcome.notes]
-        values = outcome.patch.values if outcome.patch else {}
-        name = outcome.id + "".join(f" {key}={value!r}" for key, value in values.items())
-        lead: list[Span] = [
-            "  ",
-            (_word(outcome).ljust(width), style_of(outcome.state)),
-            "  ",
-            name,
-        ]
-        if len(texts) == 1:
-            yield [*lead, f": {texts[0][0]}"]
-            yield from ([margin, *line] for line in texts[0][1])
+def state_of(outcome: Outcome, written: bool) -> State:
+    """Return a patch's state now, which depends on whether its plan has been written."""
+    if written:
+        return outcome.state_after
+    return outcome.state
+
+
+def state_lines(plan: Plan, diagnoses: Diagnoses, *, written: bool = False) -> Iterator[Line]:
+    """Yield each patch's state, with its problems and notes."""
+    width = max((len(_word(outcome, written)) for outcome in plan.outcomes), default=0)
+    left_alone = []
+    for outcome in plan.outcomes:
+        if not (outcome.selected or outcome.managed or outcome.detail):
+            left_alone.append(outcome.id)
             continue
-        yield lead
-        for message, lines in texts:
-            yield margin + message
-            yield from ([margin, "  ", *line] for line in lines)
-    if aside:
-        yield [(f"  In place, but not selected, so left alone: {', '.join(aside)}", "dim")]
+        word = _word(outcome, written).ljust(width)
+        style = style_of(state_of(outcome, written))
+        first: list[Span] = ["  ", (word, style), "  ", _name(outcome)]
+        yield from _with_remarks(first, _remarks(outcome, diagnoses), " " * (width + 4))
+    if left_alone:
+        yield [(f"  In place, but not selected, so left alone: {', '.join(left_alone)}", "dim")]
     if plan.switched_off:
         yield [(f"  Switched off by the configuration: {', '.join(plan.switched_off)}", "dim")]
 
 
-def details(problem: Problem) -> list[list[Span]]:
-    """The lines under a problem's message."""
-    if not problem.diagnosis:
+def details(problem: Problem, diagnoses: Diagnoses) -> list[list[Span]]:
+    """Return the lines that go under a problem's message."""
+    if problem not in diagnoses:
         return [[line] for line in problem.lines]
     from patcher.report.diagnosis import problem_lines
 
-    return list(problem_lines(problem, problem.diagnosis))
+    return list(problem_lines(problem, diagnoses[problem]))
 
 
-def _word(outcome: Outcome) -> str:
-    return "removed" if outcome.changed and outcome.state is State.PENDING else outcome.state.value
+_Remark = tuple[str, list[list[Span]]]
+"""A problem's message or a note, and the lines that go under it."""
 
 
-def next_steps(plan: Plan, arguments: Sequence[str] = ()) -> Iterator[Line]:
-    """For a plan that is not `ok`. A damaged block's way out is shown with the damage."""
+def _remarks(outcome: Outcome, diagnoses: Diagnoses) -> list[_Remark]:
+    remarks = []
+    for problem in outcome.problems[:_MOST_PROBLEMS]:
+        remarks.append((problem.message, details(problem, diagnoses)))
+    more = len(outcome.problems) - _MOST_PROBLEMS
+    if more > 0:
+        remarks.append((f"and {more} more problems, which --json lists", []))
+    for note in outcome.notes:
+        remarks.append((note, []))
+    return remarks
+
+
+def _with_remarks(first: list[Span], remarks: Sequence[_Remark], margin: str) -> Iterator[Line]:
+    """Yield a patch's line and its remarks. A single remark goes on that same line."""
+    if len(remarks) == 1:
+        message, lines = remarks[0]
+        yield [*first, f": {message}"]
+        for line in lines:
+            yield [margin, *line]
+        return
+    yield first
+    for message, lines in remarks:
+        yield margin + message
+        for line in lines:
+            yield [margin, "  ", *line]
+
+
+def _word(outcome: Outcome, written: bool) -> str:
+    if written and outcome.has_work and outcome.goal is Goal.REMOVE:
+        return "removed"
+    return state_of(outcome, written).value
+
+
+def _name(outcome: Outcome) -> str:
+    """Return a patch's ID with the values of its parameters."""
+    name = outcome.id
+    if outcome.patch:
+        for key, value in outcome.patch.values.items():
+            name += f" {key}={value!r}"
+    return name
+
+
+def next_steps(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str] = ()) -> Iterator[Line]:
+    """Yield what to do about a plan that fails. A damaged block has its own advice already."""
     yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
-    if drifted := [outcome for outcome in failing if outcome.state is State.DRIFTED]:
+    drifted = [outcome for outcome in failing if outcome.state is State.DRIFTED]
+    if drifted:
         from patcher.report.diagnosis import advice
 
-        yield from advice(drifted, arguments)
-    unordered = [outcome.detail for outcome in failing if "no order declared" in outcome.detail]
-    lost = [o.id for o in plan.outcomes if not o.patch and any(o.id in d for d in unordered)]
+        yield from advice(drifted, diagnoses, arguments)
+    yield from _advice_on_order(plan, failing, arguments)
+    skippable = []
+    for outcome in failing:
+        if outcome.selected and outcome.patch and outcome.state is not State.DAMAGED:
+            skippable.append(outcome.id)
+    if len(skippable) == 1:
+        yield f"To go on without it, add `--skip {skippable[0]}`."
+    elif skippable:
+        yield "To go on without one, add `--skip ID`."
+
+
+def _advice_on_order(
+    plan: Plan, failing: Sequence[Outcome], arguments: Sequence[str]
+) -> Iterator[Line]:
+    rivals = set()
+    for outcome in failing:
+        for problem in outcome.problems:
+            if problem.kind is Kind.NO_ORDER:
+                rivals.add(problem.rival)
+    # A rival that is in place but not in the registry is most likely this patch's old name.
+    lost = [outcome.id for outcome in plan.outcomes if outcome.id in rivals and not outcome.patch]
     if lost:
         revert = " ".join(["patcher revert", *lost, *arguments])
         yield f"Take out what is left of the old one: `{revert}`."
-    elif unordered:
+    elif rivals:
         yield "Say which patch comes first, with `follows` or `precedes` in its patch.toml."
-    if selected := [
-        o.id for o in failing if o.selected and o.patch and o.state is not State.DAMAGED
-    ]:
-        it = "it" if len(selected) == 1 else "one"
-        yield f"To go on without {it}, add `--skip {_one_of(selected)}`."
-
-
-def _one_of(ids: Sequence[str]) -> str:
-    return ids[0] if len(ids) == 1 else "ID"
-
-
-def foreign_lines(paths: Sequence[str]) -> list[Line]:
-    return [f"Differs from RECORD, not by patcher's doing: {some_of(paths)}"] if paths else []

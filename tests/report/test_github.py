@@ -1,8 +1,7 @@
-from dataclasses import replace
 
 import pytest
 
-from patcher.engine.outcome import Problem, State
+from patcher.engine.outcome import Kind, Problem
 from patcher.registry.load import load_patch
 from patcher.report.github import add_to_summary, annotate_grid, annotate_plan
 from tests.report.grids import DRIFTED, FAULTY, PATCH, grid_of, target
@@ -35,7 +34,7 @@ def patch_in(tmp_path, monkeypatch):
 
 
 def annotate(patch, source, ok=False):
-    annotate_plan(target(source, "1.0").plan(patch), ok=ok, stdout_is_data=False)
+    annotate_plan(target(source, "1.0").plan(patch), {}, ok=ok, stdout_is_data=False)
 
 
 @pytest.mark.parametrize(
@@ -53,10 +52,9 @@ def test_a_failure_is_put_on_the_table_that_missed(patch_in, capsys, source, lin
 
 def test_text_cannot_end_or_forge_a_command(patch_in, capsys):
     plan = target(DRIFTED, "1.0").plan(patch_in("repo/a,b"))
-    problem = Problem(State.DRIFTED, "100%", ("::warning::x\r",))
-    plan = replace(plan, outcomes=(replace(plan.outcomes[0], problems=(problem,)),))
+    plan.outcomes[0].problems[:] = [Problem("block", Kind.MISS, "100%", ("::warning::x\r",))]
 
-    annotate_plan(plan, ok=False, stdout_is_data=False)
+    annotate_plan(plan, {}, ok=False, stdout_is_data=False)
 
     assert capsys.readouterr().out == (
         "::error file=a%2Cb/block/patch.toml,line=1,title=block%3A drifted in vllm==1.0"
