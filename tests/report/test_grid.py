@@ -1,6 +1,6 @@
 from patcher.report.console import plain
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
-from patcher.report.states import details
+from patcher.report.states import details, diagnoses_for
 from tests.report.grids import BLOCK, DRIFTED, FAULTY, FIXED, grid_of, target
 
 
@@ -16,8 +16,9 @@ HISTORY = {
     "1.10": DRIFTED,
     "2.0": FIXED,
 }
-[WHY] = target(DRIFTED, "1.9").plan(BLOCK).diagnosed().outcomes[0].problems
-DETAILS = "".join(f"    {plain(line)}\n" for line in details(WHY))
+PLAN = target(DRIFTED, "1.9").plan(BLOCK)
+[WHY] = PLAN.outcomes[0].problems
+DETAILS = "".join(f"    {plain(line)}\n" for line in details(WHY, diagnoses_for(PLAN)))
 
 
 def test_folds_equal_releases_and_says_where_a_patch_drifts_or_goes_upstream():
