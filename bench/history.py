@@ -20,10 +20,10 @@ from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
 from patcher.authoring.rebase import Stack, rebase_patch
 from patcher.authoring.toml_text import toml_table
-from patcher.drift.anchors import diagnose_shapes
-from patcher.drift.carry import carried
+from patcher.drift.adapt import adapted
+from patcher.drift.candidates import Candidate
 from patcher.drift.corpus import Corpus
-from patcher.drift.result import Candidate
+from patcher.drift.search import diagnose_shapes
 from patcher.engine.hunks import place_hunks
 from patcher.engine.inventory import Inventory
 from patcher.registry.load import parse_patch
@@ -145,7 +145,7 @@ def judged(case: Case, proposal: Candidate | None) -> str:
         return "none"
     if case.heir is None:
         return "wrong"
-    got, wanted = carried(proposal.shape, proposal), shape_of(case.heir)
+    got, wanted = adapted(proposal.shape, proposal), shape_of(case.heir)
     assert isinstance(got.code, Pattern) and isinstance(wanted.code, Pattern)
     is_same = same(list(got.code.nodes), list(wanted.code.nodes))
     return "right" if is_same and (got.file, got.scope) == (wanted.file, wanted.scope) else "wrong"

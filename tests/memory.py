@@ -8,11 +8,12 @@ from patcher.checks import checked_plan, plan_revert
 from patcher.engine.inventory import Inventory
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Selection
+from patcher.targets.target import OpenTarget
 
 FILE = "vllm/m.py"
 
 
-class Memory:
+class Memory(OpenTarget):
     package = "vllm"
     location = "memory"
 

@@ -5,7 +5,7 @@ import random
 from bench import samples
 from bench.history import judged, shape_of
 from bench.lineage import Function, lineage
-from patcher.drift.result import Candidate
+from patcher.drift.candidates import Candidate
 from tests.memory import FILE, Memory
 
 BODY = "    total = pool.free + pool.used\n    check(total)\n    return total\n"

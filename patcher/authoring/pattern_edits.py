@@ -1,23 +1,24 @@
 """Say a change to a Python file as edits with the smallest scoped patterns that are unique.
 
-Both trees are walked together. Each difference is tried from its smallest form outwards; where
-no form is unique (None), the statement that holds it is replaced as a whole.
+The old tree and the new are walked together. Each difference is tried from its smallest form
+outwards. Where no form is unique, the statement that holds it is replaced as a whole.
 """
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from difflib import SequenceMatcher
 
 from patcher.authoring import quoting
-from patcher.authoring.alignment import counterparts, has_same_head, narrowing
-from patcher.authoring.trial import Keys, Trial
+from patcher.authoring.quoting import Statement
+from patcher.authoring.toml_text import Keys, Value
+from patcher.authoring.trial import Trial
 from patcher.syntax.source import Source, parse_python
 from patcher.syntax.text import COMMENT
 from patcher.syntax.tree import DEFINITIONS, SUITES, same
 
-Edits = list[Keys] | None
+Suite = Sequence[Statement]
 
 _CONTEXTS = ((0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (2, 2))
 """How many statements before and after a change its anchor may take in."""
@@ -25,90 +26,124 @@ _TRAILING_COMMENT = re.compile(rf"[ \t]*{COMMENT}+")
 _CLAUSE = re.compile(r"elif|else")
 
 
+class _NotUnique(Exception):
+    """No pattern says this change, so something that holds it has to be replaced."""
+
+
 @dataclass(frozen=True)
 class _Where:
+    """Where the walk is in the old tree."""
+
     scope: str = ""
     under: tuple[str, ...] = ()
-    owner: Any = None
-    """The old block whose body this is."""
+    owner: Statement | None = None
+    """The compound statement whose body this is."""
 
 
-def pattern_edits(trial: Trial) -> Edits:
-    return _Walk(trial).suite(_Where(), trial.old.tree.body, trial.new.tree.body)
+def pattern_edits(trial: Trial) -> list[Keys] | None:
+    """Return the edits that make the trial's new file of its old one, or None if there are none."""
+    try:
+        return _Walk(trial).suite(_Where(), trial.old.tree.body, trial.new.tree.body)
+    except _NotUnique:
+        return None
 
 
 class _Walk:
+    """The methods that return edits raise _NotUnique where they find none."""
+
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.old, self.new = trial, trial.old, trial.new
+        self.trial = trial
+        self.old = trial.old
+        self.new = trial.new
 
-    def choose(self, where: _Where, candidates: Iterable[Keys]) -> Edits:
-        """The first candidate that is unique in the scope, if need be under its headers."""
-        scope = {"scope": where.scope} if where.scope else {}
-        unders = dict.fromkeys([(), where.under[-1:], where.under])
-        return self.trial.first_fit(
-            {**scope, **({"under": list(under)} if under else {}), **keys}
-            for keys in candidates
-            for under in unders
-        )
+    def choose(self, where: _Where, candidates: Iterable[Keys]) -> Keys:
+        """Return the first candidate that is unique in the scope, if need be under its headers."""
+        for candidate in candidates:
+            for under in dict.fromkeys([(), where.under[-1:], where.under]):
+                keys: dict[str, Value] = {}
+                if where.scope:
+                    keys["scope"] = where.scope
+                if under:
+                    keys["under"] = list(under)
+                keys.update(candidate)
+                if self.trial.fits(keys):
+                    return keys
+        raise _NotUnique
 
-    def suite(self, where: _Where, olds: Sequence[Any], news: Sequence[Any]) -> Edits:
-        edits, a, c = list[Keys](), 0, 0
-        for b, d in (*counterparts(self.old, olds, self.new, news), (len(olds), len(news))):
-            inside = self.statement(where, olds[b], news[d]) if b < len(olds) else []
-            if inside is None:
+    def suite(self, where: _Where, olds: Suite, news: Suite) -> list[Keys]:
+        """Return the edits inside the statements that stay, and those of the gaps between them."""
+        edits = []
+        old_start = new_start = 0
+        for old_at, new_at in _counterparts(self.old, olds, self.new, news):
+            try:
+                inside = self.statement(where, olds[old_at], news[new_at])
+            except _NotUnique:  # The statement becomes part of the next gap.
                 continue
-            if (a, c) != (b, d):
-                between = self.replacements(olds, range(a, b), news, range(c, d))
-                if a == b:
-                    between = self.insertions(where, olds, a, self.new_code(news[c:d]))
-                if (found := self.choose(where, between)) is None:
-                    return None
-                edits += found
-            edits, a, c = edits + inside, b + 1, d + 1
-        return edits
+            edits += self.gap(where, olds, range(old_start, old_at), news, range(new_start, new_at))
+            edits += inside
+            old_start, new_start = old_at + 1, new_at + 1
+        gone, added = range(old_start, len(olds)), range(new_start, len(news))
+        return edits + self.gap(where, olds, gone, news, added)
 
-    def statement(self, where: _Where, old: Any, new: Any) -> Edits:
-        if quoting.statements(self.old, [old]) == quoting.statements(self.new, [new]):
+    def gap(self, where: _Where, olds: Suite, gone: range, news: Suite, added: range) -> list[Keys]:
+        """Return the edit that puts the added statements in place of those that are gone."""
+        if gone:
+            return [self.choose(where, self.replacements(olds, gone, news, added))]
+        if added:
+            code = self.new_code(news[added.start : added.stop])
+            return [self.choose(where, self.insertions(where, olds, gone.start, code))]
+        return []
+
+    def statement(self, where: _Where, old: Statement, new: Statement) -> list[Keys]:
+        """Return the edits inside one statement."""
+        quoted = quoting.statements(self.new, [new])
+        if quoting.statements(self.old, [old]) == quoted:
             return []
         if isinstance(old, DEFINITIONS):
             where = _Where(f"{where.scope}.{old.name}".removeprefix("."))
-        parts: list[Edits] = []
-        if not has_same_head(old, new):
-            # Only a whole statement can bring its new comment along.
-            is_bare = self.new_code([new]) == quoting.statements(self.new, [new])
-            candidates = self.heads(old, new) if is_bare or hasattr(old, "body") else ()
-            parts.append(self.choose(where, candidates))
+        edits = []
+        if _differing_parts(old, new):
+            if not hasattr(old, "body") and self.new_code([new]) != quoted:
+                raise _NotUnique  # Only a whole statement can bring its new comment along.
+            edits.append(self.choose(where, self.part_replacements(old, new)))
         for field in SUITES:
-            if None not in parts and hasattr(old, field):
-                parts.append(self.field(where, old, new, field))
-        return None if None in parts else [keys for part in parts for keys in part or ()]
+            if hasattr(old, field):
+                edits += self.field(where, old, new, field)
+        return edits
 
-    def field(self, where: _Where, old: Any, new: Any, field: str) -> Edits:
-        """The edits in one suite of a block."""
+    def field(self, where: _Where, old: Statement, new: Statement, field: str) -> list[Keys]:
+        """Return the edits in one suite of a compound statement, such as its `orelse`."""
         olds, news = getattr(old, field), getattr(new, field)
-        where = replace(where, owner=old if field == "body" else None)
         if field == "body":
+            under = where.under
             if quoting.has_header(old) and not isinstance(old, DEFINITIONS):
-                where = replace(where, under=(*where.under, quoting.header(self.old, old)))
-            return self.suite(where, olds, news)
+                under = (*under, quoting.header(self.old, old))
+            return self.suite(_Where(where.scope, under, old), olds, news)
         if same(olds, news):
             return []
-        if isinstance(old, ast.If) and (clauses := self.added_clauses(old, new)):
-            return self.choose(where, [{"find": quoting.header(self.old, old), "after": clauses}])
+        where = replace(where, owner=None)
+        if isinstance(old, ast.If) and isinstance(new, ast.If):
+            clauses = self.added_clauses(old, new)
+            if clauses:
+                keys = {"find": quoting.header(self.old, old), "after": clauses}
+                return [self.choose(where, [keys])]
         if not (olds and news) or field == "cases":
-            return None
-        chained = self.old.is_elif(olds[0]), self.new.is_elif(news[0])
-        if field != "handlers" and not any(chained):
+            raise _NotUnique
+        was_elif, is_elif = self.old.is_elif(olds[0]), self.new.is_elif(news[0])
+        if field != "handlers" and not was_elif and not is_elif:
             return self.suite(where, olds, news)
-        if len(olds) != len(news) or chained[0] != chained[1]:
-            return None
-        parts = [self.statement(where, *pair) for pair in zip(olds, news, strict=True)]
-        return None if None in parts else [keys for part in parts for keys in part or ()]
+        if len(olds) != len(news) or was_elif != is_elif:
+            raise _NotUnique
+        edits = []
+        for old_clause, new_clause in zip(olds, news, strict=True):
+            edits += self.statement(where, old_clause, new_clause)
+        return edits
 
     def added_clauses(self, old: ast.If, new: ast.If) -> str:
-        """The `elif` and `else` clauses that the new `if` has in front of the old one's."""
-        last: Any = new
+        """Quote the `elif` and `else` clauses that the new `if` has in front of the old one's."""
+        last = new
         while last.orelse and self.new.is_elif(last.orelse[0]):
+            assert isinstance(last.orelse[0], ast.If)
             last = last.orelse[0]
             if same(last.orelse, old.orelse):
                 end = self.new.end(last.body[-1])
@@ -121,76 +156,74 @@ class _Walk:
         assert keyword
         return quoting.quote(self.new, keyword.start(), end)
 
-    def heads(self, old: Any, new: Any) -> Iterator[Keys]:
-        """Replacements of ever larger parts of a simple statement, or of a block's header."""
-        path = narrowing(old, new)
-        old_cuts, new_cuts = quoting.elisions(self.old, self.new, path)
-        spans = [
-            ((self.old.start(a), self.old.end(a)), (self.new.start(b), self.new.end(b)))
-            for a, b in reversed(path)
-            if _stands_alone(a, self.old) and _stands_alone(b, self.new)
-        ]
-        if not same(getattr(old, "decorator_list", []), getattr(new, "decorator_list", [])):
-            starts = self.old.top(old), self.new.top(new)
-        else:
-            starts = self.old.start(old), self.new.start(new)
-        if quoting.has_header(old):
-            spans += [
-                ((starts[0], self.old.header_end(old)), (starts[1], self.new.header_end(new)))
-            ]
-        else:
-            spans += [((starts[0], self.old.end(old)), (starts[1], self.new.end(new)))]
-        for cuts in dict.fromkeys([(tuple(old_cuts), tuple(new_cuts)), ((), ())]):
+    def part_replacements(self, old: Statement, new: Statement) -> Iterator[Keys]:
+        """Yield replacements of ever larger parts of a simple statement or of a header."""
+        path = _path_to_change(old, new)
+        spans = []
+        for old_part, new_part in reversed(path):
+            old_span, new_span = _anchor_span(self.old, old_part), _anchor_span(self.new, new_part)
+            if old_span and new_span:
+                spans.append((old_span, new_span))
+        decorated = not same(getattr(old, "decorator_list", []), getattr(new, "decorator_list", []))
+        spans.append((_head(self.old, old, decorated), _head(self.new, new, decorated)))
+
+        attempts = [quoting.elisions(self.old, self.new, path)]
+        if any(attempts[0]):
+            attempts.append(([], []))
+        for old_cuts, new_cuts in attempts:
             for old_span, new_span in spans:
                 yield {
-                    "find": quoting.quote(self.old, *old_span, cuts[0]),
-                    "replace": quoting.quote(self.new, *new_span, cuts[1]),
+                    "find": quoting.quote(self.old, *old_span, old_cuts),
+                    "replace": quoting.quote(self.new, *new_span, new_cuts),
                 }
 
-    def insertions(self, where: _Where, olds: Sequence[Any], at: int, code: str) -> Iterator[Keys]:
-        anchors: list[tuple[str, str]] = []
+    def insertions(self, where: _Where, olds: Suite, at: int, code: str) -> Iterator[Keys]:
+        """Yield edits that put code in front of `olds[at]`, those with short anchors first."""
+        anchors = []
         owner = where.owner
-        documented = isinstance(owner, DEFINITIONS) and ast.get_docstring(owner) is not None
-        if quoting.has_header(owner) and at == documented:
+        first = 0
+        if isinstance(owner, DEFINITIONS) and ast.get_docstring(owner) is not None:
+            first = 1
+        if owner and quoting.has_header(owner) and at == first:
             anchors.append(("after", quoting.header(self.old, owner)))
         if at > 0:
-            anchors += [("after", text) for text in quoting.landmarks(self.old, olds[at - 1])]
+            for find in quoting.landmarks(self.old, olds[at - 1]):
+                anchors.append(("after", find))
         if at < len(olds):
             if quoting.has_header(olds[at]):
                 anchors.append(("before", quoting.header(self.old, olds[at])))
-            anchors += [("before", text) for text in quoting.landmarks(self.old, olds[at])]
+            for find in quoting.landmarks(self.old, olds[at]):
+                anchors.append(("before", find))
         anchors.sort(key=lambda anchor: not quoting.is_short(anchor[1]))
         for length in (2, 3):
             anchors.append(("after", quoting.statements(self.old, olds[:at][-length:])))
             anchors.append(("before", quoting.statements(self.old, olds[at:][:length])))
-        return ({"find": find, action: code} for action, find in anchors if find)
+        for action, find in anchors:
+            if find:
+                yield {"find": find, action: code}
 
-    def replacements(
-        self, olds: Sequence[Any], left: range, news: Sequence[Any], right: range
-    ) -> Iterator[Keys]:
-        """The changed statements, with ever more of the unchanged ones around them."""
+    def replacements(self, olds: Suite, gone: range, news: Suite, added: range) -> Iterator[Keys]:
+        """Yield replacements of some statements, with ever more unchanged ones around them."""
         for above, below in _CONTEXTS:
-            before = olds[: left.start][::-1][:above], news[: right.start][::-1][:above]
-            after = olds[left.stop :][:below], news[right.stop :][:below]
-            if (len(before[0]), len(after[0])) == (above, below) and same(
-                [*before[0], *after[0]], [*before[1], *after[1]]
-            ):
-                yield {
-                    "find": quoting.statements(
-                        self.old, olds[left.start - above : left.stop + below]
-                    ),
-                    "replace": self.new_code(news[right.start - above : right.stop + below]),
-                }
+            if above > min(gone.start, added.start):
+                continue
+            if below > min(len(olds) - gone.stop, len(news) - added.stop):
+                continue
+            found = olds[gone.start - above : gone.stop + below]
+            code = news[added.start - above : added.stop + below]
+            is_same_above = same(found[:above], code[:above])
+            is_same_below = same(found[len(found) - below :], code[len(code) - below :])
+            if is_same_above and is_same_below:
+                yield {"find": quoting.statements(self.old, found), "replace": self.new_code(code)}
 
-    def new_code(self, nodes: Sequence[Any]) -> str:
-        """Statements, with the comments above and after them that the old text lacks."""
+    def new_code(self, nodes: Suite) -> str:
+        """Quote new statements, with the comments above and after them that the old text lacks."""
         if not nodes:
             return ""
         new = self.new
         start, end = new.top(nodes[0]), new.end(nodes[-1])
         first = new.comments_above(new.row(start))
-        above = new.lines[first : new.row(start)]
-        if any(line.strip() not in self.old.text for line in above):
+        if any(line.strip() not in self.old.text for line in new.lines[first : new.row(start)]):
             start = new.masked.index(COMMENT, new.starts[first])
         comment = _TRAILING_COMMENT.match(new.masked, end)
         if comment and new.text[end : comment.end()] not in self.old.text:
@@ -198,11 +231,104 @@ class _Walk:
         return quoting.quote(new, start, end)
 
 
-def _stands_alone(node: Any, source: Source) -> bool:
-    """Whether an expression says enough to be an anchor, and parses without its surroundings."""
+def _head(source: Source, node: Statement, with_decorators: bool) -> tuple[int, int]:
+    """Return the start and the end of a simple statement, or of a compound one's header."""
+    start = source.start(node)
+    if with_decorators:
+        start = source.top(node)
+    if quoting.has_header(node):
+        return start, quoting.header_end(source, node)
+    return start, source.end(node)
+
+
+def _anchor_span(source: Source, node: ast.AST) -> tuple[int, int] | None:
+    """Return the span of an expression that says enough to be an anchor, and parses alone."""
     if not isinstance(node, ast.expr) or isinstance(node, (ast.Name, ast.Constant)):
-        return False
+        return None
     try:
-        return len(parse_python(quoting.statements(source, [node])).body) == 1
+        alone = parse_python(quoting.statements(source, [node]))
     except SyntaxError:
-        return False
+        return None
+    if len(alone.body) != 1:
+        return None
+    return source.start(node), source.end(node)
+
+
+def _counterparts(old: Source, olds: Suite, new: Source, news: Suite) -> list[tuple[int, int]]:
+    """Return the old and the new index of each statement that is in both suites, even if changed.
+
+    Statements are paired by their spelling, what is left by its subject, and the rest by kind.
+    """
+
+    def pair(
+        left: range, right: range, ways: Sequence[Callable[[Source, Statement], Hashable]]
+    ) -> Iterator[tuple[int, int]]:
+        if not (left and right):
+            return
+        if not ways:
+            if [_kind(olds[at]) for at in left] == [_kind(news[at]) for at in right]:
+                yield from zip(left, right, strict=True)
+            return
+        old_keys = [ways[0](old, olds[at]) for at in left]
+        new_keys = [ways[0](new, news[at]) for at in right]
+        matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=False)
+        for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+            if tag == "equal":
+                yield from zip(left[old_start:old_stop], right[new_start:new_stop], strict=True)
+            else:
+                yield from pair(left[old_start:old_stop], right[new_start:new_stop], ways[1:])
+
+    return list(pair(range(len(olds)), range(len(news)), (_spelling, _subject)))
+
+
+def _kind(node: ast.AST) -> Hashable:
+    return type(node).__name__, getattr(node, "name", None)
+
+
+def _spelling(source: Source, node: Statement) -> Hashable:
+    if isinstance(node, DEFINITIONS):
+        return _kind(node)
+    return "".join(source.text[source.start(node) : source.end(node)].split())
+
+
+def _subject(_: Source, node: ast.AST) -> Hashable:
+    """Return a statement's kind, and what it assigns, calls, tests or imports from."""
+    inner = node
+    if isinstance(node, ast.Expr):
+        inner = node.value
+    for field in ("targets", "target", "func", "test", "items"):
+        subject = getattr(inner, field, [])
+        if isinstance(subject, ast.AST):
+            subject = [subject]
+        if subject:
+            return _kind(node), *map(ast.dump, subject)
+    return _kind(node), getattr(node, "module", None)
+
+
+def _path_to_change(old: ast.AST, new: ast.AST) -> list[tuple[ast.AST, ast.AST]]:
+    """Return the pairs of nodes that hold all of a difference, from the statements inwards."""
+    path = [(old, new)]
+    while type(old) is type(new) and not isinstance(old, ast.JoinedStr):
+        differing = _differing_parts(old, new)
+        if len(differing) != 1:
+            break
+        old_part, new_part = differing[0]
+        if not (isinstance(old_part, ast.AST) and isinstance(new_part, ast.AST)):
+            break
+        old, new = old_part, new_part
+        path.append((old, new))
+    return path
+
+
+def _differing_parts(old: ast.AST, new: ast.AST) -> list[tuple[object, object]]:
+    """Return the children of two nodes that differ, leaving out the statements inside them."""
+    parts: list[tuple[object, object]] = []
+    for field in old._fields:
+        if field in SUITES and isinstance(old, (ast.stmt, ast.ExceptHandler)):
+            continue
+        was, now = getattr(old, field, None), getattr(new, field, None)
+        if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
+            parts += zip(was, now, strict=True)
+        else:
+            parts.append((was, now))
+    return [pair for pair in parts if not same(*pair)]

@@ -29,37 +29,49 @@ class Snapshot:
         return self.under.version(package)
 
     def files(self, package: str) -> Sequence[str]:
-        own = (path for path in self.replaced if path.startswith(f"{package}/"))
-        paths = {*self.under.files(package), *own}
-        return sorted(path for path in paths if self.replaced.get(path, b"") is not None)
+        paths = set(self.under.files(package))
+        for path, data in self.replaced.items():
+            if data is None:
+                paths.discard(path)
+            elif path.startswith(f"{package}/"):
+                paths.add(path)
+        return sorted(paths)
 
     def read(self, path: str) -> bytes | None:
-        return self.replaced[path] if path in self.replaced else self.under.read(path)
+        if path in self.replaced:
+            return self.replaced[path]
+        return self.under.read(path)
 
     def patched_packages(self) -> Sequence[str]:
-        marked = (p for p, data in self.replaced.items() if data and f"/{OWN_FOLDER}/" in p)
-        return sorted({self.package, *(path.partition("/")[0] for path in marked)})
+        packages = {self.package}
+        for path, data in self.replaced.items():
+            if data and f"/{OWN_FOLDER}/" in path:
+                packages.add(path.partition("/")[0])
+        return sorted(packages)
 
 
 def without_blocks(inventory: Inventory) -> Snapshot:
-    """The target with every patch taken out, and everyone else's edits kept."""
-    undone = {path: inventory.baseline(path) for path in inventory.documents}
-    return Snapshot(inventory.target, undone | _no_bookkeeping(inventory.target))
+    """Return the target with every patch taken out, and everyone else's edits kept."""
+    target = inventory.target
+    replaced = {path: inventory.baseline(path) for path in inventory.documents}
+    for package in target.patched_packages():
+        for path in filter(is_bookkeeping, target.files(package)):
+            replaced[path] = None
+    return Snapshot(target, replaced)
 
 
 def written(plan: Plan) -> Snapshot:
+    """Return the target as it is once a plan has been written."""
     return Snapshot(plan.target, {write.path: write.new for write in plan.writes})
 
 
 def result_of(plan: Plan) -> Snapshot:
-    """The code that a plan gives, as if someone had typed it: with no markers."""
-    plain = {}
+    """Return the code that a plan gives as if someone had typed it, with no markers."""
+    replaced: dict[str, bytes | None] = {}
     for path, document in Inventory(written(plan)).documents.items():
-        lines = apply_blocks(document.base, document.blocks)
-        plain[path] = None if lines is None else document.codec.encode(lines)
-    return Snapshot(plan.target, plain)
-
-
-def _no_bookkeeping(target: Target) -> dict[str, None]:
-    paths = (path for package in target.patched_packages() for path in target.files(package))
-    return dict.fromkeys(filter(is_bookkeeping, paths))
+        lines = apply_blocks(document.baseline, document.blocks)
+        if lines is None:
+            replaced[path] = None
+        else:
+            replaced[path] = document.codec.encode(lines)
+    return Snapshot(plan.target, replaced)

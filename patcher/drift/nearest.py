@@ -6,35 +6,47 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from heapq import nlargest
-from typing import Any
 
-from patcher.drift.align import Alignment, Renamed, align_site, identifiers
-from patcher.drift.carry import with_dollars
-from patcher.drift.doubt import doubt_of
-from patcher.drift.result import Candidate
+from patcher.drift.adapt import with_dollars
+from patcher.drift.candidates import Candidate
+from patcher.drift.likeness import (
+    Alignment,
+    Difference,
+    Identifier,
+    Renamed,
+    align_pattern,
+    doubt_of,
+    identifiers,
+    open_fields,
+    renames_in,
+)
 from patcher.syntax.pattern import HOLE, SPREAD, Pattern, spread_name
 from patcher.syntax.sites import Place
 from patcher.syntax.source import Source
 from patcher.syntax.text import mask
-from patcher.syntax.tree import SUITES
 
-_ALIGNED = 24
+_MOST_ALIGNED = 24
 """How many nodes are compared as trees, of those that have the most of the pattern's words."""
-_LONGEST_RUN = 30
+_MOST_STATEMENTS = 30
+"""How many statements a pattern with `$$$` among its own is laid over."""
 
 
 def words_in(pattern: Pattern) -> set[str]:
-    """Words that code must hold to match."""
+    """Return the words that code must hold to match a pattern."""
     words = set()
-    for node in (node for top in pattern.nodes for node in ast.walk(top)):
-        words |= {name for _, name, _ in identifiers(node) if not name.startswith((HOLE, SPREAD))}
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            words |= {word for word in re.findall(r"\w{4,}", node.value) if word in pattern.code}
+    for top in pattern.nodes:
+        for node in ast.walk(top):
+            for _, name, _ in identifiers(node):
+                if not name.startswith((HOLE, SPREAD)):
+                    words.add(name)
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                in_string = re.findall(r"\w{4,}", node.value)
+                words.update(word for word in in_string if word in pattern.code)
     return words
 
 
 def phrases_in(pattern: Pattern) -> set[str]:
-    """Its words, and such as `self.queue.pop(`, which formatters keep whole and few files have."""
+    """Return a pattern's words, and chains like `self.queue.pop(` that formatters keep whole."""
     code = re.sub(rf"(?:{HOLE}|{SPREAD})\w+", " ", mask(_shown(pattern, pattern.nodes)))
     return words_in(pattern) | set(re.findall(r"\.?\b[^\W\d]\w+(?:\.\w+)*[(\[]?", code))
 
@@ -42,35 +54,24 @@ def phrases_in(pattern: Pattern) -> set[str]:
 def nearest(
     source: Source, scopes: Sequence[Place], pattern: Pattern, under: Sequence[Pattern] = ()
 ) -> list[Candidate]:
-    """Best first."""
-    words = words_in(pattern)
-
-    def promise(place: Place) -> tuple[int, bool, int]:
-        text = _text_of(source, pattern, place)
-        is_alike = type(place.node) is type(_root(pattern))
-        return sum(word in text for word in words), is_alike, -abs(len(text) - len(pattern.text))
-
-    places = [p for scope in scopes for p in _walk(scope) if _may_be(pattern, p)]
-    spelled = {name for scope in scopes for n in ast.walk(scope.node) for name in identifiers(n)}
-    spelled |= {("attribute", name, "self") for s in scopes for name in _own_attributes(source, s)}
+    """Return the code in the scopes that is most like a pattern, best first."""
+    in_use = _identifiers_in_use(source, scopes)
     candidates = []
-    for place in nlargest(_ALIGNED, places, key=promise):
-        aligned, nodes = max(
-            ((align_site(pattern, nodes), nodes) for nodes in _runs(pattern, place)),
-            key=lambda pair: pair[0].likeness,
-        )
-        renames, unmet = _conditions(place, under)
+    for place in _promising(source, scopes, pattern):
+        attempts = [(align_pattern(pattern, nodes), nodes) for nodes in _stretches(pattern, place)]
+        aligned, nodes = max(attempts, key=lambda attempt: attempt[0].likeness)
+        renames, unmet = _check_headers(place, under)
         differences = (*aligned.differences, *renames)
-        doubt, is_right_if_new = doubt_of(replace(aligned, differences=differences), spelled)
+        doubt, is_right_if_new = doubt_of(replace(aligned, differences=differences), in_use)
         candidates.append(
             Candidate(
                 source.path,
-                nodes[0].lineno - 1,
+                place.node.lineno - 1,
                 wanted=with_dollars(_shown(pattern, pattern.nodes)),
                 found=_shown(pattern, nodes),
                 likeness=aligned.likeness,
                 distance=aligned.unshared,
-                differences=tuple(_widened(d, source) for d in differences),
+                differences=tuple(_widened(difference, source) for difference in differences),
                 doubt=unmet or doubt,
                 is_right_if_new=is_right_if_new and not unmet,
             )
@@ -78,89 +79,116 @@ def nearest(
     return sorted(candidates, key=lambda candidate: (-candidate.likeness, candidate.row))
 
 
-def _own_attributes(source: Source, scope: Place) -> list[str]:
-    """Those that the class around a scope uses on `self`: a rename is not of one method alone."""
-    classes = [place.node for place in scope.upwards() if isinstance(place.node, ast.ClassDef)]
-    code = source.masked[source.start(classes[0]) : source.end(classes[0])] if classes else ""
-    return re.findall(r"\bself\.(\w+)", code)
+def _identifiers_in_use(source: Source, scopes: Sequence[Place]) -> set[Identifier]:
+    """Return the scopes' identifiers, and their class's attributes: a rename covers the class."""
+    in_use: set[Identifier] = set()
+    for scope in scopes:
+        for node in ast.walk(scope.node):
+            in_use.update(identifiers(node))
+        for place in scope.upwards():
+            if isinstance(place.node, ast.ClassDef):
+                code = source.masked[source.start(place.node) : source.end(place.node)]
+                for name in re.findall(r"\bself\.(\w+)", code):
+                    in_use.add(("attribute", name, "self"))
+                break
+    return in_use
 
 
-def _root(pattern: Pattern) -> Any:
-    return pattern.expression if pattern.kind == "expression" else pattern.nodes[0]
-
-
-def _walk(scope: Place) -> Iterator[Place]:
-    stack = [scope]
-    while stack:
-        yield (place := stack.pop())
-        for field, value in ast.iter_fields(place.node):
-            children = value if isinstance(value, list) else (value,)
-            stack += (Place(c, field, place) for c in children if getattr(c, "_fields", ()))
-
-
-def _may_be(pattern: Pattern, place: Place) -> bool:
-    node, root = place.node, _root(pattern)
+def _promising(source: Source, scopes: Sequence[Place], pattern: Pattern) -> list[Place]:
+    """Return the places that are worth comparing with a pattern as trees."""
+    words = words_in(pattern)
+    root = pattern.nodes[0]
     if pattern.kind == "expression":
-        is_leaf = isinstance(node, (ast.Name, ast.Constant))
-        return isinstance(node, ast.expr) and (type(node) is type(root) or not is_leaf)
-    is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
-    return bool(place.parent) and (type(node) is type(root) or (is_simple and not pattern.keyword))
+        root = pattern.expression
+
+    def may_be(place: Place) -> bool:
+        node = place.node
+        if type(node) is type(root):
+            return bool(place.parent)
+        if pattern.kind == "expression":
+            return isinstance(node, ast.expr) and not isinstance(node, (ast.Name, ast.Constant))
+        return isinstance(node, ast.stmt) and not hasattr(node, "body") and not pattern.keyword
+
+    def promise(place: Place) -> tuple[int, bool, int]:
+        text = _text_of(source, pattern, place)
+        held = sum(word in text for word in words)
+        return held, type(place.node) is type(root), -abs(len(text) - len(pattern.text))
+
+    return nlargest(_MOST_ALIGNED, filter(may_be, _walk(scopes)), key=promise)
+
+
+def _walk(scopes: Sequence[Place]) -> Iterator[Place]:
+    stack = list(reversed(scopes))
+    while stack:
+        place = stack.pop()
+        yield place
+        for field, children in ast.iter_fields(place.node):
+            if not isinstance(children, list):
+                children = [children]
+            for child in children:
+                if getattr(child, "_fields", ()):
+                    stack.append(Place(child, field, place))
 
 
 def _text_of(source: Source, pattern: Pattern, place: Place) -> str:
+    """Return as much source, from a place on, as the pattern would cover there."""
     if pattern.kind == "header":
-        return source.text[source.start(place.node) : source.header_end(place.node)]
-    nodes = _from(place)[: len(pattern.nodes)] if len(pattern.nodes) > 1 else [place.node]
-    return source.text[source.start(nodes[0]) : source.end(nodes[-1])]
+        end = source.header_end(place.node.body[0])
+    elif len(pattern.nodes) > 1:
+        end = source.end(_statements_from(place)[: len(pattern.nodes)][-1])
+    else:
+        end = source.end(place.node)
+    return source.text[source.start(place.node) : end]
 
 
-def _from(place: Place) -> list[Any]:
-    """A statement, and those after it."""
+def _statements_from(place: Place) -> list[ast.stmt]:
     assert place.parent
-    suite: list[Any] = getattr(place.parent.node, place.field)
+    suite: list[ast.stmt] = getattr(place.parent.node, place.field)
     return suite[suite.index(place.node) :]
 
 
-def _runs(pattern: Pattern, place: Place) -> list[list[Any]]:
-    """What the pattern could be laid over, starting at the place."""
+def _stretches(pattern: Pattern, place: Place) -> list[list[ast.stmt]]:
+    """Return the lists of nodes, starting at a place, that the pattern could be laid over."""
     size = len(pattern.nodes)
     if size == 1:
         return [[place.node]]
-    rest = _from(place)
-    longest = min(len(rest), _LONGEST_RUN if any(map(spread_name, pattern.nodes)) else size + 2)
-    return [rest[:length] for length in range(min(size - 1, longest), longest + 1)]
+    longest = size + 2
+    if any(map(spread_name, pattern.nodes)):
+        longest = _MOST_STATEMENTS
+    rest = _statements_from(place)[:longest]
+    return [rest[:length] for length in range(min(size - 1, len(rest)), len(rest) + 1)]
 
 
-def _conditions(place: Place, under: Sequence[Pattern]) -> tuple[list[Renamed], str]:
-    """What was renamed in the headers that a site must sit under; or which one it does not."""
-    above = [step.parent.node for step in place.upwards() if step.parent and step.field == "body"]
+def _check_headers(place: Place, under: Sequence[Pattern]) -> tuple[list[Renamed], str]:
+    """Return the renames in the headers that a site must be under, or a doubt if one is missing."""
+    above = []
+    for step in place.upwards():
+        if step.parent and step.field == "body":
+            above.append(step.parent.node)
     renames = []
     for header in under:
-        alike = (align_site(header, [n]) for n in above if type(n) is type(header.nodes[0]))
+        alike = [align_pattern(header, [n]) for n in above if type(n) is type(header.nodes[0])]
         best = max(alike, key=lambda aligned: aligned.likeness, default=Alignment(0, 1))
-        found = [d for d in best.differences if isinstance(d, Renamed)]
+        found = renames_in(best.differences)
         if best.likeness < 0.5 or len(found) < len(best.differences):
             return [], f"it is not under `{header.text}`"
         renames += found
     return renames, ""
 
 
-def _widened(difference: Any, source: Source) -> Any:
-    """An attribute that the whole file has stopped using is renamed whoever has it."""
-    is_attribute = isinstance(difference, Renamed) and difference.role == "attribute"
-    if is_attribute and not re.search(rf"\.{difference.old}\b", source.masked):
-        return replace(difference, owner="")
-    return difference
+def _widened(difference: Difference, source: Source) -> Difference:
+    """Rename an attribute on every object, if the whole file has stopped using its old name."""
+    if not isinstance(difference, Renamed) or difference.role != "attribute":
+        return difference
+    if re.search(rf"\.{difference.old}\b", source.masked):
+        return difference
+    return replace(difference, owner="")
 
 
-def _shown(pattern: Pattern, nodes: Sequence[Any]) -> str:
-    """Code without its layout, which does not count, and without what the pattern leaves open."""
+def _shown(pattern: Pattern, nodes: Sequence[ast.AST]) -> str:
+    """Return code without its layout, and without what the pattern leaves open."""
     first = copy(nodes[0])
     if len(nodes) == 1:
-        for field, nothing in (("decorator_list", list[Any]()), ("returns", None)):
-            if not getattr(pattern.nodes[0], field, None):
-                setattr(first, field, nothing)
-    if pattern.kind == "header":
-        for field in set(SUITES) & set(first._fields):
+        for field in open_fields(pattern).intersection(first._fields):
             setattr(first, field, [])
     return "\n".join(ast.unparse(node).strip() for node in (first, *nodes[1:]))

@@ -1,45 +1,130 @@
-"""Collect the candidates for one shape, in widening circles."""
+"""Search for what an edit's or a need's anchor has become, and choose among the candidates."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import nlargest
 
-from patcher.drift import kinship, places
-from patcher.drift.carry import CannotCarry, carried
+from patcher.drift import scopes
+from patcher.drift.adapt import CannotAdapt, adapted
+from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.corpus import Corpus
-from patcher.drift.doubt import NEAR
-from patcher.drift.fixes import likely_fix
-from patcher.drift.kinship import TOO_REMOTE, Move
-from patcher.drift.lines import WORD, nearest_text
-from patcher.drift.nearest import nearest, phrases_in
-from patcher.drift.result import Candidate
+from patcher.drift.likeness import NEAR
+from patcher.drift.lines import WORD, nearest_lines, nearest_text
+from patcher.drift.nearest import nearest, phrases_in, words_in
+from patcher.drift.scopes import TOO_REMOTE, Move
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit
-from patcher.registry.patch import Binding, Shape
+from patcher.registry.patch import Binding, EditShape, NeedShape, Shape
 from patcher.syntax.pattern import Pattern
-from patcher.syntax.sites import find_scope
+from patcher.syntax.sites import Place, find_scope
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
 _UNRELATED = TOO_REMOTE + 3
-"""The very anchor in a place more remote than this is not worth showing."""
+"""Even the very anchor is not worth showing in a place more remote than this."""
+_MARGIN = 1.0
+"""Candidates whose costs are closer than this are equally near."""
+_MOST_SHOWN = 3
 _CLUES = 6
+_LIKE_A_REPLACEMENT = 0.6
+_LIKE_AN_INSERTION = 0.8
+_BESIDE = 3
+"""The most rows between inserted code and its site."""
+
+
+def diagnose_shapes(
+    corpus: Corpus, shapes: Sequence[Shape], base: Corpus | None, moves: Collection[Move] = ()
+) -> Diagnosis:
+    """Return the diagnosis of one edit or need, given all of its shapes."""
+    searches = [_Search(corpus, shape, base, moves) for shape in shapes]
+    # Each stage reads more than the last. A sure candidate that is near enough ends the search.
+    stages = (
+        (_Search.in_its_file, 0),
+        (_Search.in_namesakes, TOO_REMOTE / 2),
+        (_Search.in_the_package, 0),
+    )
+    found: list[Candidate] = []
+    for stage, near_enough in stages:
+        for search in searches:
+            found += stage(search)
+        if any(c.is_fix or (not c.doubt and c.remoteness <= near_enough) for c in found):
+            break
+    diagnosis = _choose(corpus, found)
+    return replace(diagnosis, wants_base=base is None and _could_be_settled(diagnosis.candidates))
+
+
+def _choose(corpus: Corpus, found: Sequence[Candidate]) -> Diagnosis:
+    """Return the best candidates, with the reason why the first cannot be adopted, if any."""
+    ranked = sorted(found, key=lambda candidate: candidate.cost)
+    if not ranked:
+        return Diagnosis(obstacle="nothing is near")
+    for candidate in ranked:
+        if candidate.is_fix:
+            return Diagnosis((candidate,), "upstream seems to have made the fix")
+    best, *others = [candidate for candidate in ranked if not candidate.doubt] or ranked
+    near = [best]
+    for other in others:
+        if other.cost - best.cost < _MARGIN and not any(_are_one(c, other) for c in near):
+            near.append(other)
+    if best.doubt:
+        obstacle = best.doubt
+    elif len(near) > 1:
+        obstacle = f"{len(near)} candidates are equally near"
+    else:
+        obstacle = _why_it_would_not_fit(corpus, best)
+    return Diagnosis(tuple(near[:_MOST_SHOWN]), obstacle)
+
+
+def _could_be_settled(candidates: Sequence[Candidate]) -> bool:
+    """Return whether a base release could break a tie or remove a doubt."""
+    if len(candidates) != 1:
+        return len(candidates) > 1
+    only = candidates[0]
+    return bool(only.doubt) and not only.is_fix and (only.is_right_if_new or only.remoteness != 0)
+
+
+def _are_one(one: Candidate, other: Candidate) -> bool:
+    """Return whether two candidates are one site seen twice, or two sites of one new anchor."""
+    if one.file != other.file:
+        return False
+    if (one.shape, one.scope) == (other.shape, other.scope):
+        return one.found == other.found or one.differences == other.differences
+    return one.row == other.row
+
+
+def _why_it_would_not_fit(corpus: Corpus, candidate: Candidate) -> str:
+    """Adapt the shape to a candidate and try it. Return what goes wrong, or an empty string."""
+    assert candidate.shape
+    if candidate.differences and not isinstance(candidate.shape, EditShape):
+        return "the new code may rely on the very thing that has changed"
+    try:
+        shape = adapted(candidate.shape, candidate)
+    except CannotAdapt as error:
+        return str(error)
+    match = match_shape("", shape, corpus.source(shape.file))
+    if match.fit is Fit.SITES or match.is_upstream:
+        return ""
+    if match.found:
+        return f"the new anchor would have {match.found} sites, and not {match.expected}"
+    return "a name has changed in one part of it, and not in another"
 
 
 @dataclass
-class Search:
+class _Search:
+    """The search for one shape."""
+
     corpus: Corpus
     shape: Shape
-    earlier: Corpus | None
-    """Of a release that the patch fits."""
+    base: Corpus | None
+    """The files of a release that the patch fits."""
     moves: Collection[Move]
-    """Known from the patch's other edits."""
+    """The moves that are known from the patch's other edits."""
 
     def in_its_file(self) -> Iterator[Candidate]:
         shape = self.shape
         if source := self.corpus.source(shape.file):
-            yield from map(self._dated, _near(source, shape, shape.scope))
+            yield from map(self._check_against_base, _near(source, shape, shape.scope))
         yield from self._in_file(shape.file)
         for move in sorted(self.moves):
             if (move.file, move.scope) == (shape.file, shape.scope):
@@ -50,23 +135,20 @@ class Search:
             yield from self._in_file(file)
 
     def in_the_package(self) -> Iterator[Candidate]:
-        shape, clues = self.shape, nlargest(_CLUES, sorted(self._surroundings), key=len)
-        for file in places.likeliest(
-            self.corpus, shape.file, shape.scope, self._changed(self._holding), clues
-        ):
-            yield from self._in_file(file) if file not in self._defining else ()
+        clues = nlargest(_CLUES, sorted(self._surroundings), key=len)
+        for file in self._likeliest(self._holding, clues):
+            if file not in self._defining:
+                yield from self._in_file(file)
 
-    def _changed(self, paths: list[str]) -> list[str]:
-        """Code cannot have moved into a file that is as it was."""
-        earlier = self.earlier
-        return [p for p in paths if not earlier or earlier.data(p) != self.corpus.data(p)]
+    def _likeliest(self, paths: list[str], clues: Sequence[str] = ()) -> list[str]:
+        if self.base:  # Code cannot have moved into a file that is as it was.
+            paths = [path for path in paths if self.base.data(path) != self.corpus.data(path)]
+        return self.corpus.likeliest(self.shape.file, self.shape.scope, paths, clues)
 
     @cached_property
     def _defining(self) -> list[str]:
-        file, scope = self.shape.file, self.shape.scope
-        return places.likeliest(
-            self.corpus, file, scope, self._changed(places.defining(self.corpus, file, scope))
-        )
+        """The other files that may define the shape's scope."""
+        return self._likeliest(self.corpus.defining(self.shape.file, self.shape.scope))
 
     @cached_property
     def _holding(self) -> list[str]:
@@ -74,91 +156,154 @@ class Search:
         anchor = self.shape.anchor
         if isinstance(anchor, Pattern):
             phrases = phrases_in(anchor)
+        elif isinstance(anchor, Binding):
+            phrases = {anchor.name}
         else:
-            phrases = {*WORD.findall(anchor.name if isinstance(anchor, Binding) else anchor or "")}
-        return self.corpus.holding(self.shape.file, phrases) if phrases else []
+            phrases = set(WORD.findall(anchor or ""))
+        if not phrases:
+            return []
+        return self.corpus.holding(self.shape.file, phrases)
 
     @cached_property
     def _surroundings(self) -> frozenset[str]:
-        """Of the site in the earlier release. Empty, if there is none."""
-        source = self.earlier.source(self.shape.file) if self.earlier else None
-        row = _row_of_site(source, self.shape)
-        return places.surroundings(source, row) if source and row is not None else frozenset()
+        """The lines around the site in the base, if there is a base."""
+        if self.base and (source := self.base.source(self.shape.file)):
+            row = _row_of_site(source, self.shape)
+            if row is not None:
+                return scopes.surroundings(source, row)
+        return frozenset()
 
     def _in_file(self, file: str) -> Iterator[Candidate]:
-        if (source := self.corpus.source(file)) is None:
+        source = self.corpus.source(file)
+        if source is None:
             return
         shape = self.shape
-        is_namesake = file == shape.file or file in self._defining
-        alike = list(places.namesakes(source, shape.scope)) if is_namesake else []
-        if shape.anchor is None or shape.count == 0:  # any scope would fit, so the name must
+        alike = []
+        if file == shape.file or file in self._defining:
+            alike = scopes.namesakes(source, shape.scope)
+        if shape.anchor is None or shape.count == 0:  # Any scope would fit, so the name must.
             alike = [scope for scope in alike if scope == shape.scope]
-        for scope in dict.fromkeys([*alike, *places.scopes_with_sites(source, shape)]):
+        with_sites = []
+        if shape.count != 0:
+            anywhere = replace(_anchor_alone(shape), scope="", count=None)
+            rows = match_shape("", anywhere, source).rows
+            with_sites = scopes.holding_rows(source, rows, shape.scope)
+        for scope in dict.fromkeys(alike + with_sites):
             if (file, scope) != (shape.file, shape.scope):
                 yield from self._in_scope(file, scope, may_differ=scope in alike)
 
     def _in_scope(self, file: str, scope: str, may_differ: bool) -> Iterator[Candidate]:
-        if (source := self.corpus.source(file)) is None:
+        """Yield the anchor itself if a scope has it, or else, if it `may_differ`, what is near."""
+        source = self.corpus.source(file)
+        if source is None:
             return
-        shape = self.shape
-        if (row := _row_of_site(source, replace(shape, file=file, scope=scope))) is not None:
-            found = [Candidate(file, row, scope, shape=shape)]
-        else:
-            found = _near(source, shape, scope) if may_differ else []
+        found = []
+        row = _row_of_site(source, replace(self.shape, file=file, scope=scope))
+        if row is not None:
+            found = [Candidate(file, row, scope, shape=self.shape)]
+        elif may_differ:
+            found = _near(source, self.shape, scope)
         for candidate in found:
-            cost = self._remoteness(source, candidate)
-            if cost + candidate.distance > TOO_REMOTE:
+            candidate = replace(candidate, remoteness=self._remoteness(source, candidate))
+            if candidate.remoteness > _UNRELATED:
+                continue
+            if candidate.remoteness > TOO_REMOTE and candidate.distance:
+                continue
+            if candidate.cost > TOO_REMOTE:
                 doubt = "little shows that the code moved there"
                 candidate = replace(candidate, doubt=doubt, is_right_if_new=False)
-            if cost <= (TOO_REMOTE if candidate.distance else _UNRELATED):
-                yield self._dated(replace(candidate, remoteness=cost))
+            yield self._check_against_base(candidate)
 
     def _remoteness(self, source: Source, candidate: Candidate) -> float:
         move = Move(self.shape.file, self.shape.scope, candidate.file, candidate.scope)
         if move in self.moves:
             return 0
-        named = kinship.by_names(move, self.corpus.source(move.file), len(self._holding))
+        left = self.corpus.source(move.file)
+        by_names = scopes.remoteness_by_names(move, left, len(self._holding))
         if not self._surroundings:
-            return named
-        after = places.surroundings(source, candidate.row)
-        return kinship.by_surroundings(move, named, self._surroundings, after)
+            return by_names
+        after = scopes.surroundings(source, candidate.row)
+        return scopes.remoteness_by_surroundings(move, by_names, self._surroundings, after)
 
-    def _dated(self, candidate: Candidate) -> Candidate:
-        """Code that was there beside the site is not what the site became. New code may be."""
-        is_open = not candidate.doubt or candidate.is_right_if_new
-        if self.earlier is None or candidate.is_fix or not is_open:
+    def _check_against_base(self, candidate: Candidate) -> Candidate:
+        """Doubt code that the base had already beside the site, and trust code that is new."""
+        if self.base is None or candidate.is_fix:
             return candidate
-        try:  # the anchor alone: what cannot be carried into the new code is told later
-            shape = carried(replace(self.shape, action=None, code=None, fixed=()), candidate)
-        except CannotCarry:
+        if candidate.doubt and not candidate.is_right_if_new:
             return candidate
-        was_there = match_shape("", shape, self.earlier.source(shape.file))[0].found
-        return replace(candidate, doubt="the base has that code too" if was_there else "")
+        try:  # Only the anchor is adapted here. Trouble with the new code is reported later.
+            shape = adapted(_anchor_alone(self.shape), candidate)
+        except CannotAdapt:
+            return candidate
+        if match_shape("", shape, self.base.source(shape.file)).found:
+            return replace(candidate, doubt="the base has that code too")
+        return replace(candidate, doubt="")
 
 
-def _row_of_site(source: Source | None, shape: Shape) -> int | None:
-    """Where the shape fits, if it does. One that wants no site fits at its scope."""
-    finding, _ = match_shape("", shape, source)
-    if source is None or not (finding.fit is Fit.SITES or finding.is_upstream):
+def _anchor_alone(shape: Shape) -> Shape:
+    """Return a shape that looks for the same anchor, and knows of no new code and no fix."""
+    return NeedShape(file=shape.file, scope=shape.scope, anchor=shape.anchor, under=shape.under)
+
+
+def _row_of_site(source: Source, shape: Shape) -> int | None:
+    """Return the row where a shape fits, if it does. One that wants no site fits at its scope."""
+    match = match_shape("", shape, source)
+    if match.fit is not Fit.SITES and not match.is_upstream:
         return None
-    return finding.rows[0] if finding.rows else places.first_row(source, shape.scope)
+    if match.rows:
+        return match.rows[0]
+    return scopes.first_row(source, shape.scope)
 
 
 def _near(source: Source, shape: Shape, scope: str) -> list[Candidate]:
-    """In one scope: what is near to the anchor, or else a fix that is nearer."""
-    try:
-        scopes = find_scope(source, scope) if is_python(source.path) else None
-    except SyntaxError:
-        return []
-    if scopes == []:
-        return []
-    rows = places.rows_of(source, scopes[0].node) if scopes else range(len(source.lines))
+    """Return what is near to the anchor in one scope, or else a fix that is nearer."""
+    places: list[Place] = []
+    rows = range(len(source.lines))
+    if is_python(source.path):
+        try:
+            places = find_scope(source, scope)
+        except SyntaxError:
+            return []
+        if not places:
+            return []
+        rows = source.rows(places[0].node)
     found = []
     if isinstance(shape.anchor, Pattern):
-        found = nearest(source, scopes or (), shape.anchor, shape.under)
+        found = nearest(source, places, shape.anchor, shape.under)
     elif isinstance(shape.anchor, str):
         found = nearest_text(source, rows, shape.anchor)
-    # One with neither a difference nor a doubt is a site, of which there are too few.
-    found = [c for c in found if (c.likeness >= NEAR if c.doubt else c.differences)]
-    fix = likely_fix(source, scopes or (), rows, shape, found[0] if found else None)
-    return [replace(candidate, scope=scope, shape=shape) for candidate in ([fix] if fix else found)]
+    found = list(filter(_is_worth_showing, found))
+    if isinstance(shape, EditShape):
+        like_code = _near_new_code(source, places, rows, shape.code)
+        if like_code and _is_fix(shape, like_code[0], next(iter(found), None)):
+            found = [replace(like_code[0], is_fix=True)]
+    return [replace(candidate, scope=scope, shape=shape) for candidate in found]
+
+
+def _is_worth_showing(candidate: Candidate) -> bool:
+    if candidate.doubt:
+        return candidate.likeness >= NEAR
+    # With neither a doubt nor a difference it is a site, one of too few.
+    return bool(candidate.differences)
+
+
+def _near_new_code(
+    source: Source, places: Sequence[Place], rows: range, code: Pattern | str
+) -> list[Candidate]:
+    if isinstance(code, str) and code.strip():
+        return nearest_lines(source, rows, code.strip("\n").split("\n"))
+    if isinstance(code, Pattern) and code.kind != "clause" and len(words_in(code)) > 1:
+        return nearest(source, places, code)
+    return []
+
+
+def _is_fix(shape: EditShape, like_code: Candidate, like_anchor: Candidate | None) -> bool:
+    """Return whether what is nearest to an edit's new code looks like upstream's own fix."""
+    if shape.action == "replace":
+        is_nearer = like_anchor is None or like_code.likeness > like_anchor.likeness
+        return is_nearer and like_code.likeness >= _LIKE_A_REPLACEMENT
+    if like_anchor:
+        reach = _BESIDE + like_code.found.count("\n") + like_anchor.found.count("\n")
+        if not 0 < abs(like_anchor.row - like_code.row) <= reach:
+            return False
+    return like_code.likeness >= _LIKE_AN_INSERTION

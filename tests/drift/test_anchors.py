@@ -2,8 +2,8 @@
 
 import pytest
 
-from patcher.drift.carry import carried
-from patcher.drift.plans import diagnose
+from patcher.drift.adapt import adapted
+from patcher.drift.diagnose import diagnose
 from tests.memory import FILE, Memory, patch, source
 
 OTHER = "vllm/other.py"
@@ -21,9 +21,10 @@ STATE = source("""
 
 
 def diagnosis(files, *edits, **keys):
-    (outcome,) = Memory(files).plan(patch("p", *edits, **keys)).diagnosed().outcomes
+    planned = Memory(files).plan(patch("p", *edits, **keys))
+    (outcome,) = planned.outcomes
     assert outcome.state == "drifted"
-    return outcome.problems[0].diagnosis
+    return diagnose(planned).get(outcome.problems[0])
 
 
 def function(*lines):
@@ -33,7 +34,7 @@ def function(*lines):
 def proposed(files, edit):
     found = diagnosis(files, edit)
     assert found.proposal, found.obstacle
-    return carried(found.proposal.shape, found.proposal)
+    return adapted(found.proposal.shape, found.proposal)
 
 
 def test_a_renamed_attribute_is_the_nearest():
@@ -87,8 +88,8 @@ def test_other_changes_are_carried_once_a_base_shows_the_code_to_be_new(upstream
     assert diagnosis(function(upstream), edit).wants_base
 
     new, base = (Memory(function(code)).plan(patch("p", edit)) for code in (upstream, find))
-    found = diagnose(new, base).outcomes[0].problems[0].diagnosis.proposal
-    assert carried(found.shape, found).code.text == new_code
+    found = diagnose(new, base)[new.outcomes[0].problems[0]].proposal
+    assert adapted(found.shape, found).code.text == new_code
 
 
 def test_an_attribute_keeps_its_name_on_another_owner():
@@ -212,16 +213,19 @@ def test_blocks_are_undone_and_lines_are_those_on_disk():
     target = Memory(STATE.replace("computed", "cached"))
     decoy = "n = (request.num_computed_tokens_ - 1) // self.config.block_size"
     target.apply(patch("other", {"find": "self.count += 1", "after": decoy}))
-    planned = target.plan(patch("p", SEED)).diagnosed()
-    near = planned.outcomes[1].problems[0].diagnosis.proposal
+    planned = target.plan(patch("p", SEED))
+    near = diagnose(planned)[planned.outcomes[1].problems[0]].proposal
     assert "num_cached_tokens" in target.text().splitlines()[near.line - 1]
 
 
 def test_lower_layers_are_applied():
     lower = patch("lower", {"find": "self.count += 1", "after": "self.queue.push(request, 1)"})
     upper = patch("upper", {"find": "self.queue.push(request)", "after": "x = 1"}, follows="lower")
-    planned = Memory(STATE).plan(lower, upper).diagnosed()
-    assert planned.outcomes[1].problems[0].diagnosis.proposal.found == "self.queue.push(request, 1)"
+    planned = Memory(STATE).plan(lower, upper)
+    assert (
+        diagnose(planned)[planned.outcomes[1].problems[0]].proposal.found
+        == "self.queue.push(request, 1)"
+    )
 
 
 def test_only_files_that_could_hold_the_anchor_are_parsed(monkeypatch):

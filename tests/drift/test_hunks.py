@@ -2,6 +2,7 @@
 
 import pytest
 
+from patcher.drift.diagnose import diagnose
 from patcher.registry.load import load_patch
 from tests.memory import FILE, Memory
 
@@ -27,8 +28,8 @@ DIFF = f"""\
 def diagnosis(tmp_path):
     def of(files):
         (path := tmp_path / "p.diff").write_text(DIFF)
-        (outcome,) = Memory(files).plan(load_patch(path)).diagnosed().outcomes
-        found = outcome.problems[0].diagnosis
+        planned = Memory(files).plan(load_patch(path))
+        found = diagnose(planned)[planned.outcomes[0].problems[0]]
         assert not found.can_rebase
         return found
 

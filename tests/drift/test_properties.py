@@ -3,7 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patcher.drift.carry import carried
+from patcher.drift.adapt import adapted
+from patcher.drift.diagnose import diagnose
 from patcher.engine.match import match_shape
 from patcher.report.diagnosis import diagnosis_lines
 from patcher.syntax.source import Source
@@ -35,9 +36,9 @@ def test_any_anchor_against_any_code(form, other, names, renamed, is_text):
     upstream = [*names[:renamed], "fresh", *names[renamed + 1 :]]
     text = f"{form[0].format(*upstream)}\n{other[0].format(*names)}\n"
     anchor = {"find_text": form[0].format(*names)} if is_text else {"find": form[1].format(*names)}
-    planned = Memory(text).plan(patch("p", anchor | {"after": "done = 1"})).diagnosed()
-    for diagnosis in filter(None, (problem.diagnosis for problem in planned.outcomes[0].problems)):
+    planned = Memory(text).plan(patch("p", anchor | {"after": "done = 1"}))
+    for diagnosis in diagnose(planned).values():
         assert list(diagnosis_lines(diagnosis))
         if found := diagnosis.proposal:
-            shape = carried(found.shape, found)
-            assert match_shape("", shape, Source(FILE, split_lines(text)))[1]
+            shape = adapted(found.shape, found)
+            assert match_shape("", shape, Source(FILE, split_lines(text))).sites

@@ -2,7 +2,8 @@
 
 import pytest
 
-from patcher.drift.result import Candidate, Diagnosis
+from patcher.drift.candidates import Candidate, Diagnosis
+from patcher.drift.diagnose import diagnose
 from patcher.report.console import plain
 from patcher.report.diagnosis import diagnosis_lines
 from patcher.report.states import next_steps, state_lines
@@ -50,6 +51,7 @@ def test_a_long_line_is_cut_down_to_its_difference():
     ],
 )
 def test_each_diagnosis_has_its_next_step(files, said, advice):
-    planned = Memory(files).plan(patch("p", EDIT)).diagnosed()
-    assert any(said in plain(line) for line in state_lines(planned))
-    assert advice in list(next_steps(planned))[1]
+    planned = Memory(files).plan(patch("p", EDIT))
+    diagnoses = diagnose(planned)
+    assert any(said in plain(line) for line in state_lines(planned, diagnoses))
+    assert advice in list(next_steps(planned, diagnoses))[1]
