@@ -69,7 +69,7 @@ class Draft:
         }
 
     def owners(self) -> Lines:
-        """Return for each row the ID of the patch that wrote it, or "" for a row of the baseline."""
+        """Return for each row the ID of the patch that wrote it, or "" if none did."""
         signed = [replace(block, new=(block.patch,) * len(block.new)) for block in self.blocks]
         return apply_blocks([""] * len(self.document.baseline or ()), signed) or ()
 

@@ -170,6 +170,8 @@ class Outcome:
     problems: list[Problem] = field(default_factory=list)
     """The worst come first."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Notes that are of use only if the patch passes."""
     sites: list[SiteCount] = field(default_factory=list)
 
     @property

@@ -93,6 +93,8 @@ def plan(
     if made.ok:
         made._writes.extend(_writes(made))
     for patch in selection.selected:
+        if not outcomes[patch.id].problems:
+            outcomes[patch.id].notes += outcomes[patch.id].warnings
         if patch.skipped:
             note = f"skipped, as not installed or excluded: {some_of(patch.skipped)}"
             outcomes[patch.id].notes.append(note)

@@ -43,8 +43,7 @@ def judge(
         outcome.notes.append(
             f"already upstream, so left out: {some_of(list(map(_name, upstream)))}"
         )
-    if not outcome.problems:
-        outcome.notes += _twins(counted, line_of)
+    outcome.warnings += _twins(counted, line_of)
 
 
 def _matches_that_count(

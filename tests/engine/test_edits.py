@@ -325,7 +325,7 @@ def test_new_code_that_cannot_stand_there_is_drift(edit, reason):
 
 
 def test_a_rewrite_that_means_something_else_is_not_written(monkeypatch):
-    from patcher.engine.edits import render
+    from patcher.engine import render
 
     monkeypatch.setattr(render, "needs_parentheses", lambda *_: False)
     found = outcome("a = abs(1) * 2\n", {"find": "abs($X)", "replace": "$X + 1"})
