@@ -111,10 +111,13 @@ def unsaved_edits(
     return from_hand_edit(base, target, earlier, packages, exclude, registry.patches)
 
 
+def with_summary(wanted: Wanted, patch_id: str) -> Wanted:
+    """Give a change that has no summary one that is made from the patch's ID."""
+    return replace(wanted, summary=wanted.summary or re.sub("[-_]", " ", patch_id).capitalize())
+
+
 def make_patch(patch_id: str, wanted: Wanted) -> NewPatch:
     """Return the patch that makes the wanted change. Raise PatchFailed for files that none can."""
-    if not wanted.summary:
-        wanted = replace(wanted, summary=re.sub("[-_]", " ", patch_id).capitalize())
     made = _make(patch_id, wanted, needs_evidence=False)
     if made.on_edited is State.UPSTREAM:
         return made
@@ -217,7 +220,9 @@ def _deletion(path: str, data: bytes) -> bytes:
 
 
 def _toml(wanted: Wanted, parts: _Parts) -> str:
-    top: dict[str, Value] = {"format": FORMAT, "summary": wanted.summary}
+    top: dict[str, Value] = {"format": FORMAT}
+    if wanted.summary:
+        top["summary"] = wanted.summary
     if wanted.follows:
         top["follows"] = wanted.follows
     if _DELETIONS in parts.files:

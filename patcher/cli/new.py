@@ -6,7 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from patcher.authoring.new_patch import free_folder, make_patch, release_of, save, unsaved_edits
+from patcher.authoring.new_patch import (
+    free_folder,
+    make_patch,
+    release_of,
+    save,
+    unsaved_edits,
+    with_summary,
+)
 from patcher.authoring.wanted import from_diff
 from patcher.cli import options
 from patcher.errors import CannotRun
@@ -73,7 +80,7 @@ def new(
         report = NewReport(setup, found, before, base, diff, wanted)
         if not wanted.revisions:
             raise CannotRun(report.nothing_to_make())
-        made = make_patch(patch_id, wanted)
+        made = make_patch(patch_id, with_summary(wanted, patch_id))
     save(folder, made)
     if as_json:
         report.print_json(folder, made)
