@@ -1,4 +1,7 @@
-"""Hold a worker's torch allocator to the share of its device that TORCH_MEM_FRACTION names."""
+"""Hold a worker's torch allocator to the share of its device that TORCH_MEM_FRACTION names.
+
+vLLM's objects are typed `Any`, since their classes differ from release to release.
+"""
 
 import logging
 import math
@@ -8,12 +11,12 @@ from typing import Any
 logger = logging.getLogger(__name__)
 
 VARIABLE = "TORCH_MEM_FRACTION"
-# vLLM's own default share of a device, here taken of the cap.
+# vLLM budgets this share of the device by default. Under a cap, it becomes a share of the cap.
 DEFAULT_UTILIZATION = 0.92
 
 
 def configured() -> float | None:
-    """The cap, or None where the variable is unset or empty."""
+    """Return the cap, or None if the variable is unset or empty."""
     text = os.environ.get(VARIABLE, "").strip()
     if not text:
         return None
@@ -34,18 +37,22 @@ def arm(worker: Any) -> None:
     cap = configured()
     if cap is None:
         return
-    import torch  # only here, as `patcher run` reads this module too
+    # torch is imported late, because `patcher run` also imports this module.
+    import torch
 
     if not worker.cache_config.kv_cache_memory_bytes:
         budget_below(cap, worker.cache_config)
     torch.cuda.set_per_process_memory_fraction(cap, worker.device)
-    # For pinned-kv-profiling, which must make no CUDA-only call.
+    # The pinned-kv-profiling patch reads the cap from here.
     worker.memory_cap = cap
     logger.info("%s: torch may use at most %g of %s.", VARIABLE, cap, worker.device)
 
 
 def budget_below(cap: float, cache_config: Any) -> None:
-    """vLLM fills its budget with the KV cache, so the budget has to end short of the cap."""
+    """Put an unset memory budget below the cap, and refuse one that is not below it.
+
+    vLLM fills its budget with the KV cache, so a step needs room above the budget.
+    """
     utilization = cache_config.gpu_memory_utilization
     if utilization is None:
         cache_config.gpu_memory_utilization = cap * DEFAULT_UTILIZATION
@@ -64,18 +71,30 @@ def budget_below(cap: float, cache_config: Any) -> None:
 
 
 def clamp(fraction: float) -> float:
-    """A limit that vLLM sets itself may lower the cap, and never raise it."""
+    """Return a limit that vLLM wants to set itself, lowered to the cap if it is above it."""
     return min(fraction, configured() or 1.0)
 
 
 def extensible_cache_objection() -> str | None:
-    """Why vLLM must turn its extensible KV cache off, if it must."""
+    """Return why vLLM must turn its extensible KV cache off, or None if it need not."""
     if configured() is None:
         return None
     return f"the driver maps its pages, so {VARIABLE} could not count them"
 
 
 def plan_factors() -> dict[str, float]:
-    """What sets a startup plan apart from one that was saved under another cap, or none."""
+    """Return what to add to a startup plan's key, so that it is reused only under the same cap."""
     cap = configured()
-    return {} if cap is None else {VARIABLE: cap}
+    if cap is None:
+        return {}
+    return {VARIABLE: cap}
+
+
+def variables_in_use() -> set[str]:
+    """Return the names of this patch's variables that have a value, for Ray to pass on."""
+    names = set()
+    for name, value in os.environ.items():
+        # An empty value would overwrite one that the worker's own node has set.
+        if name.startswith("TORCH_MEM_") and value.strip():
+            names.add(name)
+    return names

@@ -8,9 +8,12 @@ from memory_cap import VARIABLE, budget_below, configured
 from patcher.launch.host import has_unified_memory
 from patcher.launch.rules import Launch
 
+# A host whose GPU takes more than this share of their common memory may hang.
 MOST_OF_UNIFIED_MEMORY = 0.85
 
-_DEFAULT = re.compile(rb"^    gpu_memory_utilization: float = (?:Field\(default=)?([\d.]+)", re.M)
+_DEFAULT_UTILIZATION = re.compile(
+    rb"^    gpu_memory_utilization: float = (?:Field\(default=)?([\d.]+)", re.M
+)
 
 
 def vet(launch: Launch) -> None:
@@ -39,12 +42,15 @@ def vet(launch: Launch) -> None:
 
 
 def _utilization(launch: Launch) -> float | None:
-    """What the worker will see. From 0.34 that is None unless given."""
+    """Return the utilization that the worker will see. From 0.34 it is None unless given."""
     try:
         return float(launch.flags.value("--gpu-memory-utilization") or "")
     except ValueError:
-        default = _DEFAULT.search(launch.target.read("vllm/config/cache.py") or b"")
-        return float(default[1]) if default else None
+        source = launch.target.read("vllm/config/cache.py") or b""
+    default = _DEFAULT_UTILIZATION.search(source)
+    if default is None:
+        return None
+    return float(default[1])
 
 
 def _warn_of_starving(launch: Launch, share: float, setting: str) -> None:

@@ -17,9 +17,10 @@ logger = logging.getLogger(__name__)
 _Number = TypeVar("_Number", int, float)
 
 
-@functools.cache  # so that arming twice adds no second observer or thread
+# The cache keeps a second call from adding another observer and another thread.
+@functools.cache
 def arm(device: "torch.device") -> None:
-    """Start whichever of the two has its folder set."""
+    """Start the trace and the statistics, each if its folder is set."""
     if folder := os.environ.get("TORCH_MEM_TRACE_DIR"):
         _start_trace(Path(folder), _positive("TORCH_MEM_TRACE_ENTRIES", 100_000))
     if folder := os.environ.get("TORCH_MEM_STATS_DIR"):
@@ -28,13 +29,16 @@ def arm(device: "torch.device") -> None:
 
 
 def _positive(variable: str, default: _Number) -> _Number:
+    """Return the variable as a positive number of the default's type, or the default if unset."""
     text = os.environ.get(variable, "").strip()
     try:
         value = type(default)(text or default)
     except ValueError:
         value = 0
     if not 0 < value < math.inf:
-        kind = "whole number" if isinstance(default, int) else "number"
+        kind = "number"
+        if isinstance(default, int):
+            kind = "whole number"
         raise ValueError(f"{variable}={text!r} is not a positive {kind}. Unset it for {default:g}.")
     return value
 
@@ -46,7 +50,10 @@ def _start_trace(folder: Path, entries: int) -> None:
         nonlocal is_first
         logger.error(
             "Out of memory on device %d: %d bytes wanted, %d free, %d allowed in all.",
-            *(device, wanted, free, allowed),
+            device,
+            wanted,
+            free,
+            allowed,
             stack_info=True,
         )
         if is_first:
@@ -56,7 +63,7 @@ def _start_trace(folder: Path, entries: int) -> None:
     try:
         torch.cuda.memory._record_memory_history(max_entries=entries)
         torch._C._cuda_attach_out_of_memory_observer(observe)
-    except Exception as error:  # private calls, which not every allocator backend has
+    except Exception as error:  # These calls are private, and not every allocator has them.
         logger.warning("TORCH_MEM_TRACE_DIR has no effect, as torch cannot trace: %s", error)
 
 
@@ -64,7 +71,7 @@ def _dump_snapshot(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.cuda.memory._dump_snapshot(str(path))
-    except Exception as error:  # it would take the place of the allocator's own error
+    except Exception as error:  # If raised, it would hide the out-of-memory error.
         logger.warning("Could not write %s: %s", path, error)
     else:
         logger.error("Wrote the allocator's history to %s.", path)

@@ -1,18 +1,22 @@
 """drafter-compact-block, on an overlay that runs, in each spelling that recipes have."""
 
+import ast
 import runpy
 import shutil
 import sys
 from hashlib import sha256
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
 
+from tests.conftest import fetched
 from tests.files import ROOT, contents, edit, write
 
 FIXTURE = ROOT / "fixtures" / "drafter-overlay"
 SPELLINGS = tomlkit.parse((FIXTURE / "spellings.toml").read_text()).unwrap()
 FILE = "vllm/v1/core/kv_cache_utils.py"
+WORKER_UTILS = "vllm/v1/worker/utils.py"
 ID = "drafter-compact-block"
 
 
@@ -81,6 +85,37 @@ def test_the_limits_are_checked_at_start_up(overlay, apply, limits, message):
     apply(overlay, 1024)
     with pytest.raises(ValueError, match=message):
         start_up(overlay, **limits)
+
+
+def kernel_block(site, supported, block, padded):
+    """Run vLLM's own choice of a kernel's block size, for a backend that takes those sizes."""
+    tree = ast.parse((site / WORKER_UTILS).read_text())
+    wanted = ("select_common_block_size", "prepare_kernel_block_sizes")
+    tree.body = [node for node in tree.body if getattr(node, "name", "") in wanted]
+    scope = runpy.run_path(str(site / "vllm/_patcher/drafter_block.py"))
+    other_classes = "AttentionBackend AttentionGroup EncoderOnlyAttentionSpec KVCacheConfig"
+    for name in [*other_classes.split(), "UniformTypeKVCacheSpecs"]:
+        scope[name] = type(name, (), {})
+    scope["AttentionSpec"] = SimpleNamespace
+    exec(compile(tree, WORKER_UTILS, "exec"), scope)
+
+    spec = SimpleNamespace(block_size=block, page_size_padded=padded, has_layer_views=True)
+    config = SimpleNamespace(kv_cache_groups=[SimpleNamespace(kv_cache_spec=spec)])
+    backend = SimpleNamespace(
+        get_name=lambda: "FLASHINFER", get_supported_kernel_block_sizes=lambda: supported
+    )
+    return scope["prepare_kernel_block_sizes"](config, [[SimpleNamespace(backend=backend)]])[0]
+
+
+def test_a_backend_that_would_split_the_block_is_named_at_start_up(overlay, apply):
+    write(overlay, {WORKER_UTILS: fetched("0.31.0").read(WORKER_UTILS)})
+    assert apply(overlay, 1024).states == {ID: "applied"}
+    on_a_gb10 = [16, 32, 64]
+    with pytest.raises(ValueError, match="FLASHINFER, cannot take blocks of 1024 tokens"):
+        kernel_block(overlay, on_a_gb10, block=1024, padded=1 << 20)
+    assert kernel_block(overlay, [64, 1024], block=1024, padded=1 << 20) == 1024
+    assert kernel_block(overlay, on_a_gb10, block=1024, padded=None) == 64
+    assert kernel_block(overlay, on_a_gb10, block=7168, padded=1 << 20) == 64
 
 
 @pytest.mark.parametrize("size", ["0", "-64", "100", "1024.0", "big", ""])

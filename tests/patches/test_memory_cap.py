@@ -5,6 +5,7 @@ import builtins
 import itertools
 import json
 import os
+import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -87,6 +88,34 @@ def test_the_worker_sets_the_cap_once_on_the_device_that_it_selected(
     monkeypatch.setenv("TORCH_MEM_FRACTION", "80%")
     with pytest.raises(ValueError, match="TORCH_MEM_FRACTION='80%'"):
         device_calls(target, torch, memory_cap=cap)
+
+
+def copied_to_ray_workers(site, monkeypatch, tmp_path):
+    """Run the release's own `get_env_vars_to_copy`, and return the names that it lists."""
+    envs = mock.Mock(
+        VLLM_CONFIG_ROOT=str(tmp_path),
+        VLLM_RAY_EXTRA_ENV_VAR_PREFIXES_TO_COPY="",
+        VLLM_RAY_EXTRA_ENV_VARS_TO_COPY="",
+        environment_variables={},
+    )
+    monkeypatch.setitem(sys.modules, "vllm.envs", envs)
+    monkeypatch.setitem(sys.modules, "vllm.logger", mock.Mock())
+    module = runpy.run_path(str(site / "vllm/ray/ray_env.py"))
+    return module["get_env_vars_to_copy"](additional_vars={"OF_THE_PLATFORM"})
+
+
+@pytest.mark.parametrize("version", ["0.11.0", "0.18.0"])
+def test_ray_passes_on_the_variables_that_have_a_value(
+    version, release, cli, torch, monkeypatch, tmp_path
+):
+    site = release(version)
+    monkeypatch.setenv("TORCH_MEM_FRACTION", "0.8")
+    monkeypatch.setenv("TORCH_MEM_STATS_DIR", "/stats")
+    monkeypatch.setenv("TORCH_MEM_TRACE_DIR", "")
+    before = copied_to_ray_workers(site, monkeypatch, tmp_path)
+    assert cli("apply", "memory-cap", "--target", site).code == 0
+    after = copied_to_ray_workers(site, monkeypatch, tmp_path)
+    assert after ^ before == {"TORCH_MEM_FRACTION", "TORCH_MEM_STATS_DIR"}
 
 
 def test_a_new_caller_that_could_lift_the_cap_is_drift():
