@@ -38,6 +38,21 @@ class MambaHybridModelState:
     def add_request(self, request):
         self.index = (request.num_computed_tokens - 1) // self.cache_config.block_size
 """,
+    "vllm/v1/core/sched/scheduler.py": """
+class Scheduler:
+    def __init__(self):
+        self.need_mamba_block_aligned_split = True
+
+    def _mamba_block_aligned_split(self, tokens):
+        block_size = self.cache_config.block_size
+        return tokens // block_size * block_size
+""",
+    "vllm/v1/core/single_type_kv_cache_manager.py": "class MambaManager:\n    pass\n",
+    "vllm/v1/core/kv_cache_coordinator.py": """
+class KVCacheCoordinator:
+    def __init__(self):
+        self.single_type_managers = ()
+""",
     KV_CACHE: """
 def _get_kv_cache_groups_glm5_next(mla_specs, mla_names, mla_page, any_draft):
     compact_block = 64

@@ -19,10 +19,23 @@ OTHERS = """
 
 
 def expected(version):
+    """Return the state that each patch should be in once it is applied to that release."""
     minor = Version(version).minor
-    mamba = "unaffected" if minor < 25 else "applied" if minor < 32 else "upstream"
-    states = {"mamba-seed-fix": mamba, "memory-cap": "applied", "pinned-kv-profiling": "applied"}
-    return states | ({"oom-isolation": "applied"} if minor >= 16 else {})
+    states = {
+        "mamba-chunk-align": "applied",
+        "mamba-seed-fix": "applied",
+        "memory-cap": "applied",
+        "oom-isolation": "applied",
+        "pinned-kv-profiling": "applied",
+    }
+    if minor < 15:
+        states["mamba-chunk-align"] = "unaffected"
+        del states["oom-isolation"]
+    if minor < 25:
+        states["mamba-seed-fix"] = "unaffected"
+    if minor >= 32:
+        states["mamba-seed-fix"] = "upstream"
+    return states
 
 
 @pytest.mark.parametrize(
