@@ -9,8 +9,8 @@ from patcher.cli import options
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.load import PATCH_FILE
 from patcher.registry.textfile import read_text
-from patcher.report.setup import Setup
 from patcher.report.rebase import RebaseReport
+from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target, open_target
 
 Base = Annotated[

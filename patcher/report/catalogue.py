@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from patcher.registry.patch import Binding, Patch, Shape
+from patcher.registry.patch import Binding, EditShape, Patch, Shape
 from patcher.report.console import Line, show
 from patcher.report.machine import Json, print_json
 from patcher.report.setup import Setup
@@ -148,7 +148,8 @@ def _shape_lines(edit_name: str, shape: Shape) -> Iterator[str]:
     yield f"  {edit_name}: {shape.file}"
     yield from _labelled("in", shape.scope)
     yield from _labelled("find", _text(shape.anchor))
-    yield from _labelled(shape.action or "", _text(shape.code))
+    if isinstance(shape, EditShape):
+        yield from _labelled(shape.action, _text(shape.code))
     for fix in shape.fixed:
         yield from _labelled("fixed", _text(fix))
 

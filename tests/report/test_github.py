@@ -1,4 +1,3 @@
-
 import pytest
 
 from patcher.engine.outcome import Kind, Problem

@@ -41,7 +41,7 @@ def test_a_drift_is_diagnosed_where_it_begins():
     grid = grid_of({"1.0": FAULTY, "1.1": b"size = 32\n", "1.2": b"size = 48\n"})
 
     assert "found   size = 32\n" in text(grid)
-    assert not grid.columns[2].outcomes["block"].problems[0].diagnosis
+    assert not grid.columns[2].diagnoses
 
 
 def test_columns_that_do_not_fit_go_in_another_band():
@@ -66,7 +66,7 @@ def test_only_rising_releases_are_folded():
     ]:
         grid = grid.with_plan(target(FAULTY, version, location).plan(BLOCK))
 
-    names = [[column.name for column in run] for run in grid.runs()]
+    names = [[column.name for column in run] for run in grid.groups()]
     assert names == [["1.0", "1.1"], ["1.1 (2)"], ["1.2.dev4"], ["dev"], ["unknown"]]
     assert "1.1 is at /b.whl\n1.1 (2) is at /c/vllm\n" in text(grid)
 
