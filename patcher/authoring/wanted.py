@@ -17,6 +17,7 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.diff import read_diff
 from patcher.registry.diff_paths import is_excluded
+from patcher.registry.load import with_diff
 from patcher.registry.patch import Patch, Selection
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Source
@@ -91,7 +92,7 @@ def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
     """Return what a diff does to a base."""
     diff = read_diff(path, exclude, base.package)
     before = without_blocks(Inventory(base))
-    planned = checked_plan(before, Selection((Patch("diff", path, diffs=diff.files),)))
+    planned = checked_plan(before, Selection((with_diff(Patch("diff", path), diff),)))
     if not planned.ok:
         lines = "".join(f"  {problem}\n" for problem in problems_of(planned))
         raise PatchFailed(
@@ -104,7 +105,9 @@ def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
         )
     after = result_of(planned)
     wanted = _compare(before, after, after.replaced)
-    skipped = dict.fromkeys(diff.skipped, "not installed, or excluded")
+    skipped = dict.fromkeys(
+        (planned.by_id["diff"].patch or diff).skipped, "not installed, or excluded"
+    )
     return replace(wanted, left_out={**skipped, **wanted.left_out}, summary=diff.subject)
 
 

@@ -11,8 +11,10 @@ from patcher.engine.hunks import (
     Spot,
     at_stated_rows,
     fit_but_for_spaces,
+    fit_outside_heading,
     pieces,
     place_hunks,
+    removed_but_moved,
     results_at_stated_rows,
 )
 from patcher.engine.outcome import Fit, Match
@@ -53,16 +55,65 @@ def match_diff(diff: FileDiff, draft: Draft, in_place: Sequence[Block], origin: 
     """Match one file's part of a diff. `origin` is the file that a copy starts from."""
     if draft.lines is None:
         draft.codec = Codec(final_newline=diff.final_newline)
-    if diff.kind == "add":
+    is_absent = draft.lines is None or any(block.whole == "added" for block in in_place)
+    if diff.kind == "add" or (diff.creates_file and is_absent):
         lines = []
         for hunk in diff.hunks:
-            lines += [line + "\n" for line in hunk.new]
-        return _add(DIFF, draft, lines, in_place)
+            lines += hunk.new
+        if diff.ending == "mid-line" and not in_place and _belies_hash(diff, lines, draft):
+            return _cut_short(diff)
+        return _add(DIFF, draft, [line + "\n" for line in lines], in_place)
     if diff.kind in ("delete", "drop"):
         return _delete(diff, draft.source())
     if diff.kind == "copy":
         return _copy(diff, draft, in_place, origin)
+    if not in_place and _lacks_its_end(diff, draft):
+        return _cut_short(diff)
     return _change(diff, draft)
+
+
+def _lacks_its_end(diff: FileDiff, draft: Draft) -> bool:
+    """Return whether the last part of a diff, on its very base, misses the stated result."""
+    if diff.ending == "closed" or draft.lines is None or not diff.hunks:
+        return False
+    lines = list(without_ends(draft.lines))
+    last = diff.hunks[-1]
+    if diff.ending == "open" and last.row + len(last.old) >= len(lines):
+        return False  # No hunk can have followed.
+    is_base = _has_hash(draft.codec.encode(draft.lines), diff.blobs[0])
+    if not (is_base and at_stated_rows(diff.hunks, lines)):
+        return False
+    for hunk in reversed(diff.hunks):
+        lines[hunk.row : hunk.row + len(hunk.old)] = hunk.new
+    return _belies_hash(diff, lines, draft)
+
+
+def _belies_hash(diff: FileDiff, result: Lines, draft: Draft) -> bool:
+    """Return whether git's hash of the new file is of other lines, however they end."""
+    if not diff.blobs[1]:
+        return False
+    forms = [draft.codec.encode([line + "\n" for line in result])]
+    for end in ("\n", "\r\n"):
+        text = end.join(result)
+        forms += [form.encode("utf-8", "surrogateescape") for form in (text, text + end)]
+    return not any(_has_hash(form, diff.blobs[1]) for form in forms)
+
+
+def _has_hash(data: bytes, abbreviated: str) -> bool:
+    """Return whether git would give a file this hash, in either of its object formats."""
+    blob = b"blob %d\0%b" % (len(data), data)
+    sha1 = hashlib.sha1(blob, usedforsecurity=False).hexdigest()
+    if not abbreviated:
+        return False
+    return sha1.startswith(abbreviated) or hashlib.sha256(blob).hexdigest().startswith(abbreviated)
+
+
+def _cut_short(diff: FileDiff) -> Matched:
+    message = (
+        f"the diff does not give the {diff.file} that its `index` line states, so it seems cut "
+        "short. Get it again or, if it was edited on purpose, delete that line"
+    )
+    return [Match(DIFF, diff.file, Fit.MISS, message=message)], []
 
 
 def _add(name: str, draft: Draft, lines: Lines, in_place: Sequence[Block]) -> Matched:
@@ -114,8 +165,7 @@ def _change(diff: FileDiff, draft: Draft) -> Matched:
     if source is None:
         return [Match(DIFF, diff.file, Fit.NO_FILE)], []
     data = draft.codec.encode(source.lines)
-    blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
-    is_old_file, is_new_file = (bool(known) and blob.startswith(known) for known in diff.blobs)
+    is_old_file, is_new_file = (_has_hash(data, known) for known in diff.blobs)
     lines = without_ends(source.lines)
     # The hash alone could be that of an older text of the diff.
     if is_new_file and diff.hunks and results_at_stated_rows(diff.hunks, lines):
@@ -126,6 +176,9 @@ def _change(diff: FileDiff, draft: Draft) -> Matched:
     matches, changes = [], []
     for number, (hunk, spots) in enumerate(zip(diff.hunks, placed, strict=True), 1):
         match = _match_hunk(number, hunk, spots, source.path, lines)
+        if match.is_upstream and (row := removed_but_moved(hunk, diff.hunks, lines)) is not None:
+            message = f"what hunk {number} removes is still there, at {source.path}:{row + 1}"
+            match = replace(match, fit=Fit.MISS, message=message)
         matches.append(match)
         if match.fit is Fit.SITES:
             for rows, new_lines in pieces(hunk, spots[0].row):
@@ -142,5 +195,11 @@ def _match_hunk(number: int, hunk: Hunk, spots: list[Spot], path: str, lines: Li
         return replace(miss, fit=Fit.SITES)
     if not spots and (row := fit_but_for_spaces(hunk, lines)) is not None:
         message = f"hunk {number} differs from {path}:{row + 1} in tabs or spaces alone"
+        return replace(miss, message=message)
+    if not spots and (row := fit_outside_heading(hunk, lines)) is not None:
+        message = (
+            f"hunk {number} does not fit in `{hunk.heading}`, which its `@@` line names; "
+            f"{path}:{row + 1} is like it, but lies elsewhere"
+        )
         return replace(miss, message=message)
     return miss

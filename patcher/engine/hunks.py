@@ -3,13 +3,16 @@
 The lines here come without their ends.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from patcher.registry.patch import Hunk
 from patcher.syntax.text import Lines, first_filled, indentation
+
+_DEFINITION = re.compile(r"\s*(?:async +)?(def|class) +(\w+)(.?)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,11 @@ def place_hunks(hunks: Sequence[Hunk], lines: Lines) -> list[list[Spot]]:
     rows_of = defaultdict(list)
     for row, line in enumerate(lines):
         rows_of[line].append(row)
-    spots = [_spots(hunk, lines, rows_of) for hunk in hunks]
+    spots = []
+    redefined: set[str] = set()
+    for hunk in hunks:
+        spots.append(_under_heading(hunk, _spots(hunk, lines, rows_of), lines, redefined))
+        redefined.update(_defined_in(text for sign, text in hunk.lines if sign != " "))
     floor = -1
     for candidates in spots:
         candidates[:] = [spot for spot in candidates if spot.first > floor]
@@ -40,7 +47,71 @@ def place_hunks(hunks: Sequence[Hunk], lines: Lines) -> list[list[Spot]]:
         candidates[:] = [spot for spot in candidates if spot.last < ceiling] or candidates
         ceiling = max((spot.first for spot in candidates), default=ceiling)
     _settle_by_distance(hunks, spots, len(lines))
+    _settle_if_unmoved(hunks, spots)
     return spots
+
+
+def _under_heading(hunk: Hunk, spots: list[Spot], lines: Lines, redefined: set[str]) -> list[Spot]:
+    """Return the spots that agree with the function or class that the hunk's `@@` line names.
+
+    `redefined` are the names whose `def` or `class` line an earlier hunk adds or removes.
+    """
+    heading = _DEFINITION.match(hunk.heading)
+    if not heading:
+        return spots
+    agreeing = []
+    for spot in spots:
+        above = _definitions_above(lines, spot.row)
+        is_renamed = spot.merged and not redefined.isdisjoint([heading[2], *above])
+        if is_renamed or _names_one_of(heading, above):
+            agreeing.append(spot)
+    if len(agreeing) == len(spots):
+        return spots
+    if not _changes_its_body(hunk, heading[1]):
+        # The heading only says what came before, which can settle no more than the stated row.
+        if len(agreeing) == 1 and agreeing[0].row == hunk.row:
+            return agreeing
+        return spots
+    if agreeing or _names_one_of(heading, _defined_in(lines)):
+        return agreeing
+    return spots  # What the heading names is gone, so it may have been renamed.
+
+
+def _defined_in(lines: Iterable[str]) -> list[str]:
+    """Return the names of the functions and classes that the lines define."""
+    return [found[2] for found in map(_DEFINITION.match, lines) if found]
+
+
+def _definitions_above(lines: Lines, row: int) -> list[str]:
+    """Return the name of the last function or class above a row, and of those that enclose it."""
+    names = []
+    depth = None
+    for above in range(row - 1, -1, -1):
+        found = _DEFINITION.match(lines[above])
+        if found and (depth is None or len(indentation(lines[above])) < depth):
+            names.append(found[2])
+            depth = len(indentation(lines[above]))
+            if depth == 0:
+                break
+    return names
+
+
+def _names_one_of(heading: re.Match[str], names: Sequence[str]) -> bool:
+    if heading[3]:
+        return heading[2] in names
+    return any(name.startswith(heading[2]) for name in names)  # diff cuts a long heading short
+
+
+def _changes_its_body(hunk: Hunk, keyword: str) -> bool:
+    """Return whether a hunk's first change is still inside the `def` or `class` above the hunk."""
+    for sign, text in hunk.lines:
+        if text[:1].strip() and not text.startswith((")", "#")):
+            return False
+        if keyword == "def" and _DEFINITION.match(text):
+            return False
+        if sign != " " and text.strip():
+            return True
+    return False
 
 
 def _settle_by_distance(hunks: Sequence[Hunk], spots: list[list[Spot]], length: int) -> None:
@@ -71,6 +142,53 @@ def _settle_by_distance(hunks: Sequence[Hunk], spots: list[list[Spot]], length: 
                 offset += len(hunk.new) - len(hunk.old)
 
 
+def _settle_if_unmoved(hunks: Sequence[Hunk], spots: list[list[Spot]]) -> None:
+    """Settle the hunks that still fit twice, where all of a file's several hunks lie as stated.
+
+    They must all be at their old rows, or all be merged at their new ones.
+    """
+    if len(hunks) < 2 or all(len(candidates) == 1 for candidates in spots):
+        return
+    before, after = [], []
+    shift = 0
+    for hunk in hunks:
+        before.append(_spot(hunk, hunk.row, merged=False))
+        after.append(_spot(hunk, hunk.row + shift, merged=True))
+        shift += len(hunk.new) - len(hunk.old)
+    possible = []
+    for stated in (before, after):
+        if all(spot in candidates for spot, candidates in zip(stated, spots, strict=True)):
+            possible.append(stated)
+    if len(possible) == 1:
+        spots[:] = [[spot] for spot in possible[0]]
+
+
+def fit_outside_heading(hunk: Hunk, lines: Lines) -> int | None:
+    """Return a row where a hunk's lines or its result lie, but not where its heading says."""
+    (spots,) = place_hunks([replace(hunk, heading="")], lines)
+    if spots and not _under_heading(hunk, spots, lines, set()):
+        return spots[0].row
+    return None
+
+
+def removed_but_moved(hunk: Hunk, hunks: Sequence[Hunk], lines: Lines) -> int | None:
+    """Return the row of a function or class that a hunk removes, if it only lies elsewhere now.
+
+    One that any of the file's `hunks` adds again was meant to move.
+    """
+    added: list[str] = []
+    for other in hunks:
+        added += _defined_in(text for sign, text in other.lines if sign == "+")
+    for sign, text in hunk.lines:
+        found = _DEFINITION.match(text)
+        if sign != "-" or not found or found[2] in added or indentation(text):
+            continue
+        for row, line in enumerate(lines):
+            if line == text:
+                return row
+    return None
+
+
 def at_stated_rows(hunks: Sequence[Hunk], lines: Lines) -> list[list[Spot]]:
     """Return each hunk's spot at the row that its header states, or nothing unless all fit."""
     if all(_lies_at(hunk.old, lines, hunk.row) for hunk in hunks):
@@ -94,7 +212,7 @@ def fit_but_for_spaces(hunk: Hunk, lines: Lines) -> int | None:
     def plain(text: str) -> str:
         return text.expandtabs(4).rstrip()
 
-    tidied = Hunk(hunk.row, tuple((sign, plain(text)) for sign, text in hunk.lines))
+    tidied = Hunk(hunk.row, tuple((sign, plain(text)) for sign, text in hunk.lines), hunk.heading)
     (spots,) = place_hunks([tidied], list(map(plain, lines)))
     return next((spot.row for spot in spots if not spot.merged), None)
 

@@ -1,7 +1,7 @@
 """Plan a run: from a target and a selection to every patch's outcome, and the writes."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from patcher.blocks.block import Block
 from patcher.blocks.document import Write, writes_for
@@ -13,8 +13,9 @@ from patcher.engine.outcome import Goal, Kind, Outcome, Problem
 from patcher.engine.phrases import some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
+from patcher.engine.roots import place_diffs
 from patcher.engine.target import Target
-from patcher.registry.patch import Selection
+from patcher.registry.patch import Patch, Selection
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def plan(
     Commands call this through `patcher.checks`, which supplies `check`. The patches in `named` are
     reported as the user's choice. With `force`, even a block that someone has edited is taken out.
     """
+    placed = tuple(place_diffs(patch, inventory) for patch in selection.selected)
+    selection = replace(selection, selected=placed)
     outcomes = _new_outcomes(inventory, selection, named)
     blocks_in_place: list[Block] = []
     for document in inventory.documents.values():
@@ -95,10 +98,16 @@ def plan(
     for patch in selection.selected:
         if not outcomes[patch.id].problems:
             outcomes[patch.id].notes += outcomes[patch.id].warnings
-        if patch.skipped:
-            note = f"skipped, as not installed or excluded: {some_of(patch.skipped)}"
-            outcomes[patch.id].notes.append(note)
+        outcomes[patch.id].notes += _notes_on_diff(patch)
     return made
+
+
+def _notes_on_diff(patch: Patch) -> Iterator[str]:
+    if patch.inferred_roots:
+        yield f"its paths are taken to start in {' and '.join(patch.inferred_roots)}"
+    if patch.skipped:
+        yield f"skipped, as not installed or excluded: {some_of(patch.skipped)}"
+    yield from patch.warnings
 
 
 def _new_outcomes(

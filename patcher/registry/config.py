@@ -1,7 +1,7 @@
 """Find and read `patcher.toml`, whose values may come from the environment."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from patcher import MAIN_PACKAGE
+from patcher.registry.schema import Package, Strings
 from patcher.registry.textfile import Scalar, Table, check_scalar, parse_toml, read_text
 from patcher.registry.values import TYPE_NAMES, TypeName, parse_value, typed
 from patcher.syntax.pattern import Value
@@ -66,6 +67,10 @@ class ConfigTable(Table):
     """Which patches to apply, with which parameters, and how to start the server."""
 
     format: Literal[1]
+    package: Package = Field(default=MAIN_PACKAGE, description="The main package.")
+    select: Strings | None = Field(
+        default=None, description="These patches and no others: IDs, or patterns with `*`."
+    )
     patch: dict[str, dict[str, Setting]] = Field(
         default={}, description="For each patch's ID: `enabled`, and its parameters."
     )
@@ -81,6 +86,7 @@ class Config:
     flags: Mapping[str, Setting] = field(default_factory=dict)
     package: str = MAIN_PACKAGE
     """The main package: the one that targets are found by, and that holds the helpers."""
+    select: Sequence[str] | None = None
 
     @property
     def home(self) -> Path:
@@ -103,4 +109,4 @@ def load_config(path: Path | None, environ: Mapping[str, str]) -> Config:
     flags = {}
     if table.run:
         flags = table.run.flags
-    return Config(path, table.patch, flags)
+    return Config(path, table.patch, flags, table.package, table.select)

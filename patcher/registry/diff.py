@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby, product
 from pathlib import Path
+from posixpath import normpath
 
 from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
-from patcher.registry.diff_paths import DiffPaths, is_excluded, is_left_out
-from patcher.registry.diff_text import Section, parse_sections
+from patcher.registry.diff_paths import DiffPaths, is_excluded, names_site_packages
+from patcher.registry.diff_text import Commit, Section, parse_commits
 from patcher.registry.patch import FileDiff, Hunk
+from patcher.registry.paths import is_repository_only, is_target_path, may_be_in_package
 from patcher.registry.textfile import read_text
 from patcher.syntax.text import is_python, with_newlines
 
@@ -19,10 +21,15 @@ _SUBJECT = re.compile(r"^Subject: (?:\[.*?\] *)?(.*(?:\n[ \t].*)*)", re.M)
 
 @dataclass(frozen=True)
 class Diff:
+    """A diff's parts, with the paths that they have if the diff is a repository's."""
+
     files: tuple[FileDiff, ...] = ()
     skipped: tuple[str, ...] = ()
-    """The paths that are not installed, or are excluded."""
+    """The paths that are excluded, or seem not to be installed."""
     subject: str = ""
+    outside: tuple[FileDiff, ...] = ()
+    """The parts that seem not to be installed. Only a target can settle that."""
+    warnings: tuple[str, ...] = ()
 
 
 def read_diff(path: Path, exclude: Sequence[str] = (), package: str = MAIN_PACKAGE) -> Diff:
@@ -30,38 +37,117 @@ def read_diff(path: Path, exclude: Sequence[str] = (), package: str = MAIN_PACKA
     return parse_diff(read_text(path), path, exclude, package)
 
 
-def parse_diff(text: str, path: Path, exclude: Sequence[str], package: str) -> Diff:
+def parse_diff(
+    text: str, path: Path, exclude: Sequence[str], package: str, root: str | None = None
+) -> Diff:
     """Return the diff that `text` holds. `path` names it in errors."""
     # A line has two CRs where the diff of a CRLF file was itself saved with CRLF.
     text = with_newlines(text.replace("\r\r\n", "\n"))
-    sections = parse_sections(text, path)
-    paths = DiffPaths([section.names for section in sections if not section.is_move], package)
+    commits = parse_commits(text, path)
+    sections = list(chain.from_iterable(commit.sections for commit in commits))
+    pairs = [section.names for section in sections if not section.is_move]
+    paths = DiffPaths(pairs, package, root)
+    if root is not None:
+        exclude = [*exclude, *(normpath(f"{root}/{pattern}") for pattern in exclude)]
 
+    warnings = []
+    for commit in commits:
+        warnings += _compare_with_stat(commit, paths, exclude, path)
     by_file: dict[str, list[FileDiff]] = {}
     skipped = []
     for section in sections:
-        old, new = map(paths.installed, section.names)
-        if "delete" in section.flags:
-            new = old
-        try:
-            parts = _parts(section, old, new, exclude)
-        except ValueError as error:
-            raise CannotRun(f"{path}:{section.line}: {error}.") from None
+        old, new = _installed_names(section, paths)
+        if "/../" in section.new and "/" not in new:
+            raise CannotRun(f"{path}:{section.line}: {section.new} leaves the compared folder.")
+        parts = _parts(section, old, new, exclude, f"{path}:{section.line}")
         if all(part.file != new for part in parts):
             skipped.append(new)
         for part in parts:
             by_file.setdefault(part.file, []).append(part)
+        is_wanted = not (is_excluded(new, exclude) or is_repository_only(new))
+        if is_wanted and section.flags & {"mode", "executable"}:
+            warnings.append(f"the diff sets the mode of {new}, which patcher does not: run chmod")
+        if is_wanted and section.ending == "mid-line" and not section.blobs[1]:
+            warnings.append(f"the diff ends inside a new line of {new}, and may be cut short")
 
-    try:
-        files = tuple(filter(None, map(_squash, by_file.values())))
-    except ValueError as error:
-        raise CannotRun(f"{path}: {error}. Use the pull request's .diff instead.") from None
-    if not files:
+    is_stated = root is not None or any(names_site_packages(new) for _, new in pairs)
+    files, outside = [], []
+    squashed = [_squash_or_refuse(parts, path) for parts in by_file.values()]
+    for part in filter(None, squashed):
+        if is_repository_only(part.file) and not (is_stated and is_target_path(part.file)):
+            outside.append(part)
+            skipped.append(part.file)
+        elif part.refusal and part.file.startswith((f"{package}/", "/", "../")):
+            raise CannotRun(part.refusal)
+        else:
+            files.append(part)
+    if not files and not any(may_be_in_package(part.file) for part in outside):
         why = "it is no unified diff"
         if skipped:
             why = f"it only touches {', '.join(skipped[:3])}"
         raise CannotRun(f"{path} changes no installed file: {why}. Make it with `git diff`.")
-    return Diff(files, tuple(dict.fromkeys(skipped)), _subject(text))
+    return Diff(
+        files=tuple(files),
+        skipped=tuple(dict.fromkeys(skipped)),
+        subject=_subject(text),
+        outside=tuple(outside),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def is_cover_letter(path: Path) -> bool:
+    """Return whether a file is the mail that `git format-patch` puts in front of a series."""
+    if not re.match(r"(v\d+-)?0+-", path.name):
+        return False
+    subject = re.search(r"^Subject: \[[^]]*\b0+/\d+\]", read_text(path), re.M)
+    return subject is not None
+
+
+def _compare_with_stat(
+    commit: Commit, paths: DiffPaths, exclude: Sequence[str], path: Path
+) -> list[str]:
+    """Return a warning for each installed file of which the diffstat counts more than is there.
+
+    Refuse the diff if what is missing is its end. A gap elsewhere was made on purpose.
+    """
+    warnings = []
+    is_open = not commit.sections or commit.sections[-1].ending != "closed"
+    for number, row in enumerate(commit.stat):
+        name = paths.installed(row.path)
+        found = sum(_changed_lines(s) for s in commit.sections if row.is_about(s))
+        if found >= row.changed_lines or is_excluded(name, exclude) or is_repository_only(name):
+            continue
+        fact = f"the diffstat counts {row.changed_lines} changed lines in {row.path}"
+        fact += f", and the diff has {found}"
+        later_rows = commit.stat[number + 1 :]
+        has_later = any(later.is_about(s) for later, s in product(later_rows, commit.sections))
+        if is_open and not has_later:
+            raise CannotRun(
+                f"{path}:{row.line}: {fact}. It was cut short: get it again. "
+                "If you removed the rest on purpose, delete that line too."
+            )
+        warnings.append(fact)
+    return warnings
+
+
+def _changed_lines(section: Section) -> int:
+    total = 0
+    for hunk in section.hunks:
+        total += sum(sign != " " for sign, _ in hunk.lines)
+    return total
+
+
+def _installed_names(section: Section, paths: DiffPaths) -> tuple[str, str]:
+    """Return a section's old and new path, as they would be under site-packages."""
+    old, new = map(paths.installed, section.names)
+    if "delete" in section.flags:
+        return old, old
+    if "/" in new and "/" not in section.new and not section.is_move:
+        # As in `diff -u original/module.py module.py`, the bare name may be the one that counts.
+        old = paths.installed(section.new)
+        if new.startswith(("/", "../")):
+            new = old
+    return old, new
 
 
 def _subject(text: str) -> str:
@@ -72,44 +158,68 @@ def _subject(text: str) -> str:
     return ""
 
 
-def _parts(section: Section, old: str, new: str, exclude: Sequence[str]) -> list[FileDiff]:
-    """Return what a section does to installed files. Raise ValueError if it cannot be done."""
-    flags = section.flags
-    dropped = []
-    if "rename" in flags and not is_left_out(old, exclude):
-        dropped.append(FileDiff(old, "drop"))
-    if is_excluded(new, exclude):
+def _parts(
+    section: Section, old: str, new: str, exclude: Sequence[str], place: str
+) -> list[FileDiff]:
+    """Return what a section does to each file. `place` is its file and line, for a refusal."""
+    if is_excluded(new, exclude) or "__pycache__" in new.split("/"):
         return []
-    if is_left_out(new, exclude):
-        return dropped
+    flags = section.flags
+    hunks = tuple(hunk for hunk in section.hunks if hunk.old != hunk.new)
+    part = FileDiff(new, "change", hunks, blobs=section.blobs, ending=section.ending)
+    if reason := _why_not(section, new):
+        part = replace(part, refusal=f"{place}: {reason}.")
+
+    if "add" in flags:
+        return [replace(part, kind="add", final_newline="no final newline" not in flags)]
+    if "delete" in flags:
+        return [replace(part, kind="delete")]
+    if section.is_move:
+        parts = [replace(part, kind="copy", origin=old)]
+        if "rename" in flags and not is_excluded(old, exclude):
+            parts.append(FileDiff(old, "drop"))
+        return parts
+    if old != new:
+        part = replace(part, origin=old)
+    if hunks or part.refusal:
+        return [replace(part, final_newline="no final newline" not in flags)]
+    return []
+
+
+def _why_not(section: Section, path: str) -> str:
+    """Return why a section cannot be applied, or "" if it can."""
+    flags = section.flags
     if "no text" in flags:
-        raise ValueError(
-            f"the diff names {new} but does not hold its text. Make it with `diff -ruN`, "
+        return (
+            f"the diff names {path} but does not hold its text. Make it with `diff -ruN`, "
             "or name the file in `exclude`"
         )
     if "link" in flags:
-        raise ValueError(f"{new} is a symlink or a submodule. Name it in `exclude`")
-
-    hunks = tuple(hunk for hunk in section.hunks if hunk.old != hunk.new)
-    change = FileDiff(new, "change", hunks, "", section.blobs)
-    if "add" in flags:
-        return [replace(change, kind="add", final_newline="no final newline" not in flags)]
-    if "delete" in flags:
-        return [replace(change, kind="delete")]
-    if section.is_move:
-        if is_left_out(old, ()):
-            raise ValueError(f"{new} comes from {old}, which is not installed. Use --no-renames")
-        return [replace(change, kind="copy", origin=old), *dropped]
-    if hunks:
-        return [change]
+        return f"{path} is a symlink or a submodule. Name it in `exclude`"
+    if path.startswith(("/", "../")):
+        return f"{path!r} must be a relative path with `/` and no `..`"
+    if flags & {"add", "delete", "copy", "rename"}:
+        return ""
     if not section.hunks and "mode" not in flags:
-        raise ValueError(f"no hunk follows the header of {new}. The diff may have been cut short")
-    if section.hunks and not is_python(new):
-        raise ValueError(
-            f"the diff changes only line ends in {new}, and a patched file keeps its own. "
+        return f"no hunk follows the header of {path}. The diff may have been cut short"
+    changes_nothing = all(hunk.old == hunk.new for hunk in section.hunks)
+    if section.hunks and changes_nothing and not is_python(path):
+        return (
+            f"the diff changes only line ends in {path}, and a patched file keeps its own. "
             "Name it in `exclude`"
         )
-    return []
+    return ""
+
+
+def _squash_or_refuse(parts: list[FileDiff], path: Path) -> FileDiff | None:
+    """Return one part for all of a file's commits. It carries a refusal if there can be none."""
+    for part in parts:
+        if part.refusal:
+            return part
+    try:
+        return _squash(parts)
+    except ValueError as error:
+        return replace(parts[0], refusal=f"{path}: {error}. Use the pull request's .diff instead.")
 
 
 @dataclass(eq=False)
@@ -132,7 +242,7 @@ def _squash(parts: list[FileDiff]) -> FileDiff | None:
     for part in parts:
         for hunk in reversed(part.hunks):
             _record(hunk, lines, part.file)
-    hunks = _hunks_of(lines)
+    hunks = _hunks_of(lines, first.hunks)
     if (first.kind, last.kind) == ("add", "delete") or (first.kind == "change" and not hunks):
         return None
     kind = first.kind
@@ -166,12 +276,16 @@ def _record(hunk: Hunk, lines: list[_Line], file: str) -> None:
         index += 1
 
 
-def _hunks_of(lines: list[_Line]) -> tuple[Hunk, ...]:
+def _hunks_of(lines: list[_Line], first_hunks: Sequence[Hunk]) -> tuple[Hunk, ...]:
     """Return a hunk for each stretch of known lines that holds a change."""
+    # Only the first commit's headings describe the file that the result is applied to.
+    headings = {hunk.row: hunk.heading for hunk in first_hunks}
     hunks = []
     row = 0
     for is_known, stretch in groupby(lines, key=lambda line: line.text is not None):
-        hunk = Hunk(row, tuple((line.sign, line.text or "") for line in stretch))
+        hunk = Hunk(
+            row, tuple((line.sign, line.text or "") for line in stretch), headings.get(row, "")
+        )
         if is_known and hunk.old != hunk.new:
             hunks.append(hunk)
         row += len(hunk.old)

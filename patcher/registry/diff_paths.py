@@ -3,14 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from posixpath import basename, normpath
+from posixpath import basename, join, normpath
 
-from patcher.registry.paths import check_path
-
-_NOT_INSTALLED = frozenset(
-    "benchmarks doc docker docs examples requirements scripts test tests tools".split()  # noqa: SIM905
-)
-_COMPILED = frozenset({"csrc", "cmake", "rust", "CMakeLists.txt"})
 _SITE_PACKAGES = re.compile(r"^(.*/)?(site|dist)-packages/")
 
 
@@ -20,9 +14,15 @@ class DiffPaths:
     A diff compares two folders, such as `a/` and `b/`. They are called its sides here.
     """
 
-    def __init__(self, pairs: Iterable[tuple[str, str]], package: str) -> None:
-        """Work out the sides from the old and new name of each file that is not renamed."""
+    def __init__(
+        self, pairs: Iterable[tuple[str, str]], package: str, root: str | None = None
+    ) -> None:
+        """Work out the sides from the old and new name of each file that is not renamed.
+
+        `root` is the folder that the sides stand for, if the patch states it.
+        """
         self._package = package
+        self._root = root
         splits = [_split(normpath(old), normpath(new)) for old, new in pairs]
         names_package = False
         for _, _, shared in splits:
@@ -35,7 +35,7 @@ class DiffPaths:
             if not shared:
                 continue
             folder = ""
-            if not names_package:
+            if root is None and not names_package:
                 folder = self._folder_of_sides(old, new)
             for side in filter(None, (old, new)):
                 self._sides[side] = folder
@@ -50,6 +50,8 @@ class DiffPaths:
             path = self._sides[side] + path.removeprefix(side)
         elif path.startswith(("/", "../")):
             path = self._from_package_on(path) or path
+        if self._root is not None:
+            return normpath(join(self._root, path))
         return self._without_source_folder(path)
 
     def _without_source_folder(self, path: str) -> str:
@@ -100,24 +102,6 @@ def is_excluded(path: str, exclude: Sequence[str]) -> bool:
     return False
 
 
-def is_left_out(path: str, exclude: Sequence[str]) -> bool:
-    """Return whether a path is excluded or never installed.
-
-    Raise ValueError for one that is neither, but cannot be patched.
-    """
-    if is_excluded(path, exclude):
-        return True
-    steps = path.split("/")
-    top = steps[0]
-    if top in _COMPILED:
-        raise ValueError(
-            f"{path} is compiled into the wheel, so changing it needs a rebuild. If the rest "
-            "works without it, make the patch a folder whose patch.toml has "
-            f'`exclude = ["{top}"]`, or run `patcher new --from-diff` with `--exclude {top}`'
-        )
-    is_beside_packages = len(steps) == 1 and not top.endswith(".pth")
-    is_hidden = top.startswith(".") and top != ".."
-    if is_beside_packages or is_hidden or top in _NOT_INSTALLED or "__pycache__" in steps:
-        return True
-    check_path(path)
-    return False
+def names_site_packages(path: str) -> bool:
+    """Return whether a path of the diff itself says that it lies in site-packages."""
+    return bool(_SITE_PACKAGES.match(path))

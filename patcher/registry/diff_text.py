@@ -8,12 +8,14 @@ from posixpath import basename, dirname
 from typing import Literal
 
 from patcher.errors import CannotRun
-from patcher.registry.patch import Hunk
+from patcher.registry.patch import Ending, Hunk
 
-Flag = Literal["add", "delete", "rename", "copy", "mode", "link", "no text", "no final newline"]
+Flag = Literal[
+    "add", "delete", "rename", "copy", "mode", "executable", "link", "no text", "no final newline"
+]
 
 _NO_FILE = "/dev/null"
-_HUNK_HEADER = re.compile(r"@@ -(\d{1,7})(?:,(\d{1,7}))? \+\d+(?:,(\d{1,7}))? @@")
+_HUNK_HEADER = re.compile(r"@@ -(\d{1,7})(?:,(\d{1,7}))? \+\d+(?:,(\d{1,7}))? @@ ?(.*)")
 _GIT_HEADER = re.compile(r'diff --git ("[^"]+"|a/.+?|\S+) ("[^"]+"|b/.+|\S+)$')
 _GIT_INDEX = re.compile(r"index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})")
 _GIT_FLAGS: dict[str, Flag] = {
@@ -23,11 +25,16 @@ _GIT_FLAGS: dict[str, Flag] = {
     r"rename from": "rename",
     r"copy from": "copy",
     r"new mode": "mode",
+    r"new file mode 100755": "executable",
     r"GIT binary patch|Binary files": "no text",
 }
 _NAMED_WITHOUT_TEXT = re.compile(r"Only in (.+): (.+)|Binary files .+ and (.+) differ")
 # How `diff -N` dates a file that is not there, in any time zone.
 _EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}$")
+_COMMIT_START = re.compile(r"(From|commit) [0-9a-f]{40}\b")
+_STAT_ROW = re.compile(r" (\S.{0,999}?) +\| +(\d{1,9}|Bin)( [+-]+| \d+ -> \d+ bytes)?")
+_ENCODING = re.compile(r"Content-Transfer-Encoding: *(quoted-printable|base64)", re.I)
+_NORMAL_COMMAND = re.compile(r"\d+(,\d+)?[acd]\d+(,\d+)?")
 
 
 @dataclass
@@ -40,6 +47,7 @@ class Section:
     flags: set[Flag] = field(default_factory=set)
     blobs: tuple[str, str] = ("", "")
     hunks: list[Hunk] = field(default_factory=list)
+    ending: Ending = "closed"
 
     @property
     def is_move(self) -> bool:
@@ -51,7 +59,7 @@ class Section:
         old, new = self.old, self.new
         if old == _NO_FILE:
             old = new
-        if new == _NO_FILE or not (dirname(new) or self.is_move):
+        if new == _NO_FILE or (dirname(old) and not dirname(new) and not self.is_move):
             new = old
         short, long = sorted((basename(old), basename(new)), key=len)
         if long.startswith(short) and not self.is_move:
@@ -60,22 +68,55 @@ class Section:
         return old, new
 
 
-def parse_sections(text: str, path: Path) -> list[Section]:
-    """Return a diff's sections, passing over the prose around them. `path` is for errors."""
+@dataclass(frozen=True)
+class StatRow:
+    """A line of a commit's diffstat. Git shortens a long path to `...` and its end."""
+
+    line: int
+    path: str
+    changed_lines: int
+
+    def is_about(self, section: Section) -> bool:
+        name = re.sub(r"\{?[^{]* => ([^}]*)\}?", r"\1", self.path).replace("//", "/")
+        end = name.removeprefix("...")
+        if name.startswith('"'):
+            end = _path_in(name)
+        return section.names[1].endswith(end)
+
+
+@dataclass
+class Commit:
+    """The sections that one diffstat counts. A diff without any is a single such commit."""
+
+    stat: list[StatRow] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+
+
+def parse_commits(text: str, path: Path) -> list[Commit]:
+    """Return what a diff holds, passing over the prose around it. `path` is for errors."""
     return _Parser(text, path).parse()
+
+
+def parse_sections(text: str, path: Path) -> list[Section]:
+    """Return the sections of all of a diff's commits."""
+    sections = []
+    for commit in parse_commits(text, path):
+        sections += commit.sections
+    return sections
 
 
 class _Parser:
     def __init__(self, text: str, path: Path) -> None:
         self.lines = text.removesuffix("\n").split("\n")
+        self.ends_mid_line = not text.endswith("\n")
         self.path = path
         # The index of the next line to read, which is also the number of the last line read.
         self.row = 0
-        self.sections: list[Section] = []
+        self.commits = [Commit()]
         self.current: Section | None = None
         self.in_git_header = False
 
-    def parse(self) -> list[Section]:
+    def parse(self) -> list[Commit]:
         while self.row < len(self.lines):
             line = self.peek().rstrip(" ")
             self.row += 1
@@ -86,16 +127,69 @@ class _Parser:
                 self.read_names(line[4:], self.peek()[4:].rstrip(" "))
             elif line.startswith("@@"):
                 self.read_hunk(line)
-            elif line.startswith("\x1b[") and "--" in line:
-                raise self.error("the diff is in colour. Make it with --color=never.")
-            elif self.current and self.in_git_header:
-                _read_git_header(self.current, line)
-            elif named := _NAMED_WITHOUT_TEXT.fullmatch(line):
-                name = named[3] or f"{named[1]}/{named[2]}"
-                self.sections.append(Section(self.row, name, name, {"no text"}))
-            elif re.match(r"\s+(@@ -\d|diff --git )", line):
-                raise self.error("this part of the diff is indented. Save it as is.")
-        return self.sections
+            elif _COMMIT_START.match(line):
+                self.skip_message()
+            elif row := _STAT_ROW.fullmatch(line):
+                self.read_stat_row(row)
+            else:
+                self.refuse_other_formats(line)
+                self.read_other_line(line)
+        return self.commits
+
+    def read_other_line(self, line: str) -> None:
+        if self.current and self.in_git_header:
+            _read_git_header(self.current, line)
+        elif named := _NAMED_WITHOUT_TEXT.fullmatch(line):
+            name = named[3] or f"{named[1]}/{named[2]}"
+            self.commits[-1].sections.append(Section(self.row, name, name, {"no text"}))
+        elif re.match(r"\s+(@@ -\d|diff --git )", line):
+            raise self.error("this part of the diff is indented. Save it as is.")
+
+    def refuse_other_formats(self, line: str) -> None:
+        """Refuse a line that starts changes in a form which would be passed over as prose."""
+        if line.startswith("\x1b[") and "--" in line:
+            raise self.error("the diff is in colour. Make it with --color=never.")
+        if line == "*" * 15 and self.peek().startswith("*** "):
+            raise self.error("this is a context diff. Make it a unified one, with `diff -u`.")
+        if _NORMAL_COMMAND.fullmatch(line) and self.peek()[:1] in ("<", ">"):
+            raise self.error("this is a diff without context. Make it with `diff -u`.")
+        if line.startswith(("diff --cc ", "diff --combined ")):
+            raise self.error("this is a merge's combined diff. Compare with one of its parents.")
+        if (encoding := _ENCODING.match(line)) and self.is_encoded(encoding[1].lower()):
+            raise self.error(
+                f"the mail is encoded as {encoding[1]}. "
+                "Decode it with `git mailinfo /dev/null OUT.patch < MAIL`."
+            )
+
+    def is_encoded(self, encoding: str) -> bool:
+        """Return whether a mail's encoding has changed any of the lines that follow."""
+        rest = "\n".join(self.lines[self.row :])
+        return encoding == "base64" or bool(re.search(r"=([0-9A-F]{2}|$)", rest, re.M))
+
+    def skip_message(self) -> None:
+        """Go to a commit's diffstat, or else to its diff. Its message may quote any diff."""
+        self.commits.append(Commit())
+        self.in_git_header = False
+        stat_row, diff_row = None, None
+        for row in range(self.row, len(self.lines)):
+            line = self.lines[row]
+            if _COMMIT_START.match(line):
+                break
+            if _ENCODING.match(line):
+                self.row = row + 1
+                self.refuse_other_formats(line)
+            if diff_row is None and _GIT_HEADER.match(line):
+                diff_row = row
+            if self.lines[row - 1] == "---" and _STAT_ROW.fullmatch(line):
+                stat_row = row
+                break
+        self.row = stat_row or diff_row or self.row
+
+    def read_stat_row(self, row: re.Match[str]) -> None:
+        if self.commits[-1].sections:
+            self.commits.append(Commit())
+        changed_lines = int(row[2].replace("Bin", "0"))
+        self.commits[-1].stat.append(StatRow(self.row, row[1], changed_lines))
 
     def peek(self, ahead: int = 0) -> str:
         """Return a line that has not been read yet, or "" past the end."""
@@ -108,7 +202,7 @@ class _Parser:
 
     def start_section(self, old: str, new: str) -> Section:
         self.current = Section(self.row, old, new)
-        self.sections.append(self.current)
+        self.commits[-1].sections.append(self.current)
         return self.current
 
     def read_names(self, old_header: str, new_header: str) -> None:
@@ -163,7 +257,11 @@ class _Parser:
                 f"the hunk at line {header_line} does not have the lines that its header counts. "
                 "It was cut short or edited: make the diff again."
             )
-        self.current.hunks.append(Hunk(start, tuple(body)))
+        self.current.hunks.append(Hunk(start, tuple(body), header[4]))
+        if self.row >= len(self.lines):
+            self.current.ending = "open"
+            if self.ends_mid_line and self.lines[-1].startswith("+"):
+                self.current.ending = "mid-line"
 
     def hunk_goes_on(self) -> bool:
         """Return whether more of a hunk follows its last counted line, and would be lost."""

@@ -1,17 +1,18 @@
 """Find the patches: the built-in ones, then those in the user's folders."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
 from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun, did_you_mean
-from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, load_patch
+from patcher.registry.folder import load_folder, refuse_dangling
+from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.patch import Patch
 
 BUILT_IN = Path(import_module("patcher._patches").__file__ or "").parent
-_PATCH_LIKE_SUFFIXES = (".py", ".sh", ".sed", ".toml", *DIFF_SUFFIXES)
+_BUILT_IN_FOR = "vllm"
 
 
 @dataclass(frozen=True)
@@ -37,86 +38,50 @@ class Registry:
 
 def discover(home: Path, patch_dirs: Sequence[Path] = (), package: str = MAIN_PACKAGE) -> Registry:
     """Load the built-in patches, those in `home/patches` if any, and those in `patch_dirs`."""
-    folders = _users_folders(home, patch_dirs)
+    built_in_files = sorted(BUILT_IN.glob(f"*/{PATCH_FILE}"))
     built_in = {}
-    for path in sorted(BUILT_IN.glob(f"*/{PATCH_FILE}")):
-        built_in[path.parent.name] = load_patch(path, built_in=True)
+    if package == _BUILT_IN_FOR:
+        for path in built_in_files:
+            built_in[path.parent.name] = load_patch(path, built_in=True)
+
+    folders = _given_folders(home, patch_dirs)
+    read_folders = []
     users: dict[str, Patch] = {}
     for folder in folders:
-        for path in _patch_files(folder):
-            patch = load_patch(path, package=package)
-            if patch.id in users:
-                raise CannotRun(f"{users[patch.id].path} and {path} have the same ID. Rename one.")
+        ignored = set(folders)
+        is_built_in = _is_built_in(folder)
+        if is_built_in:
+            ignored.update(folder / path.parent.name for path in built_in_files)
+        patches = load_folder(folder, package, ignored)
+        if patches or not is_built_in:
+            read_folders.append(folder)
+        for patch in patches:
+            if twin := users.get(patch.id):
+                raise CannotRun(f"{twin.path} and {patch.path} have the same ID. Rename one.")
             users[patch.id] = patch
-    patches = dict(sorted((built_in | users).items()))
+    by_id = dict(sorted((built_in | users).items()))
     replaced = frozenset(built_in.keys() & users.keys())
-    return _resolve_order(Registry(patches, folders, replaced))
+    return _resolve_order(Registry(by_id, tuple(read_folders), replaced))
 
 
-def _users_folders(home: Path, patch_dirs: Sequence[Path]) -> tuple[Path, ...]:
+def _given_folders(home: Path, patch_dirs: Sequence[Path]) -> list[Path]:
     """Return each folder of the user's patches once."""
     for folder in patch_dirs:
         if not folder.is_dir():
             raise CannotRun(f"--patch-dir {folder}: there is no such folder.")
+    refuse_dangling(home / "patches")
     folders = []
     for given in (home / "patches", *patch_dirs):
         folder = given.resolve()
-        if folder.is_dir() and not _is_built_in(folder) and folder not in folders:
+        if folder.is_dir() and folder not in folders:
             folders.append(folder)
-    return tuple(folders)
+    return folders
 
 
 def _is_built_in(folder: Path) -> bool:
     """Return whether a folder holds the built-in patches, of this patcher or of any checkout."""
     in_checkout = (folder.parent / "patcher" / "registry" / "discovery.py").is_file()
     return folder == BUILT_IN.resolve() or (folder.name == "patches" and in_checkout)
-
-
-def _patch_files(folder: Path) -> Iterator[Path]:
-    """Yield each `patch.toml` and bare diff of a folder."""
-    try:
-        for path in sorted(folder.iterdir()):
-            if path.name.startswith((".", "__")):
-                continue
-            if (path / PATCH_FILE).exists():
-                yield path / PATCH_FILE
-            elif path.is_dir():
-                _refuse_stray_folder(path)
-            elif path.suffix in DIFF_SUFFIXES:
-                yield path
-            else:
-                _refuse_stray_file(path)
-    except OSError as error:
-        raise CannotRun(f"Cannot read {error.filename}: {error.strerror}.") from None
-
-
-def _refuse_stray_folder(folder: Path) -> None:
-    """Refuse a folder that is no patch, but holds a file that seems meant as one."""
-    for path in sorted(folder.rglob("*")):
-        if _looks_like_a_patch(path):
-            raise CannotRun(
-                f"{path} looks meant as a patch, but {folder} has no {PATCH_FILE}. "
-                "Add one, or move the folder away."
-            )
-
-
-def _refuse_stray_file(path: Path) -> None:
-    """Refuse a file that is no patch, but seems meant as one."""
-    if path.name == PATCH_FILE:
-        raise CannotRun(
-            f"{path} must lie one folder further down, in a folder named by its ID. "
-            f"If {path.parent.name} is that folder, pass its parent to --patch-dir."
-        )
-    if _looks_like_a_patch(path) and path.name != "patcher.toml":
-        raise CannotRun(
-            f"{path} looks meant as a patch, but would do nothing. A patch is "
-            f"ID/{PATCH_FILE}, ID.patch or ID.diff: convert it (`patcher new`), or move it."
-        )
-
-
-def _looks_like_a_patch(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".txt")
-    return Path(name).suffix in _PATCH_LIKE_SUFFIXES
 
 
 def _resolve_order(registry: Registry) -> Registry:

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
-from patcher.registry.diff import Diff, parse_diff, read_diff
+from patcher.registry.diff import Diff, parse_diff
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
@@ -62,11 +62,26 @@ def load_patch(path: Path, *, built_in: bool = False, package: str = MAIN_PACKAG
     if built_in:
         # Ours are UTF-8, which spares a run of built-in patches the import of the decoder.
         return parse_patch(read_bytes(path).decode(), path, built_in=True)
-    if path.suffix not in DIFF_SUFFIXES:
-        return parse_patch(read_text(path), path, package=package)
-    diff = read_diff(path, package=package)
-    patch_id = check_id(path.stem, path)
-    return Patch(patch_id, path, diff.subject, diffs=diff.files, skipped=diff.skipped)
+    return parse_patch(read_text(path), path, package=package)
+
+
+def _id_of_diff(path: Path) -> str:
+    """Return the ID of a bare diff, which is its name without the suffix."""
+    if path.suffix in DIFF_SUFFIXES:
+        return path.stem
+    return path.name
+
+
+def with_diff(patch: Patch, diff: Diff) -> Patch:
+    """Return the patch with a diff's parts."""
+    return replace(
+        patch,
+        summary=patch.summary or diff.subject,
+        diffs=diff.files,
+        outside=diff.outside,
+        skipped=diff.skipped,
+        warnings=diff.warnings,
+    )
 
 
 def parse_patch(
@@ -77,10 +92,13 @@ def parse_patch(
     package: str = MAIN_PACKAGE,
     files: Mapping[str, bytes] | None = None,
 ) -> Patch:
-    """Return the patch that `text` would be as the `patch.toml` at `path`.
+    """Return the patch that `text` would be as the `patch.toml` or the bare diff at `path`.
 
     The other files of its folder are taken from `files` if that is given, else from the disk.
     """
+    if path.suffix != ".toml":
+        diff = parse_diff(text, path, (), package)
+        return with_diff(Patch(check_id(_id_of_diff(path), path), path), diff)
     table = parse_toml(text, path, PatchTable)
     try:
         return _build(table, path, _Folder(path.parent, files), built_in, package)
@@ -112,7 +130,7 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
     patch = Patch(
         id=check_id(folder.path.name, path),
         path=path,
-        summary=" ".join(table.summary.split()) or diff.subject,
+        summary=" ".join(table.summary.split()),
         built_in=built_in,
         opt_in=table.opt_in or needs_a_value,
         unaffected=_check_specifier(table.unaffected),
@@ -120,8 +138,7 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
         variables=table.variables,
         edits=_edits(table),
         files=_whole_files(table, folder),
-        diffs=diff.files,
-        skipped=diff.skipped,
+        root=table.root,
         helpers={name: _content(folder, name, name, "helpers") for name in table.helpers},
         needs=_needs(table),
         tripwires=tuple(Tripwire(t.why, t.text, t.package, t.allow) for t in table.tripwire),
@@ -131,6 +148,7 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
         precedes=frozenset(table.precedes),
         conflicts=frozenset(table.conflicts),
     )
+    patch = with_diff(patch, diff)
     _refuse_duplicates("edit: the name", [edit.name for edit in patch.edits])
     _refuse_duplicates("file: the path", [part.file for part in patch.files + patch.diffs])
     _refuse_unused_files(folder, table)
@@ -142,10 +160,12 @@ def _diff(table: PatchTable, folder: _Folder, package: str) -> Diff:
     if not table.diff:
         if table.exclude:
             raise BadKey("exclude: goes with `diff`")
+        if table.root:
+            raise BadKey("root: goes with `diff`")
         return Diff()
     path = folder.path / table.diff
     text = decode(folder.read(table.diff, "diff"), path)
-    return parse_diff(text, path, table.exclude, package)
+    return parse_diff(text, path, table.exclude, package, table.root)
 
 
 def _edits(table: PatchTable) -> tuple[Edit, ...]:

@@ -168,6 +168,8 @@ class Hunk:
     """Where it starts in the file that the diff was made from, counting from 0."""
     lines: tuple[tuple[str, str], ...]
     """Each line's sign (space, `-` or `+`) and its text, without the line end."""
+    heading: str = ""
+    """The text after its `@@`, which often names the function or class above it."""
 
     @property
     def old(self) -> list[str]:
@@ -178,6 +180,10 @@ class Hunk:
         return [text for sign, text in self.lines if sign != "-"]
 
 
+Ending = Literal["closed", "open", "mid-line"]
+"""Whether text follows a file's last hunk, or the diff ends there, or inside its last line."""
+
+
 @dataclass(frozen=True, eq=False)
 class FileDiff:
     """One file's part of a unified diff. A rename is a `copy` and a `drop`."""
@@ -186,11 +192,21 @@ class FileDiff:
     kind: Literal["change", "add", "delete", "copy", "drop"]
     hunks: tuple[Hunk, ...] = ()
     origin: str = ""
-    """The file that a `copy` starts from."""
+    """The file that a `copy` starts from or, until it is placed, the old name in a `change`."""
     blobs: tuple[str, str] = ("", "")
     """Git's abbreviated hashes of the file before and after, where the diff has them."""
     final_newline: bool = True
     """Whether a file that is added ends in a newline. Any other file keeps its own end."""
+    ending: Ending = "closed"
+    refusal: str = ""
+    """Why it cannot be applied. That is an error only if the file turns out to be installed."""
+
+    @property
+    def creates_file(self) -> bool:
+        """Whether it can make a file from nothing, as a lone `@@ -0,0` hunk can too."""
+        if self.kind == "change" and len(self.hunks) == 1:
+            return self.hunks[0].row == 0 and not self.hunks[0].old
+        return self.kind == "add"
 
 
 Part = Edit | Need | Tripwire | WholeFile | FileDiff
@@ -211,6 +227,13 @@ class Patch:
     edits: tuple[Edit, ...] = ()
     files: tuple[WholeFile, ...] = ()
     diffs: tuple[FileDiff, ...] = ()
+    outside: tuple[FileDiff, ...] = ()
+    """The parts of the diff that seem not to be installed, until a target has settled that."""
+    root: str | None = None
+    """The folder that the diff's paths are relative to, if the patch states it."""
+    inferred_roots: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What was doubtful in the patch's own files."""
     skipped: tuple[str, ...] = ()
     """Paths of the diff that are not installed, or are excluded."""
     helpers: Mapping[str, bytes] = field(default_factory=dict)

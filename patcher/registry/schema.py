@@ -36,6 +36,10 @@ TargetPath = Annotated[str, AfterValidator(check_path)]
 Text = Annotated[str, Field(min_length=1)]
 Strings = Annotated[list[Text], BeforeValidator(_listed)]
 Scope = Annotated[str, _matching(r"(\w+(\.\w+)*)?", "a dotted name such as `Worker.init_device`")]
+Root = Annotated[
+    str, _matching(r"\.|[A-Za-z_]\w*(/[\w-][\w.-]*)*/?", "a folder such as `vllm`, or `.`")
+]
+Package = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name that Python imports a package by")]
 Module = Annotated[str, _matching(r"[A-Za-z_]\w*\.py", "the name of a Python module's file")]
 ParameterName = Annotated[
     str, _matching(r"(?!enabled$)[a-z]\w*", "a lower-case name other than `enabled`")
@@ -111,7 +115,7 @@ class TripwireTable(Table):
 
     why: str = ""
     text: Text
-    package: Annotated[str, _matching(r"[A-Za-z_]\w*", "a package's name")] | None = None
+    package: Package | None = None
     allow: dict[TargetPath, int] = Field(
         default={}, description="The most that each file may hold."
     )
@@ -157,6 +161,10 @@ class PatchTable(Table):
     diff: Text | None = Field(default=None, description="A unified diff in the patch's folder.")
     exclude: Strings = Field(
         default=[], description="Glob patterns for paths of the diff to leave out."
+    )
+    root: Root | None = Field(
+        default=None,
+        description="The installed folder that the diff's paths start in. Default: inferred.",
     )
     requires: Strings = Field(default=[])
     follows: Strings = Field(default=[])

@@ -1,6 +1,7 @@
 """Decide which patches a run is about, and with which parameters."""
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from patcher.errors import CannotRun, did_you_mean
 from patcher.registry.config import Config
@@ -29,6 +30,7 @@ def select(
     for patch_id in config.patches:
         registry.get(patch_id, str(config.path))
     assigned = _parse_assignments(registry, assignments)
+    listed = _listed_ids(registry, config)
 
     selected = []
     unwanted = set()
@@ -42,6 +44,8 @@ def select(
         values |= assigned.get(patch.id, {})
         if enabled is None and patch.opt_in and _has_unset_parameter(patch, config, values):
             enabled = False
+        if listed is not None and enabled is not False:
+            enabled = patch.id in listed
 
         if ids:
             is_selected = patch.id in ids
@@ -53,6 +57,11 @@ def select(
             selected.append(_bind(patch, values))
             continue
         others.append(patch)
+        if listed is not None and patch.id in assigned.keys() - listed:
+            raise CannotRun(
+                f"--set names `{patch.id}`, which `select` in {config.path} leaves out. "
+                "Add it there, or name it as an ID."
+            )
         if enabled is False:
             unwanted.add(patch.id)
         elif patch.id in assigned:
@@ -70,6 +79,20 @@ def select_in_place(
     for patch_id in sorted({*ids, *skip} - in_place):
         registry.get(patch_id)
     return in_place.intersection(ids or in_place).difference(skip)
+
+
+def _listed_ids(registry: Registry, config: Config) -> set[str] | None:
+    """Return the IDs that the configuration's `select` matches, or None if it has no such key."""
+    if config.select is None:
+        return None
+    listed = set()
+    for pattern in config.select:
+        matches = [patch_id for patch_id in registry.patches if fnmatchcase(patch_id, pattern)]
+        if not matches:
+            hint = did_you_mean(pattern, registry.patches) or " `patcher list` shows them all."
+            raise CannotRun(f"{config.path}: select: `{pattern}` matches no patch.{hint}")
+        listed.update(matches)
+    return listed
 
 
 def _parse_assignments(

@@ -1,7 +1,9 @@
 """Hunks may have moved, but there is no fuzz, and none is ever put in the wrong place."""
 
 import hashlib
+import re
 from difflib import unified_diff
+from textwrap import indent
 
 import pytest
 from hypothesis import given, settings
@@ -25,9 +27,10 @@ def diff(tmp_path_factory):
     """`diff(old, new)` is the patch `p` of that change."""
     file = tmp_path_factory.mktemp("hunks") / "p.diff"
 
-    def diff(old, new, context=3, header=""):
+    def diff(old, new, context=3, header="", heading="", cut=None):
         sides = old.splitlines(True), new.splitlines(True)
-        file.write_text(header + "".join(unified_diff(*sides, f"a/{FILE}", f"b/{FILE}", n=context)))
+        text = "".join(unified_diff(*sides, f"a/{FILE}", f"b/{FILE}", n=context))
+        file.write_text(header + re.sub(r"(?m)@@$", f"@@ {heading}", text)[:cut])
         return load_patch(file)
 
     return diff
@@ -101,13 +104,67 @@ def test_unmoved_neighbours_on_both_sides_tell_twins_apart(diff):
     assert state(TWIN + old, patch) == "drifted"
 
 
-def test_gits_hash_of_the_file_tells_twins_apart(diff):
+def git_header(old, new):
     def blob(text):
         return hashlib.sha1(f"blob {len(text)}\0{text}".encode()).hexdigest()[:9]
 
+    return f"diff --git a/{FILE} b/{FILE}\nindex {blob(old)}..{blob(new)} 100644\n"
+
+
+def test_gits_hash_shows_a_diff_that_lacks_its_last_hunk_or_the_end_of_its_last_line(diff):
+    first_hunk = diff(OLD, OLD.replace("a5 = 0", "a5 = 1"), header=git_header(OLD, NEW))
+    assert "cut short" in Memory(OLD).plan(first_hunk).outcomes[0].detail
+    for old in (OLD, ""):
+        new = old + "b = 16384\n"
+        assert state(old, diff(old, new, header=git_header(old, new), cut=-3)) == "drifted"
+        assert state(old, diff(old, new, header=git_header(old, new), cut=-1)) == "pending"
+
+
+def method(name, body):
+    return f"class {name}:\n    def size(self):\n" + indent(body, " " * 8)
+
+
+@pytest.mark.parametrize("heading", ["class W:", "class W(Base):", "class W"])
+def test_a_hunk_goes_to_the_class_that_its_heading_names(diff, heading):
+    old, new = method("V", TWIN) + method("W", TWIN), method("V", TWIN) + method("W", CHANGED)
+    patch = diff(old, new, heading=heading)
+    assert applied("top = 1\n" + old, patch) == "top = 1\n" + new
+    assert state(new, patch) == "upstream"
+
+
+@pytest.mark.parametrize("sibling", [TWIN, CHANGED], ids=["its lines", "its result"])
+def test_a_sibling_cannot_stand_in_for_the_class_that_the_heading_names(diff, sibling):
+    patch = diff(method("W", TWIN), method("W", CHANGED), heading="class W:")
+    (outcome,) = Memory(method("W", OLD) + method("V", sibling)).plan(patch).outcomes
+    assert outcome.state == "drifted" and "does not fit in `class W:`" in outcome.detail
+
+
+def test_a_heading_does_not_bind_code_after_its_class_nor_a_class_that_was_renamed(diff):
+    above, between = method("W", OLD), method("V", OLD)
+    patch = diff(above + TWIN, above + CHANGED, heading="class W:")
+    assert state(above + between + TWIN, patch) == "pending"
+    patch = diff(method("W", TWIN), method("W", CHANGED), heading="class W:")
+    assert state(method("Renamed", TWIN), patch) == "pending"
+
+
+def test_a_twin_goes_to_its_stated_line_if_no_hunk_of_the_file_has_moved(diff):
+    old, new = OLD + TWIN + TWIN, NEW + CHANGED + TWIN
+    patch = diff(old, new)
+    assert applied(old, patch) == new
+    assert state(new, patch) == "upstream"
+    assert state(OLD + "b = 1\n" + TWIN + TWIN, patch) == "drifted"
+
+
+def test_a_function_to_remove_that_has_only_moved_is_not_upstream(diff):
+    function = "def b():\n    return 2\n"
+    patch = diff(OLD + function + TWIN, OLD + TWIN)
+    assert state(OLD + TWIN, patch) == "upstream"
+    assert state(OLD + TWIN + function, patch) == "drifted"
+
+
+def test_gits_hash_of_the_file_tells_twins_apart(diff):
     old, new = TWIN + TWIN, CHANGED + TWIN
-    header = f"diff --git a/{FILE} b/{FILE}\nindex {blob(old)}..{blob(new)} 100644\n"
-    patch = diff(old, new, header=header)
+    patch = diff(old, new, header=git_header(old, new))
     assert applied(old, patch) == new
     assert state(new, patch) == "upstream"
     assert state(old + "b = 1\n", patch) == "drifted"

@@ -21,6 +21,7 @@ def of_git(path):
 
 
 CLEAN = of_git("vllm/m.py")
+MAIL = f"From {'a' * 40} Mon Sep 17 00:00:00 2001\n"
 
 
 @pytest.fixture
@@ -105,6 +106,14 @@ def test_as_people_save_it(read, saved):
         ("", r"it is no unified diff"),
         (CLEAN + "Only in b/vllm: n.py\n", r"fix.diff:9: .* vllm/n.py .* `diff -ruN`"),
         (section("a/vllm/../../m.py", "b/vllm/../../m.py"), r"fix.diff"),
+        (CLEAN + "*** a/n\n--- b/n\n" + "*" * 15 + "\n*** 1 ****\n", r"diff:11: .* context diff"),
+        (CLEAN + "diff a/n b/n\n5c5\n< a\n---\n> b\n", r"fix.diff:10: .* without context"),
+        ("diff --cc vllm/m.py\n" + CLEAN, r"fix.diff:1: .* combined diff"),
+        (MAIL + "Content-Transfer-Encoding: base64\n\nLS0t\n", r"fix.diff:2: .* base64"),
+        (
+            MAIL + "Content-Transfer-Encoding: quoted-printable\n\n" + CLEAN.replace("=", "=3D"),
+            r"fix.diff:2: .* quoted-printable",
+        ),
         (section("/etc/m.py"), r"fix.diff:1: .* must be a relative path"),
     ],
 )
@@ -146,12 +155,9 @@ def test_a_pull_request_skips_tests_and_docs_and_says_so(read):
         read(of_git("tests/t.py"))
 
 
-def test_compiled_sources_are_refused_unless_excluded_by_name(read):
-    text = CLEAN + of_git("csrc/k.cu")
-    with pytest.raises(CannotRun, match=r"fix\.diff:9: csrc/k\.cu .* needs a rebuild"):
-        read(text)
+def test_a_folder_or_a_pattern_can_be_excluded(read):
     for exclude in ("csrc", "csrc/", "csrc/*.cu"):
-        assert read(text, exclude).skipped == ("csrc/k.cu",)
+        assert read(CLEAN + of_git("csrc/k.cu"), exclude).skipped == ("csrc/k.cu",)
 
 
 BEFORE = {"vllm/m.py": "a = 1\n", "vllm/gone.py": "b = 2\n", "vllm/old.py": "c = 3\n" * 9}
@@ -225,3 +231,37 @@ def test_a_change_to_the_final_newline_alone_matters_only_outside_python(read):
     assert read(CLEAN + hunk.format("vllm/n.py")).skipped == ("vllm/n.py",)
     with pytest.raises(CannotRun, match=r"only line ends in vllm/t\.jinja"):
         read(hunk.format("vllm/t.jinja"))
+
+
+@pytest.mark.parametrize("command", ["show", "show --stat -p", "format-patch -1 --stdout"])
+def test_a_diff_that_a_commit_message_quotes_is_not_applied(read, repository, command):
+    repository.commit(BEFORE)
+    repository.commit(CHANGES, "Fix\n\n@@ reviewers\n\n" + of_git("vllm/quoted.py"))
+    diff = read(repository.git(*command.split()))
+    assert (kinds(diff), diff.warnings) == (KINDS, ())
+
+
+def test_the_diffstat_shows_a_missing_end_and_a_part_that_was_taken_out(read, repository):
+    repository.commit(BEFORE)
+    repository.commit(CHANGES)
+    mail = repository.git("format-patch", "-1", "--stdout").decode()
+    head, added, gone, changed = mail.split("diff --git")
+    with pytest.raises(CannotRun, match=r"counts 2 changed lines in vllm/m\.py.* cut short"):
+        read("diff --git".join([head, added, gone]))
+    assert read("diff --git".join([head, added, gone]), "vllm/m.py").warnings == ()
+    (warning,) = read("diff --git".join([head, added, changed])).warnings
+    assert "vllm/gone.py" in warning
+
+
+def test_the_diffstat_may_shorten_quote_and_rename_paths(read, repository):
+    deep = "vllm/" + "long_folder/" * 9 + "m.py"
+    repository.commit(BEFORE | {deep: "a = 1\n"})
+    moved = {"vllm/old.py": None, "vllm/sub/old.py": BEFORE["vllm/old.py"] + "d = 4\n"}
+    repository.commit(moved | {deep: "a = 2\n", "vllm/é.py": "e = 5\n"})
+    assert read(repository.git("format-patch", "-1", "--stdout", "--no-signature")).warnings == ()
+
+
+def test_a_mode_and_an_unfinished_last_line_are_warned_of(read):
+    header = "diff --git a/vllm/t.sh b/vllm/t.sh\nnew file mode 100755\n"
+    mode, end = read(header + "--- /dev/null\n+++ b/vllm/t.sh\n@@ -0,0 +1 @@\n+echo").warnings
+    assert "mode of vllm/t.sh" in mode and "cut short" in end

@@ -39,7 +39,7 @@ GOOD = {"find": "a = $X", "replace": "a = -$X"}
         (GOOD | {"file": "vllm/k.cu"}, "only for Python files"),
         (GOOD | {"file": "vllm/../x.py"}, "no `..`"),
         (GOOD | {"file": "/etc/x.py"}, "relative path"),
-        (GOOD | {"file": "x.py"}, "must start with its package"),
+        (GOOD | {"file": "x.txt"}, "must start with its package"),
         (GOOD | {"find": "a = " + "[" * 150 + "$X" + "]" * 150}, "nested"),
         (GOOD | {"find": "a = " + "-" * 100_000 + "$X"}, "nested"),
         ({"replace": "", "variant": [{"find": "("}]}, "edit[1].variant[1].find"),

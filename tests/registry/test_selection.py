@@ -53,6 +53,12 @@ def choose(tmp_path):
         ({"config": SIZE, "env": {"N": "6"}}, "usual sized=6"),
         ({"config": SIZE, "env": {"N": ""}}, "usual -sized"),
         ({"config": SIZE, "assignments": ["sized.n=4"]}, "usual sized=4"),
+        ({"config": "select = ['ex*']"}, "extra -sized -usual"),
+        ({"config": "select = 'usual'\n[patch.extra]\nenabled = true"}, "usual -extra -sized"),
+        ({"config": f"select = ['usual', 'extra']\n{OFF}"}, "extra -sized -usual"),
+        ({"config": f"select = ['*']\n{SIZE}", "env": {"N": "6"}}, "usual extra sized=6"),
+        ({"config": "select = ['extra']", "ids": ["usual"]}, "usual -sized"),
+        ({"config": "select = ['extra']", "skip": ["usual"]}, "extra -sized"),
     ],
 )
 def test_selection(choose, given, chosen):
@@ -72,6 +78,9 @@ def test_selection(choose, given, chosen):
         ({"config": SIZE, "env": {"N": "3"}}, r"\(from N\): expected a multiple of 2"),
         ({"config": "[patch.sized]\nn = { env = '$N' }"}, "not a variable's name"),
         ({"config": "[patch.sized]\nn = '$N'"}, "To read a variable"),
+        ({"config": "select = ['usual', 'gemma-*']"}, r"`gemma-\*` matches no patch"),
+        ({"config": "select = ['usual']", "assignments": ["sized.n=4"]}, "`select` in .* leaves"),
+        ({"config": "package = 'flash-attn'"}, "not the name that Python imports"),
         ({"ids": ["sized"]}, "--set sized.n=VALUE"),
         ({"assignments": ["sized=4"]}, "ID.PARAM=VALUE"),
         ({"assignments": ["sized.m=4"]}, "no parameter `m`"),
