@@ -24,6 +24,7 @@ RUN_ELSEWHERE = {
     "docs/new.md": "tests/authoring/test_new.py",
     "docs/performance.md": "the test below",
     "docs/releases.md": "tests/cli/test_matrix.py",
+    "docs/targets.md": "tests/cli/test_targets.py, against servers on loopback",
     "docs/watch.md": "tests/watchdog/test_command.py, as the systemd unit's",
     "examples/one-spark/README.md": "nothing: they are marked as needing Docker and a GPU",
 }

@@ -86,7 +86,7 @@ def free_folder(home: Path, patch_id: str, registry: Registry) -> Path:
 def release_of(target: Target) -> OpenTarget:
     """Return the release of a target's version, to compare the target with."""
     version = (target.version(target.package) or "").partition("+")[0]
-    hint = "Give --base a wheel or a copy of it from before the edit."
+    hint = "Give --base the image, commit or wheel that it came from, or a copy of it."
     if not version[:1].isdigit() or "dev" in version:
         name = f"{target.package} {version or 'with no version'}"
         raise CannotRun(f"{name} at {target.location} is no release to compare with. {hint}")

@@ -48,6 +48,8 @@ def new(
     exclude: Exclude = None,
     packages: Packages = None,
     target: options.TargetOption = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -57,6 +59,7 @@ def new(
     if to_read and not to_read[0].exists():  # The patch goes to the first, which may be new.
         del to_read[0]
     setup = replace(options.load(config, to_read), arguments=options.repeated(config, patch_dirs))
+    setup = options.for_images(setup, platform, build_args)
     home = setup.config.home / "patches"
     if patch_dirs:
         home = patch_dirs[0].absolute()

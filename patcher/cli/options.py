@@ -1,7 +1,9 @@
 """The options that commands share, and loading what they name."""
 
 import os
+import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +13,10 @@ from patcher.errors import CannotRun, PatcherError
 from patcher.registry.config import load_config
 from patcher.registry.discovery import discover
 from patcher.registry.patch import Selection
+from patcher.registry.paths import package_of
 from patcher.registry.selection import select
 from patcher.report.setup import Setup
+from patcher.targets.network import without_secrets
 from patcher.targets.target import TargetOptions
 
 if TYPE_CHECKING:
@@ -39,8 +43,17 @@ TargetOption = Annotated[
         envvar="PATCHER_TARGET",
         metavar="TARGET",
         help="A folder that holds vllm/, a venv or a Python. Where nothing is written, "
-        "also a wheel or vllm==VERSION. Default: the installed vLLM.",
+        "also a Dockerfile, docker://IMAGE, git+URL@REF, a wheel or vllm==VERSION. "
+        "Default: the installed vLLM.",
     ),
+]
+Platform = Annotated[
+    str | None,
+    Option("--platform", metavar="OS/ARCH", help="The platform to take of an image."),
+]
+BuildArgs = Annotated[
+    list[str] | None,
+    Option("--build-arg", metavar="NAME=VALUE", help="Set an ARG of a Dockerfile."),
 ]
 Skip = Annotated[
     list[str] | None,
@@ -75,6 +88,30 @@ def load(
     return Setup(config, registry, TargetOptions(config.package), arguments)
 
 
+def for_images(setup: Setup, platform: str | None, build_args: list[str] | None) -> Setup:
+    """Return the setup with all that opening an image takes."""
+    packages: set[str] = set()
+    for patch in setup.registry.patches.values():
+        if not patch.built_in:
+            packages.update(package_of(path, setup.config.package) for path in patch.paths)
+    target_options = replace(
+        setup.target_options,
+        other_packages=tuple(sorted(packages - {setup.config.package})),
+        platform=platform,
+        build_args=tuple(build_args or ()),
+    )
+    typed = list(setup.arguments)
+    if platform:
+        typed.append(f"--platform {shlex.quote(platform)}")
+    for setting in build_args or ():
+        # A build's other arguments may be passed along too, and some of those are secrets.
+        name = setting.partition("=")[0]
+        if re.search("TOKEN|SECRET|PASSW|KEY|AUTH|CRED", name.upper()):
+            setting = name
+        typed.append(f"--build-arg {shlex.quote(without_secrets(setting))}")
+    return replace(setup, target_options=target_options, arguments=tuple(typed))
+
+
 def repeated(
     config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
 ) -> tuple[str, ...]:
@@ -83,7 +120,7 @@ def repeated(
     if config_path:
         typed.append(f"--config {shlex.quote(str(config_path))}")
     if target and target != os.environ.get("PATCHER_TARGET"):
-        typed.append(f"--target {shlex.quote(target)}")
+        typed.append(f"--target {shlex.quote(without_secrets(target))}")
     return tuple(typed)
 
 

@@ -22,12 +22,15 @@ def apply(
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
     """Bring the selected patches into place, all or nothing."""
     setup = options.load(config, patch_dirs, target)
+    setup = options.for_images(setup, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
@@ -40,12 +43,15 @@ def check(
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
     """Exit as `apply` would, and write nothing."""
     setup = options.load(config, patch_dirs, target)
+    setup = options.for_images(setup, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments)
     with locked_target(target, setup.target_options, writing=False) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
@@ -63,6 +69,8 @@ def diff(
     ids: options.Ids = None,
     target: options.TargetOption = None,
     skip: options.Skip = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -70,6 +78,7 @@ def diff(
 ) -> None:
     """Show what the patches in place have changed, as a unified diff."""
     setup = options.load(config, patch_dirs)
+    setup = options.for_images(setup, platform, build_args)
     with locked_target(target, setup.target_options, writing=False) as opened:
         inventory = Inventory(opened)
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())

@@ -32,12 +32,15 @@ def rebase(
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
     """Re-anchor a drifted patch, so that it fits both releases."""
     setup = options.load(config, patch_dirs)
+    setup = options.for_images(setup, platform, build_args)
     stack = _stack(setup, patch_id, skip, assignments)
     patch = stack.patch
     text = ""

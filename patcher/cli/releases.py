@@ -14,8 +14,7 @@ from patcher.report.cache import print_cache
 from patcher.report.github import add_to_summary, annotate_grid
 from patcher.report.grid import Grid, grid_markdown, print_grid
 from patcher.targets.kinds import each_target
-from patcher.targets.releases import cache as release_cache
-from patcher.targets.releases.fetch import cached, parse_requirement
+from patcher.targets.stock import choose
 from patcher.targets.target import title_of
 
 
@@ -27,7 +26,7 @@ class CacheAction(str, Enum):
 def matrix(
     specs: Annotated[
         list[str],
-        Argument(metavar="SPEC", help="Releases such as 'vllm>=0.25', wheels or installs."),
+        Argument(metavar="SPEC", help="Releases such as 'vllm>=0.25', or any other targets."),
     ],
     ids: Annotated[
         list[str] | None,
@@ -40,6 +39,8 @@ def matrix(
     ] = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
+    platform: options.Platform = None,
+    build_args: options.BuildArgs = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -49,6 +50,7 @@ def matrix(
     if as_json and as_markdown:
         raise CannotRun("Give --json or --markdown, not both.")
     setup = options.load(config, patch_dirs)
+    setup = options.for_images(setup, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments)
     grid = Grid()
     with closing(each_target(specs, setup.target_options, newest=newest)) as targets:
@@ -65,19 +67,13 @@ def matrix(
 def cache(
     action: Annotated[CacheAction, Argument()] = CacheAction.LIST,
     spec: Annotated[
-        str | None, Argument(metavar="SPEC", help="Only these releases, such as 'vllm<0.25'.")
+        str | None, Argument(metavar="SPEC", help="Only these, such as 'vllm<0.25' or docker://.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """List or clear the releases that have been fetched."""
-    if spec is None:
-        entries = release_cache.entries()
-    else:
-        entries = cached(parse_requirement(spec))
-    sizes = {str(entry): entry.size for entry in entries}
+    """List or clear the releases, layers, commits and wheels that have been fetched."""
+    chosen = choose(spec)
     is_clearing = action is CacheAction.CLEAR
-    if is_clearing and spec is None:
-        release_cache.clear()
-    elif is_clearing:
-        release_cache.remove(entries)
-    print_cache(sizes, release_cache.folder(), removed=is_clearing, as_json=as_json)
+    if is_clearing:
+        chosen.remove()
+    print_cache(chosen, removed=is_clearing, as_json=as_json)

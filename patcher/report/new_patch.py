@@ -14,6 +14,7 @@ from patcher.engine.target import Target
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.setup import Setup, heading
+from patcher.targets.network import without_secrets
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class NewReport:
         state = made.on_edited.value
         yield f"The target still holds your edit, so there the patch reads `{state}`,"
         yield "and `patcher revert` cannot take it out. To see it on clean files:"
-        yield f"  {apply} --dry-run --target {shlex.quote(self.base_spec or self.base.location)}"
+        base = without_secrets(self.base_spec or self.base.location)
+        yield f"  {apply} --dry-run --target {shlex.quote(base)}"
         yield "To use it here, undo your edit or reinstall the package, then:"
         yield f"  {apply}"

@@ -13,8 +13,12 @@ from pathlib import Path
 
 from patcher.errors import CannotRun
 from patcher.targets.install.locate import install_forms, locate
+from patcher.targets.network import redact
 from patcher.targets.progress import note
 from patcher.targets.target import OpenTarget, TargetOptions
+
+_REQUIREMENT = re.compile(r"\s*(\w[\w.-]*)\s*[=<>~!]")
+_DOCKERFILE_NAMES = ("dockerfile", "containerfile")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,50 @@ class Kind:
     is_named: Callable[[str, TargetOptions], bool]
     """Return whether a name, as the user typed it, is of this kind."""
     open: Callable[[str, TargetOptions], OpenTarget]
+
+
+def _names_image(spec: str, options: TargetOptions) -> bool:
+    is_form = spec.startswith(("docker://", "docker-archive:", "oci-archive:", "oci:"))
+    return is_form and not os.path.isdir(spec)
+
+
+def _open_image(spec: str, options: TargetOptions) -> OpenTarget:
+    from patcher.targets.image.forms import open_image
+
+    return open_image(spec, options)
+
+
+def _names_commit(spec: str, options: TargetOptions) -> bool:
+    return spec.startswith("git+") and not os.path.isdir(spec)
+
+
+def _open_commit(spec: str, options: TargetOptions) -> OpenTarget:
+    from patcher.targets.git import open_commit
+
+    return open_commit(spec, options.package)
+
+
+def _names_wheel_url(spec: str, options: TargetOptions) -> bool:
+    return bool(re.fullmatch(r"(https?|file)://.*\.whl([?#].*)?", spec))
+
+
+def _open_wheel_url(spec: str, options: TargetOptions) -> OpenTarget:
+    from patcher.targets.releases.url import open_wheel_url
+
+    return open_wheel_url(spec, options.package)
+
+
+def _names_dockerfile(spec: str, options: TargetOptions) -> bool:
+    path = os.path.expanduser(spec.partition("#/")[0])
+    name = os.path.basename(path).lower()
+    is_named = name.startswith(_DOCKERFILE_NAMES) or name.rpartition(".")[2] in _DOCKERFILE_NAMES
+    return is_named and "://" not in path and not os.path.isdir(path)
+
+
+def _open_dockerfile(spec: str, options: TargetOptions) -> OpenTarget:
+    from patcher.targets.image.forms import open_dockerfile
+
+    return open_dockerfile(spec, options)
 
 
 def _names_wheel(spec: str, options: TargetOptions) -> bool:
@@ -37,7 +85,11 @@ def _open_wheel(spec: str, options: TargetOptions) -> OpenTarget:
 
 
 def _names_release(spec: str, options: TargetOptions) -> bool:
-    return bool(re.match(rf"\s*{options.package}\s*[=<>~!]", spec, re.IGNORECASE))
+    requirement = _REQUIREMENT.match(spec)
+    if not requirement:
+        return False
+    # A project's name may differ from its package's, as flashinfer-python's does.
+    return requirement[1].lower() == options.package or not os.path.exists(spec)
 
 
 def _open_release(spec: str, options: TargetOptions) -> OpenTarget:
@@ -47,7 +99,11 @@ def _open_release(spec: str, options: TargetOptions) -> OpenTarget:
 
 
 KINDS = [
+    Kind(_names_image, _open_image),
+    Kind(_names_commit, _open_commit),
+    Kind(_names_wheel_url, _open_wheel_url),
     Kind(_names_wheel, _open_wheel),
+    Kind(_names_dockerfile, _open_dockerfile),
     Kind(_names_release, _open_release),
 ]
 """The first kind that knows a name opens it. A name that none knows is an install."""
@@ -59,6 +115,8 @@ def open_target(spec: str | None, options: TargetOptions, *, writing: bool = Fal
         if not spec or not kind.is_named(spec, options):
             continue
         if writing:
+            if re.search("://[^/]*@|[?]", spec):  # The name may hold a login.
+                spec = redact(spec)
             raise CannotRun(
                 f"{spec} is not an install, so it cannot be changed. Try it with `patcher check` "
                 f"or `patcher apply --dry-run`, or give --target {install_forms(options.package)}."
@@ -94,6 +152,6 @@ def each_target(
 
 
 def _names_range(spec: str, options: TargetOptions) -> bool:
-    if os.path.exists(spec):
+    if os.path.exists(spec) or ":" in spec.partition("@")[0]:
         return False
     return spec == options.package or bool(re.search("[<=>]", spec))

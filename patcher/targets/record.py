@@ -74,6 +74,15 @@ def edited_sources(
     return sorted(edited)
 
 
+def matching_paths(record: str, paths: Collection[str], read: Baseline) -> set[str]:
+    """Return those of the paths whose bytes, as `read` gives them, have the hash in RECORD."""
+    matching = set()
+    for row in rows_of(record):
+        if row.path in paths and row.matches(read(row.path) or b""):
+            matching.add(row.path)
+    return matching
+
+
 def with_rows(record: bytes, paths: Iterable[str]) -> bytes:
     """Return a RECORD that lists the paths too, so that pip and uv remove them with the package.
 

@@ -19,6 +19,12 @@ class TargetOptions:
 
     package: str
     """The import name of the main package."""
+    other_packages: tuple[str, ...] = ()
+    """The other packages that the run's patches change."""
+    platform: str | None = None
+    """The platform to take of an image that has several, such as `linux/arm64`."""
+    build_args: tuple[str, ...] = ()
+    """Values for a Dockerfile's ARGs, each as `NAME=VALUE`."""
 
 
 class OpenTarget(Target, Protocol):

@@ -3,11 +3,11 @@
 Neither the paths nor the sizes in a wheel are trusted.
 """
 
+import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO
@@ -17,11 +17,9 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, package_of
 from patcher.syntax.text import is_python
-from patcher.targets.record import rows_of
+from patcher.targets.contents import MAX_READ, Contents
+from patcher.targets.record import matching_paths
 from patcher.targets.target import OpenTarget, title_of
-
-MAX_READ = 512 * 2**20
-"""The most bytes that one read may unpack: about ten times the sources of a release."""
 
 Span = tuple[int, int]
 """Offsets into a file: the first byte, and the one after the last."""
@@ -35,17 +33,6 @@ _DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, OverflowError, RuntimeErr
 
 class DamagedWheel(CannotRun):
     """The bytes are not those of a wheel. Fetching them again may help."""
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What is kept of a wheel. Paths are those that an installer would give its files."""
-
-    version: str
-    paths: frozenset[str]
-    """Every file of the wheel."""
-    held: Mapping[str, bytes]
-    """The Python sources, the metadata, and any other file that has been asked for."""
 
 
 class Release(OpenTarget):
@@ -93,16 +80,12 @@ class Release(OpenTarget):
 
     def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
         """Return the data files that have, in `other`, the hash that RECORD gives them."""
-        rows = []
+        record = b""
         for path, content in self.contents.held.items():
             if path.endswith(".dist-info/RECORD"):
-                rows += rows_of(content.decode(errors="replace"))
+                record += content
         data_files = {path for path in paths if not is_python(path)}
-        identical = set()
-        for row in rows:
-            if row.path in data_files and row.matches(other.read(row.path) or b""):
-                identical.add(row.path)
-        return identical
+        return matching_paths(record.decode(errors="replace"), data_files, other.read)
 
     def unpack(self, folder: Path) -> None:
         """Lay out the sources and the dist-info as pip would. Binaries and data are left out."""
@@ -130,14 +113,16 @@ class Archive:
             if not member.filename.endswith(("/", ".pyc")):
                 self._members[self._installed_path(member)] = member
 
+    def digest(self) -> str:
+        """Return a digest of every file's name, size and CRC, which tells builds apart."""
+        table = [(path, member.file_size, member.CRC) for path, member in self._members.items()]
+        return hashlib.sha256(ascii(table).encode()).hexdigest()
+
     def contents(self, package: str) -> Contents:
         """Return the names of all files, with the bytes of the sources."""
         metadata = list(filter(_METADATA.fullmatch, self._members))
         if len(metadata) != 1 or f"{package}/__init__.py" not in self._members:
-            raise CannotRun(
-                f"{self._name} is not a wheel of {title_of(package)}: it must hold "
-                f"{package}/__init__.py and one dist-info folder. Name another target."
-            )
+            raise not_a_wheel_of(package, self._name)
         held = self.read(filter(_is_source, self._members))
         version = BytesHeaderParser().parsebytes(held[metadata[0]])["Version"]
         if not version:
@@ -210,6 +195,13 @@ def local_archive(path: Path) -> Iterator[Archive]:
             yield Archive(file, str(path))
     except OSError as error:
         raise CannotRun(f"Cannot read the wheel {path}: {error.strerror}.") from error
+
+
+def not_a_wheel_of(package: str, name: str) -> CannotRun:
+    return CannotRun(
+        f"{name} is not a wheel of {title_of(package)}: it must hold {package}/__init__.py and one "
+        "dist-info folder. Name another target, or set `package` in patcher.toml."
+    )
 
 
 def _is_source(path: str) -> bool:

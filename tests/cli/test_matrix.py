@@ -11,6 +11,7 @@ import yaml
 
 from patcher.targets.wheel import open_wheel
 from tests.report.grids import DRIFTED, FAULTY, FIXED, PATCH
+from tests.targets.image.images import Registry, installed
 from tests.targets.releases.fixtures import home, index
 from tests.targets.releases.wheels import wheel
 
@@ -151,23 +152,29 @@ def test_commands_annotate_under_actions_and_keep_json_clean(summary, cli, comma
     assert ran.err.startswith(annotation)
 
 
-@pytest.mark.parametrize(
-    ("workflow", "code", "row"),
-    [("base-image-bump", 0, "| `block` | pending |"), ("newest-release", 1, "**drifted**")],
-)
-def test_the_example_workflows_last_steps(summary, workflow, code, row):
-    Path("Dockerfile").write_text("ARG BASE=vllm/vllm-openai:v1.1\nFROM ${BASE}\n")
+def run_last_step(workflow):
     jobs = yaml.safe_load((ROOT / f"examples/workflows/{workflow}.yml").read_text())["jobs"]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", "-e", "-c", jobs["check"]["steps"][-1]["run"]]
+    return subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True)
 
-    run = subprocess.run(
-        ["bash", "-e", "-c", jobs["check"]["steps"][-1]["run"]],
-        env=os.environ | {"DOCKERFILE": "Dockerfile", "PATH": path},
-    )
+
+def test_the_workflow_for_the_newest_release(summary):
+    assert run_last_step("newest-release").returncode == 1
+    assert summary.read_text().startswith("An earlier command's.\n")
+    assert "**drifted**" in summary.read_text()
+
+
+@pytest.mark.parametrize(("source", "code"), [(FAULTY, 0), (DRIFTED, 1)])
+def test_the_workflow_for_a_base_image(summary, source, code):
+    with Registry().running() as registry:
+        registry.push("1", installed("1.1", {"vllm/m.py": source}))
+        Path("Dockerfile").write_text(f"ARG BASE={registry.host}/lab/vllm:1\nFROM ${{BASE}}\n")
+
+        run = run_last_step("base-image-bump")
 
     assert run.returncode == code
-    assert summary.read_text().startswith("An earlier command's.\n")
-    assert row in summary.read_text()
+    assert ("::error file=" in run.stdout) == bool(code)
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")

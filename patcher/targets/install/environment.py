@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, package_of
-from patcher.targets.install.disk import read_file, text_of, unreadable
 from patcher.targets.install.sites import Package, find_package, packages_in
 from patcher.targets.record import edited_sources
 from patcher.targets.target import Baseline, OpenTarget
@@ -19,8 +18,9 @@ class Environment(OpenTarget):
 
     def __init__(self, main: Package, sites: Sequence[str]) -> None:
         self.main = main
+        self.disk = main.disk
         self.journal = os.path.join(main.folder, f"{SCRATCH_PREFIX}journal")
-        self._sites = sites
+        self.sites = sites
         self._packages: dict[str, Package | None] = {main.name: main}
         self._checked_folders: dict[str, str] = {}
         # Reports ask for the version after a commit, when it is too late to fail.
@@ -37,47 +37,44 @@ class Environment(OpenTarget):
     def version(self, package: str) -> str | None:
         if package == self.package:
             return self._main_version
-        if found := self._find(package):
+        if found := self.find(package):
             return found.version()
         return None
 
     def files(self, package: str) -> Sequence[str]:
-        found = self._find(package)
+        found = self.find(package)
         if found is None:
             return []
-        try:
-            return sorted(self._walk(found.folder, package))
-        except OSError as error:
-            raise unreadable(error.filename, error) from error
+        return sorted(self._walk(found.folder, package))
 
     def read(self, path: str) -> bytes | None:
         if file := self.file_of(path):
-            return read_file(file)
+            return self.disk.read_file(file)
         return None
 
     def patched_packages(self) -> Sequence[str]:
         patched = set()
-        for package in packages_in(self._sites):
-            has_own_folder = os.path.isdir(os.path.join(package.folder, OWN_FOLDER))
-            if has_own_folder and self._find(package.name) == package:
+        for package in packages_in(self.sites, self.disk):
+            has_own_folder = self.disk.is_folder(os.path.join(package.folder, OWN_FOLDER))
+            if has_own_folder and self.find(package.name) == package:
                 patched.add(package.name)
         return [self.package, *sorted(patched - {self.package})]
 
     def has_unfinished_run(self) -> bool:
-        return os.path.lexists(self.journal)
+        return self.disk.exists(self.journal)
 
     def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
         if record := self.record_of(f"{self.package}/__init__.py"):
-            return edited_sources(text_of(record), self.package, baseline, among)
+            return edited_sources(self.disk.text_of(record), self.package, baseline, among)
         return []
 
     def record_of(self, path: str) -> str | None:
         """Return the RECORD that should list a path. None lists the files of a source tree."""
-        package = self._find(package_of(path, self.package))
+        package = self.find(package_of(path, self.package))
         if package is None or (package.editable and "/" in path):
             return None
         dist_info = package.dist_info()
-        if dist_info and os.path.isfile(f"{dist_info}/RECORD"):
+        if dist_info and self.disk.is_file(f"{dist_info}/RECORD"):
             return f"{dist_info}/RECORD"
         return None
 
@@ -92,7 +89,7 @@ class Environment(OpenTarget):
         if not folder:
             return os.path.join(self.main.site, name)
         if folder not in self._checked_folders:
-            package = self._find(package_of(path, self.package))
+            package = self.find(package_of(path, self.package))
             if package is None:
                 return None
             self._checked_folders[folder] = _folder_inside(package, folder)
@@ -102,26 +99,25 @@ class Environment(OpenTarget):
         """Return the files under a folder. No symlink is followed, so none leaves the package."""
         self._checked_folders[path] = folder
         files = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                name = entry.name
-                if entry.is_dir():
-                    if name != "__pycache__" and not entry.is_symlink():
-                        files += self._walk(entry.path, f"{path}/{name}")
-                elif not name.endswith((".pyc", ".pyo")) and not name.startswith(SCRATCH_PREFIX):
-                    files.append(f"{path}/{name}")
+        for name, is_folder in self.disk.scan(folder):
+            if is_folder:
+                if name != "__pycache__":
+                    files += self._walk(f"{folder}/{name}", f"{path}/{name}")
+            elif not name.endswith((".pyc", ".pyo")) and not name.startswith(SCRATCH_PREFIX):
+                files.append(f"{path}/{name}")
         return files
 
-    def _find(self, name: str) -> Package | None:
+    def find(self, name: str) -> Package | None:
+        """Return the package that `import name` would give."""
         if name not in self._packages:
-            self._packages[name] = find_package(name, self._sites)
+            self._packages[name] = find_package(name, self.sites, self.disk)
         return self._packages[name]
 
 
 def _folder_inside(package: Package, folder: str) -> str:
     """Return where a folder of the package is on disk. Refuse one that links out of it."""
     on_disk = package.folder + folder.removeprefix(package.name)
-    real, root = os.path.realpath(on_disk), os.path.realpath(package.folder)
+    real, root = package.disk.real_path(on_disk), package.disk.real_path(package.folder)
     if os.path.commonpath([real, root]) != root:
         raise CannotRun(
             f"{on_disk} leads through a symlink to {real}, outside its package. "

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from patcher.errors import CannotRun
 from patcher.targets.install.commit import Install
-from patcher.targets.install.disk import text_of
-from patcher.targets.install.sites import Package, find_package, is_package
+from patcher.targets.install.sites import Package, find_package, inherits_sites
+from patcher.targets.network import redact
 from patcher.targets.target import title_of
 
 _VERSION = re.compile(r"(?:^|[-:@ ])v?(\d+\.\d+\.\d+)$")
 """A version alone, or at the end of a name such as an image's."""
-_SYSTEM_SITES = re.compile(r"include-system-site-packages\s*=\s*true", re.IGNORECASE)
+_IMAGE = re.compile(r"\w[\w./:-]*(:\w[\w.-]*|@sha256:\w+)")
 _TIMEOUT_SECONDS = 60
 _ANSWER = "patcher-answer:"
 # `-c` puts the working folder first on the path, where a server's command would not look.
@@ -45,13 +45,8 @@ def locate(spec: str | None, package: str) -> Install:
         install = _of_python(python, package)
     elif os.path.exists(path):
         install = None
-    elif version := _VERSION.search(spec):
-        raise CannotRun(
-            f"The target {path} does not exist. To try that release, write "
-            f"`{package}=={version[1]}`; to patch an install, give --target {forms}."
-        )
     else:
-        raise CannotRun(f"The target {path} does not exist. Give --target {forms}.")
+        raise CannotRun(_not_there(spec, path, package))
     if install is None:
         raise CannotRun(f"No {title_of(package)} found in {path}. Give --target {forms}.")
     return install
@@ -75,6 +70,25 @@ def python_of(script: str) -> str | None:
                     return shutil.which(word)
     # For a long or relocatable path, pip and uv write a shell script that starts its neighbour.
     return shutil.which("python3", path=os.path.dirname(os.path.realpath(script)))
+
+
+def _not_there(spec: str, path: str, package: str) -> str:
+    """Return the message for a name that is no file, with what the user may have meant."""
+    if "://" in spec:
+        return (
+            f"{redact(spec)} is not a target. Write an image as docker://NAME:TAG and a repository "
+            "as git+URL@REF; a wheel's URL ends in .whl."
+        )
+    message = f"The target {path} does not exist."
+    if _IMAGE.fullmatch(spec):
+        message += f" To try that image, write `docker://{spec}`."
+    forms = install_forms(package)
+    if version := _VERSION.search(spec):
+        return (
+            f"{message} To try that release, write `{package}=={version[1]}`; "
+            f"to patch an install, give --target {forms}."
+        )
+    return f"{message} Give --target {forms}."
 
 
 def _default_install(package: str) -> Install:
@@ -113,7 +127,7 @@ def _the_only(candidates: Mapping[str, Install | None], package: str) -> Install
 
 
 def _in_folder(folder: str, package: str) -> Install | None:
-    if os.path.basename(folder) == package and is_package(folder):
+    if os.path.basename(folder) == package and os.path.lexists(f"{folder}/__init__.py"):
         folder = os.path.dirname(folder)
     return _in_sites([folder], package) or _under_prefix(folder, package)
 
@@ -123,7 +137,7 @@ def _under_prefix(prefix: str, package: str) -> Install | None:
     sites = sorted(map(str, Path(prefix).glob("lib*/python*/*-packages")))
     own = _the_only({site: _in_sites([site, *sites], package) for site in sites}, package)
     # Only its Python knows what a venv inherits, and follows unusual editable installs.
-    inherits = _SYSTEM_SITES.search(text_of(os.path.join(prefix, "pyvenv.cfg")))
+    inherits = inherits_sites(prefix)
     python = shutil.which("python", path=os.path.join(prefix, "bin"))
     if python and (inherits or own is None):
         with suppress(CannotRun):
@@ -135,7 +149,7 @@ def _under_prefix(prefix: str, package: str) -> Install | None:
 
 def _in_sites(sites: list[str], package: str) -> Install | None:
     main = find_package(package, sites)
-    if main is None or not is_package(main.folder):
+    if main is None or not main.has_init:
         return None
     return Install(main, sites)
 

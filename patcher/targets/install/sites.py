@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from patcher.targets.install.disk import names_in, text_of
+from patcher.targets.install.disk import LOCAL, Disk
 
+VERSION_FILES = ("_version.py", "version.py", "__init__.py")
+
+_SYSTEM_SITES = re.compile(r"include-system-site-packages\s*=\s*true", re.IGNORECASE)
 _FINDER_MAPPING = re.compile(r"^MAPPING\b[^=\n]*=\s*(\{.*\})$", re.MULTILINE)
 _VERSION_HEADER = re.compile(r"^Version:[ \t]*(\S+)", re.MULTILINE)
 _VERSION_ASSIGNMENT = re.compile(
@@ -23,6 +26,11 @@ class Package:
     folder: str
     site: str
     """The folder that makes it importable, where its dist-info and `.pth` files lie."""
+    disk: Disk = LOCAL
+
+    @property
+    def has_init(self) -> bool:
+        return self.disk.exists(os.path.join(self.folder, "__init__.py"))
 
     @property
     def editable(self) -> bool:
@@ -31,14 +39,14 @@ class Package:
     def version(self) -> str | None:
         """Return the version in the package's dist-info, else the one in its sources."""
         dist_info = self.dist_info()
-        if dist_info and (released := _released_version(dist_info)):
+        if dist_info and (released := self._released_version(dist_info)):
             return released
         return self._source_version()
 
     def dist_info(self) -> str | None:
         """Return the package's dist-info folder, or None if it has none or several."""
         named, others = [], []
-        for name in names_in(self.site):
+        for name in self.disk.names_in(self.site):
             if not name.endswith(".dist-info"):
                 continue
             if name.partition("-")[0].lower() == self.name.lower():
@@ -49,7 +57,7 @@ class Package:
         if len(folders) > 1:
             # An upgrade by COPY leaves the old dist-info, whose version must excuse nothing.
             version = self._source_version()
-            folders = [folder for folder in folders if _released_version(folder) == version]
+            folders = [folder for folder in folders if self._released_version(folder) == version]
         if len(folders) != 1:
             return None
         return folders[0]
@@ -57,59 +65,72 @@ class Package:
     def _was_installed_by(self, dist_info: str) -> bool:
         """Return whether a distribution of another name (`flashinfer_python`) installed it."""
         if self.editable:
-            return self.name in text_of(os.path.join(dist_info, "top_level.txt")).split()
-        record = text_of(os.path.join(dist_info, "RECORD"))
+            return self.name in self.disk.text_of(os.path.join(dist_info, "top_level.txt")).split()
+        record = self.disk.text_of(os.path.join(dist_info, "RECORD"))
         return f"\n{self.name}/__init__.py," in f"\n{record}"
 
+    def _released_version(self, dist_info: str) -> str | None:
+        if found := _VERSION_HEADER.search(self.disk.text_of(os.path.join(dist_info, "METADATA"))):
+            return found[1]
+        return None
+
     def _source_version(self) -> str | None:
-        for name in "_version.py", "version.py", "__init__.py":
-            if found := _VERSION_ASSIGNMENT.search(text_of(os.path.join(self.folder, name))):
-                return found[1]
+        for name in VERSION_FILES:
+            if version := version_in(self.disk.text_of(os.path.join(self.folder, name))):
+                return version
         return None
 
 
-def is_package(folder: str) -> bool:
-    return os.path.lexists(os.path.join(folder, "__init__.py"))
+def version_in(source: str) -> str | None:
+    """Return the string that a module assigns to `__version__`."""
+    if found := _VERSION_ASSIGNMENT.search(source):
+        return found[1]
+    return None
 
 
-def find_package(name: str, sites: Sequence[str]) -> Package | None:
+def inherits_sites(prefix: str, disk: Disk = LOCAL) -> bool:
+    """Return whether a venv also imports from the Python that it was made with."""
+    return bool(_SYSTEM_SITES.search(disk.text_of(os.path.join(prefix, "pyvenv.cfg"))))
+
+
+def find_package(name: str, sites: Sequence[str], disk: Disk = LOCAL) -> Package | None:
     """Return the package that `import name` would give. One with no `__init__.py` comes last."""
     namespace = None
-    for package in packages_in(sites):
+    for package in packages_in(sites, disk):
         if package.name == name:
-            if is_package(package.folder):
+            if package.has_init:
                 return package
             namespace = namespace or package
     return namespace
 
 
-def packages_in(sites: Sequence[str]) -> Iterator[Package]:
+def packages_in(sites: Sequence[str], disk: Disk = LOCAL) -> Iterator[Package]:
     """Yield every folder that the sites offer for import, in Python's order."""
     for site in sites:
-        for parent in site, *_path_entries(site):
-            for name in names_in(parent):
+        for parent in site, *_path_entries(site, disk):
+            for name in disk.names_in(parent):
                 folder = os.path.join(parent, name)
-                if name.isidentifier() and os.path.isdir(folder):
-                    yield Package(name, folder, site)
+                if name.isidentifier() and disk.is_folder(folder):
+                    yield Package(name, folder, site, disk)
     for site in sites:
-        yield from _finder_packages(site)
+        yield from _finder_packages(site, disk)
 
 
-def _path_entries(site: str) -> Iterator[str]:
+def _path_entries(site: str, disk: Disk) -> Iterator[str]:
     """Yield the folders that the site's `.pth` files add to the import path."""
-    for name in names_in(site):
+    for name in disk.names_in(site):
         if name.endswith(".pth"):
-            for line in text_of(os.path.join(site, name)).splitlines():
+            for line in disk.text_of(os.path.join(site, name)).splitlines():
                 if line.strip() and not line.startswith(("#", "import ", "import\t")):
                     yield os.path.abspath(os.path.join(site, line.rstrip()))
 
 
-def _finder_packages(site: str) -> Iterator[Package]:
+def _finder_packages(site: str, disk: Disk) -> Iterator[Package]:
     """Yield the packages that setuptools' editable finder modules map to source trees."""
-    for module in names_in(site):
+    for module in disk.names_in(site):
         if not (module.startswith("__editable__") and module.endswith("_finder.py")):
             continue
-        found = _FINDER_MAPPING.search(text_of(os.path.join(site, module)))
+        found = _FINDER_MAPPING.search(disk.text_of(os.path.join(site, module)))
         if not found:
             continue
         try:
@@ -117,11 +138,5 @@ def _finder_packages(site: str) -> Iterator[Package]:
         except (SyntaxError, TypeError, ValueError):
             continue
         for name, folder in mapping.items():
-            if os.path.isdir(folder):
-                yield Package(name, folder, site)
-
-
-def _released_version(dist_info: str) -> str | None:
-    if found := _VERSION_HEADER.search(text_of(os.path.join(dist_info, "METADATA"))):
-        return found[1]
-    return None
+            if disk.is_folder(folder):
+                yield Package(name, folder, site, disk)

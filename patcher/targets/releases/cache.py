@@ -1,30 +1,28 @@
-"""Keep releases on disk, one file each.
+"""Keep releases on disk, one file each, and what the indexes last offered."""
 
-A file is a gzip stream: a line of JSON, then the bytes that the JSON gives the sizes of. One
-stream is read faster than thousands of files, and its CRC covers all of it. Files arrive by rename,
-so processes share the folder with no lock.
-"""
-
-import gzip
 import json
 import os
-import uuid
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from patcher.errors import CannotRun
-from patcher.targets.progress import note
-from patcher.targets.wheel import MAX_READ, Contents
+from patcher.targets.cache import (
+    PARTIAL,
+    delete,
+    files_in,
+    note_corrupt,
+    note_unwritable,
+    root,
+)
+from patcher.targets.contents import Contents, pack, unpack
 
 FORMAT = 1
-_RELEASE, _LISTING, _PARTIAL = ".release", ".listing", ".partial"
+_RELEASE, _OFFERS = ".release", ".offers"
+_OLD_OFFERS = ".listing"
+"""Earlier versions kept the offers without saying whose they were. Such a file is only deleted."""
 
 
 @dataclass(frozen=True, order=True)
@@ -45,7 +43,7 @@ class Entry:
     def size(self) -> int:
         try:
             return self.path.stat().st_size
-        except OSError:  # another process has cleared it
+        except OSError:  # Another process has cleared it.
             return 0
 
 
@@ -54,25 +52,31 @@ class Stored:
     """A release, and the wheel that it came from. No URL is kept: one may hold a secret."""
 
     wheel: str
-    sha256: str | None
+    build: str | None
+    """The `Link.build` of the wheel. A file of an earlier version of patcher may lack it."""
     contents: Contents
 
 
+@dataclass(frozen=True)
+class Offers:
+    """What one set of indexes offered of a project when they were last asked."""
+
+    builds: Mapping[str, str]
+    """For each version, the `Link.build` of its best wheel."""
+    yanked: list[str]
+    settled: bool
+    """Whether every place answered and none is a local folder, whose wheels may change."""
+
+
 def folder() -> Path:
-    """Return the folder of the cache, which need not exist."""
-    if chosen := os.environ.get("PATCHER_CACHE_DIR"):
-        root = Path(chosen)
-    elif os.path.isabs(xdg := os.environ.get("XDG_CACHE_HOME", "")):
-        root = Path(xdg, "patcher")
-    else:
-        root = Path("~/.cache/patcher")
-    return Path(os.path.expanduser(root), f"releases-v{FORMAT}")
+    """Return the folder of the releases, which need not exist."""
+    return root() / f"releases-v{FORMAT}"
 
 
 def entries() -> list[Entry]:
     """Return the cached releases, oldest first."""
     found = []
-    for path in _files(_RELEASE):
+    for path in files_in(folder(), _RELEASE):
         name, _, version = path.stem.partition("==")
         with suppress(InvalidVersion):
             found.append(Entry(name, Version(version)))
@@ -81,90 +85,64 @@ def entries() -> list[Entry]:
 
 def load(entry: Entry) -> Stored | None:
     """Return a release, or None if it is absent or corrupt."""
-    if (found := _read(entry.path)) is None:
-        return None
-    header, body = found
-    held = {path: body.read(size) for path, size in header["held"].items()}
-    contents = Contents(header["version"], frozenset(header["paths"]), held)
-    return Stored(header["wheel"], header["sha256"], contents)
-
-
-def save(entry: Entry, stored: Stored) -> None:
-    contents = stored.contents
-    header = {
-        "wheel": stored.wheel,
-        "sha256": stored.sha256,
-        "version": contents.version,
-        "paths": sorted(contents.paths),
-        "held": {path: len(data) for path, data in contents.held.items()},
-    }
-    _write(entry.path, header, contents.held.values())
-
-
-def load_listing(name: str) -> list[Version]:
-    """Return the versions that the indexes offered when they last answered."""
-    if (found := _read(folder() / f"{name}{_LISTING}")) is None:
-        return []
-    header, _ = found
-    return list(map(Version, header["versions"]))
-
-
-def save_listing(name: str, versions: Sequence[Version]) -> None:
-    _write(folder() / f"{name}{_LISTING}", {"versions": [str(version) for version in versions]})
-
-
-def remove(unwanted: Iterable[Entry]) -> None:
-    _delete(entry.path for entry in unwanted)
-
-
-def clear() -> None:
-    """Delete every file that patcher put in the cache, and nothing else."""
-    _delete(_files(_RELEASE, _LISTING, _PARTIAL))
-
-
-def _files(*suffixes: str) -> list[Path]:
     try:
-        return [path for path in folder().iterdir() if path.suffix in suffixes]
-    except OSError:
-        return []
-
-
-def _delete(paths: Iterable[Path]) -> None:
-    for path in paths:
-        try:
-            path.unlink(missing_ok=True)
-        except OSError as error:
-            raise CannotRun(f"Cannot delete {path}: {error.strerror}.") from error
-
-
-def _read(path: Path) -> tuple[dict[str, Any], BytesIO] | None:
-    """Return a file's JSON header and the rest of it, or None if it is absent or corrupt."""
-    try:
-        packed = path.read_bytes()
+        found = unpack(entry.path.read_bytes())
     except OSError:
         return None
-    # gzip ends with the unpacked size. A buffer of that size saves copying all of it once more.
-    size = min(int.from_bytes(packed[-4:], "little"), MAX_READ)
-    with suppress(zlib.error, ValueError):
-        body = BytesIO(zlib.decompress(packed, wbits=zlib.MAX_WBITS | 16, bufsize=size))
-        header = json.loads(body.readline())
+    if found:
+        contents, labels = found
         # The name is inside too, so that a file copied over another is not believed.
-        if isinstance(header, dict) and header.get("file") == path.name:
-            return header, body
-    note(f"The cache's {path.name} is corrupt; it will be fetched again.")
+        if labels.get("file") == entry.path.name:
+            return Stored(labels["wheel"] or "", labels["sha256"], contents)
+    note_corrupt(entry.path)
     return None
 
 
-def _write(path: Path, header: Mapping[str, object], body: Iterable[bytes] = ()) -> None:
-    line = json.dumps({"format": FORMAT, "file": path.name, **header}).encode()
-    partial = path.with_name(f"{uuid.uuid4().hex}{_PARTIAL}")
+def save(entry: Entry, stored: Stored) -> None:
+    labels = {"format": FORMAT, "file": entry.path.name}
+    labels |= {"wheel": stored.wheel, "sha256": stored.build}
+    _write(entry.path, pack(stored.contents, labels))
+
+
+def load_offers(name: str, places: str) -> Offers | None:
+    """Return what the places with this digest last offered, if they were ever asked."""
+    try:
+        saved = json.loads(_offers_path(name, places).read_bytes())
+        return Offers(saved["builds"], saved["yanked"], saved["settled"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def save_offers(name: str, places: str, offers: Offers) -> None:
+    _write(_offers_path(name, places), json.dumps({"format": FORMAT, **vars(offers)}).encode())
+
+
+def has_offers(name: str) -> bool:
+    """Return whether the offers of any indexes are known for a project."""
+    return any(path.name.startswith(f"{name}@") for path in files_in(folder(), _OFFERS))
+
+
+def remove(unwanted: Iterable[Entry]) -> None:
+    delete(entry.path for entry in unwanted)
+
+
+def clear() -> None:
+    """Delete every file that patcher put in the folder, and nothing else."""
+    delete(files_in(folder(), _RELEASE, _OFFERS, _OLD_OFFERS, PARTIAL))
+
+
+def _offers_path(name: str, places: str) -> Path:
+    return folder() / f"{name}@{places}{_OFFERS}"
+
+
+def _write(path: Path, content: bytes) -> None:
+    partial = path.with_name(f"{os.urandom(16).hex()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(gzip.compress(b"".join([line, b"\n", *body]), compresslevel=3))
+        partial.write_bytes(content)
         partial.replace(path)
     except OSError as error:
-        # The run has what it needs; only the next one is slower.
-        note(f"Cannot write {path}: {error.strerror}. Set PATCHER_CACHE_DIR to another folder.")
+        note_unwritable(path, error)
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -10,10 +10,12 @@ from typing import IO, TypeVar, cast
 import httpx
 
 from patcher.errors import CannotRun
+from patcher.targets.client import Client, CutShort
+from patcher.targets.contents import MAX_READ
 from patcher.targets.progress import Transfer, note, transferring
-from patcher.targets.releases.client import Client, CutShort, RangeRefused
+from patcher.targets.releases.client import RangeRefused
 from patcher.targets.releases.index import Link, local_path
-from patcher.targets.wheel import MAX_READ, Archive, DamagedWheel, Span, local_archive
+from patcher.targets.wheel import Archive, DamagedWheel, Span, local_archive
 
 T = TypeVar("T")
 
@@ -121,7 +123,7 @@ class _RemoteFile(io.RawIOBase):
         self._transfer.expect(int(response.headers.get("Content-Length", 0)))
         self._size, sha256 = self._copy(response, 0, _MAX_WHEEL)
         if self._link.sha256 and self._link.sha256.lower() != sha256:
-            raise CutShort("the download does not have the SHA-256 that the index gives")
+            raise CutShort("the download does not have the SHA-256 that its link gives")
         return 0, self._size
 
     def _copy(self, response: httpx.Response, start: int, limit: int) -> tuple[int, str]:

@@ -16,13 +16,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from patcher.errors import CannotRun
+from patcher.targets.network import redact
 from patcher.targets.progress import note
 from patcher.targets.releases import cache
-from patcher.targets.releases.cache import Entry, Stored
-from patcher.targets.wheel import Release
+from patcher.targets.releases.cache import Entry, Offers, Stored
+from patcher.targets.releases.settings import read_settings
+from patcher.targets.wheel import Release, not_a_wheel_of
 
 if TYPE_CHECKING:
-    from patcher.targets.releases.client import Client
+    from patcher.targets.releases.client import IndexClient
     from patcher.targets.releases.index import Listing
 
 AHEAD = 4
@@ -68,6 +70,8 @@ def recent_releases(requirement: str, package: str, count: int) -> Generator[Rel
             entries = cached(parse_requirement(requirement))[-count:]
             if not entries:
                 raise
+            if offers := _last_offers(entries[0].name):
+                fetcher.remember(entries[0].name, offers)
         for entry in reversed(entries):
             yield fetcher.fetch(entry, package)
 
@@ -102,8 +106,10 @@ class Fetcher:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, IndexClient] = {}
         self._listings: dict[str, Listing] = {}
+        self._remembered: dict[Entry, str] = {}
+        """The builds that were chosen by the indexes' last answer, with no request."""
 
     def cancel(self) -> None:
         """Make the downloads of other threads fail soon."""
@@ -117,15 +123,22 @@ class Fetcher:
     def resolve(self, text: str, *, newest: int | None = None) -> list[Entry]:
         """Return one or more releases that meet a requirement, oldest first."""
         requirement = parse_requirement(text)
-        pinned = _is_pinned(requirement)
-        if pinned and (entries := cached(requirement)):
-            return entries[-1:]
+        if _is_pinned(requirement):
+            return [self._resolve_pinned(requirement)]
         listing = self._listing(requirement.name)
-        if pinned:  # As with pip, only an exact version gets a yanked release.
-            offered, newest = listing.versions(yanked=True), 1
-        else:
-            # An old list cannot say which release is the newest.
-            offered = _all_versions(requirement.name, listing, from_memory=newest is None)
+        offered = listing.versions(yanked=False)
+        if listing.main_failure:
+            # Without the main index, a range would pass on too few releases. Its last answer
+            # will do while it is out of reach, but cannot say which release is the newest.
+            offers = _last_offers(requirement.name)
+            if newest or not listing.offline or offers is None:
+                raise listing.main_failure
+            known = sorted(map(Version, offers.builds.keys() - offers.yanked))
+            for last in known[-1:]:
+                name = requirement.name
+                note(f"Going by the index's last answer: any {name} after {last} is left out.")
+            self.remember(requirement.name, offers)
+            offered = sorted({*offered, *known})
         versions = list(requirement.specifier.filter(offered))
         if not versions:
             raise self._no_release(requirement, offered)
@@ -133,13 +146,16 @@ class Fetcher:
             note(f"Warning: {failure}")
         if newest:
             versions = versions[-newest:]
+        _note_passed_over(requirement, listing, versions)
         return [Entry(requirement.name, version) for version in versions]
 
     def fetch(self, entry: Entry, package: str) -> Release:
         """Return a release from the cache, after downloading it if need be."""
         stored = cache.load(entry)
-        if stored is None or self._is_superseded(entry, stored):
+        if stored is None or not self._is_current(entry, stored):
             stored = self._download(entry, package)
+        if f"{package}/__init__.py" not in stored.contents.paths:
+            raise not_a_wheel_of(package, stored.wheel)
         held = dict(stored.contents.held)
         growing = replace(stored, contents=replace(stored.contents, held=held))
 
@@ -152,6 +168,49 @@ class Fetcher:
 
         return Release(str(entry), growing.contents, fetch_file, package)
 
+    def _resolve_pinned(self, requirement: Requirement) -> Entry:
+        """Return the release that an exact version means. As with pip, it may be a yanked one."""
+        name, meeting = requirement.name, requirement.specifier.filter
+        offers = _last_offers(name)
+        known = []
+        if offers:
+            known = list(meeting(sorted(map(Version, offers.builds))))
+        if offers and offers.settled and known:
+            self.remember(name, offers)
+            return Entry(name, known[-1])
+        listing = self._listing(name)
+        offered = listing.versions(yanked=True)
+        versions = list(meeting(offered))
+        if listing.offline and not versions:
+            if offers:
+                self.remember(name, offers)
+                versions = known
+            elif not cache.has_offers(name):
+                # An earlier version of patcher filled this cache, and did not say from where.
+                versions = [entry.version for entry in cached(requirement)]
+        if not versions:
+            raise self._no_release(requirement, offered)
+        for failure in listing.failures:
+            note(f"Warning: {failure}")
+        return Entry(name, versions[-1])
+
+    def remember(self, name: str, offers: Offers) -> None:
+        """Let `fetch` take the builds of an earlier answer from the cache."""
+        for version, build in offers.builds.items():
+            self._remembered[Entry(name, Version(version))] = build
+
+    def _is_current(self, entry: Entry, stored: Stored) -> bool:
+        """Return whether a cached release is the build that the configured places would give."""
+        remembered = self._remembered.get(entry)
+        if entry.name not in self._listings and remembered and remembered == stored.build:
+            return True
+        listing = self._listing(entry.name)
+        if links := listing.links(entry.version):
+            return links[0].build == stored.build
+        if remembered:
+            return remembered == stored.build
+        return listing.offline and not cache.has_offers(entry.name)
+
     def _download(self, entry: Entry, package: str) -> Stored:
         from patcher.targets.releases.download import read_wheel
 
@@ -163,7 +222,7 @@ class Fetcher:
             note(f"Warning: {entry} has been yanked from its index.")
         client = self._client(entry.name)
         contents = read_wheel(client, link, str(entry), lambda wheel: wheel.contents(package))
-        stored = Stored(link.filename, link.sha256, contents)
+        stored = Stored(link.filename, link.build, contents)
         cache.save(entry, stored)
         return stored
 
@@ -174,7 +233,7 @@ class Fetcher:
         client, listing = self._client(entry.name), self._listing(entry.name)
         label = f"{path} of {entry}"
         for link in listing.links(entry.version):
-            if link.leads_to(stored.wheel, stored.sha256):
+            if link.build == stored.build:
                 return read_wheel(client, link, label, lambda wheel: wheel.read([path]))[path]
         if listing.failures:
             raise CannotRun(f"{label} is not in the cache. {listing.failures[-1]}")
@@ -183,29 +242,21 @@ class Fetcher:
             f"Run `patcher cache clear {entry}` and try again."
         )
 
-    def _is_superseded(self, entry: Entry, stored: Stored) -> bool:
-        """Return whether an index that was asked anyway has only other builds of this version."""
-        if entry.name not in self._listings:
-            return False
-        links = self._listings[entry.name].links(entry.version)
-        return bool(links) and not any(link.leads_to(stored.wheel, stored.sha256) for link in links)
-
     def _no_release(self, requirement: Requirement, offered: list[Version]) -> CannotRun:
         if failures := self._listing(requirement.name).failures:
             return failures[-1]
-        places = self._client(requirement.name).settings.shown_places()
+        places = read_settings(requirement.name).shown_places()
         missing = f"No wheel of {requirement} is at {places}."
         if not offered:
             return CannotRun(f"{missing} Check the name, and pip's or uv's index settings.")
         return CannotRun(f"{missing} The newest there: {', '.join(map(str, offered[-5:]))}.")
 
-    def _client(self, name: str) -> "Client":
-        from patcher.targets.releases.client import Client
-        from patcher.targets.releases.settings import read_settings
+    def _client(self, name: str) -> "IndexClient":
+        from patcher.targets.releases.client import IndexClient
 
         with self._lock:
             if name not in self._clients:
-                self._clients[name] = Client(read_settings(name))
+                self._clients[name] = IndexClient(read_settings(name))
             return self._clients[name]
 
     def _listing(self, name: str) -> "Listing":
@@ -213,8 +264,10 @@ class Fetcher:
 
         with self._lock:
             if name not in self._listings:
-                client = self._client(name)
-                self._listings[name] = list_project(client, client.settings, name)
+                settings = read_settings(name)
+                listing = self._listings[name] = list_project(self._client(name), settings, name)
+                if listing.wheels and listing.main_failure is None:
+                    cache.save_offers(name, settings.digest(), listing.offers())
             return self._listings[name]
 
 
@@ -225,18 +278,18 @@ def _is_pinned(requirement: Requirement) -> bool:
     return False
 
 
-def _all_versions(name: str, listing: "Listing", *, from_memory: bool) -> list[Version]:
-    """Return the versions that a range is chosen from.
+def _last_offers(name: str) -> Offers | None:
+    return cache.load_offers(name, read_settings(name).digest())
 
-    Without the main index, a range would pass on too few releases. So that is an error, unless
-    the index is out of reach and its last answer may be used.
-    """
-    versions = listing.versions(yanked=False)
-    if listing.main_failure is None:
-        if versions:
-            cache.save_listing(name, versions)
-        return versions
-    if from_memory and listing.offline and (remembered := cache.load_listing(name)):
-        note(f"Going by the index's last answer: any {name} after {remembered[-1]} is left out.")
-        return sorted({*versions, *remembered})
-    raise listing.main_failure
+
+def _note_passed_over(requirement: Requirement, listing: "Listing", chosen: list[Version]) -> None:
+    """Name an extra index's release that uv would install, though the main one has a higher."""
+    for wheel in sorted(listing.wheels, key=lambda wheel: wheel.version, reverse=True):
+        is_extra = wheel.place != listing.main_page and not wheel.link.yanked
+        if is_extra and requirement.specifier.contains(wheel.version, prereleases=True):
+            if wheel.version not in chosen:
+                note(
+                    f"{redact(wheel.place)} has {wheel.version}, which uv may prefer. "
+                    f"To try that one, name {requirement.name}=={wheel.version}."
+                )
+            return

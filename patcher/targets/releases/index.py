@@ -1,8 +1,10 @@
 """List the wheels that the configured indexes and find-links places offer (PEP 503 and 691)."""
 
+import hashlib
 import json
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from pathlib import Path
@@ -14,8 +16,11 @@ from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
 from patcher.errors import CannotRun
-from patcher.targets.releases.client import Client, NotFound, Unreachable
-from patcher.targets.releases.settings import Settings, redact
+from patcher.targets.client import Client, Unreachable
+from patcher.targets.network import redact
+from patcher.targets.releases.cache import Offers
+from patcher.targets.releases.client import NotFound
+from patcher.targets.releases.settings import Settings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _MAX_PAGE = 64 * 2**20
@@ -31,22 +36,29 @@ class Link:
     def filename(self) -> str:
         return unquote(urlsplit(self.url).path.rpartition("/")[2])
 
-    def leads_to(self, filename: str, sha256: str | None) -> bool:
-        """Return whether this is that file, as far as names and known hashes can tell."""
-        if self.sha256 and sha256 and self.sha256 != sha256:
-            return False
-        return self.filename == filename
+    @property
+    def build(self) -> str:
+        """Return what tells this file from others of its name: its hash, else its address."""
+        if self.sha256:
+            return self.sha256
+        address = redact(self.url).replace("***@", "")
+        if path := local_path(self.url):
+            with suppress(OSError):
+                address += f" {path.stat().st_size} {path.stat().st_mtime_ns}"
+        return "at:" + hashlib.sha256(address.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Wheel:
     link: Link
     version: Version
-    build: BuildTag
+    tag: BuildTag
+    place: str = field(repr=False)
+    """The page or the folder that offers it."""
 
     def merit(self) -> tuple[bool, bool, BuildTag]:
         """Return a key that is greatest for the wheel that this machine would install."""
-        return not self.link.yanked, platform.machine() in self.link.filename, self.build
+        return not self.link.yanked, platform.machine() in self.link.filename, self.tag
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,7 @@ class Listing:
     """An error for each place that could not be read."""
     main_failure: CannotRun | None
     """The main index's error. pip passes over the others, and images ship with dead ones."""
+    main_page: str | None = field(repr=False)
 
     @property
     def offline(self) -> bool:
@@ -66,6 +79,17 @@ class Listing:
     def versions(self, *, yanked: bool) -> list[Version]:
         """Return the versions on offer, oldest first, with or without the yanked ones."""
         return sorted({wheel.version for wheel in self.wheels if yanked or not wheel.link.yanked})
+
+    def offers(self) -> Offers:
+        """Return what the cache remembers of this listing."""
+        builds, yanked = {}, []
+        for wheel in sorted(self.wheels, key=Wheel.merit, reverse=True):
+            if str(wheel.version) not in builds:
+                builds[str(wheel.version)] = wheel.link.build
+                if wheel.link.yanked:
+                    yanked.append(str(wheel.version))
+        has_local = any(local_path(wheel.link.url) for wheel in self.wheels)
+        return Offers(builds, yanked, settled=not self.failures and not has_local)
 
     def links(self, version: Version) -> list[Link]:
         """Return the wheels of a version, best first."""
@@ -81,12 +105,12 @@ def list_project(client: Client, settings: Settings, name: str) -> Listing:
     wheels, failures, main_failure = [], [], None
     for url in *settings.find_links, *pages:
         try:
-            wheels += _wheels_among(_links_at(client, url), name)
+            wheels += _wheels_among(_links_at(client, url), name, url)
         except CannotRun as failure:
             failures.append(failure)
             if url in pages[-1:]:
                 main_failure = failure
-    return Listing(wheels, failures, main_failure)
+    return Listing(wheels, failures, main_failure, next(reversed(pages), None))
 
 
 def local_path(url: str) -> Path | None:
@@ -97,7 +121,7 @@ def local_path(url: str) -> Path | None:
     return Path(url2pathname(parts.path))
 
 
-def _wheels_among(links: list[Link], name: str) -> list[Wheel]:
+def _wheels_among(links: list[Link], name: str, place: str) -> list[Wheel]:
     wheels = []
     for link in links:
         try:
@@ -105,7 +129,7 @@ def _wheels_among(links: list[Link], name: str) -> list[Wheel]:
         except ValueError:
             continue
         if project == name:
-            wheels.append(Wheel(link, version, build))
+            wheels.append(Wheel(link, version, build, place))
     return wheels
 
 

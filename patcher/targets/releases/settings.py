@@ -1,16 +1,19 @@
 """Where pip and uv are set to find packages, read without running either."""
 
 import configparser
+import hashlib
 import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from patcher.errors import CannotRun
+from patcher.targets.network import Network, redact
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -39,12 +42,12 @@ class Settings:
     indexes: tuple[str, ...] = field(repr=False)
     """Extra indexes, then the main one: of two that have a version, the earlier serves it."""
     find_links: tuple[str, ...] = field(repr=False)
-    proxy: str | None = field(repr=False)
-    cert: str | None
-    client_cert: str | None
-    trusted_hosts: tuple[str, ...]
-    timeout: float
-    retries: int
+    network: Network
+
+    def digest(self) -> str:
+        """Return a name for this list of places, which does not change with their logins."""
+        places = self.shown_places().replace("***@", "")
+        return hashlib.sha256(places.encode()).hexdigest()[:16]
 
     def shown_places(self) -> str:
         """Return the places that are searched, fit to print."""
@@ -69,25 +72,28 @@ def read_settings(project: str) -> Settings:
     return Settings(
         indexes=tuple(dict.fromkeys(map(_as_url, indexes))),
         find_links=tuple(map(_as_url, words("find-links"))),
-        proxy=options.get("proxy"),
-        cert=options.get("cert") or _variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-        client_cert=options.get("client-cert"),
-        trusted_hosts=words("trusted-host"),
-        timeout=_number(options, "timeout", 15) or 15,
-        retries=int(_number(options, "retries", 3)),
+        network=Network(
+            proxy=options.get("proxy"),
+            cert=options.get("cert") or _variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+            client_cert=options.get("client-cert"),
+            trusted_hosts=words("trusted-host"),
+            timeout=_number(options, "timeout", 15) or 15,
+            retries=int(_number(options, "retries", 3)),
+        ),
     )
 
 
-def redact(url: str) -> str:
-    """Return a URL without its credentials or its query, which may be a signature."""
-    # Not urlsplit: a password with a bare `/` or `#` in it must go too.
-    scheme = match[0] if (match := re.match(r"\w+://", url)) else ""
-    login, at, rest = url.removeprefix(scheme).rpartition("@")
-    if re.search("[?#]", login):  # either side of the `@` could be the secret
-        return f"{scheme}***"
-    if at:
-        scheme += "***@"
-    return scheme + re.split("[?#]", rest)[0]
+def checked_url(url: str, subject: str) -> str:
+    """Return a URL if it is one that wheels can be read from. `subject` starts the error."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if is_web or parts.scheme == "file":
+            return url
+    raise CannotRun(
+        f"{subject} {redact(url)}, which is not a valid http, https or "
+        "file URL. Correct it; special characters in a password must be percent-encoded."
+    )
 
 
 def _variable(*names: str) -> str | None:
@@ -108,18 +114,7 @@ def _number(options: _Options, key: str, default: float) -> float:
 def _as_url(location: str) -> str:
     if location.startswith(("/", ".", "~")) or not re.search("[:@]", location):
         return Path(os.path.expanduser(location)).absolute().as_uri()
-    try:
-        parts = urlsplit(location)
-        if parts.scheme == "file" or (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        ):
-            return location
-    except ValueError:
-        pass
-    raise CannotRun(
-        f"pip or uv is set to the index {redact(location)}, which is not a valid http, https or "
-        "file URL. Correct it; special characters in a password must be percent-encoded."
-    )
+    return checked_url(location, "pip or uv is set to the index")
 
 
 def _config_folders() -> list[Path]:

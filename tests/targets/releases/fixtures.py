@@ -8,7 +8,7 @@ import pytest
 
 from tests.targets.releases.servers import Index
 
-_SETTING = re.compile(r"PIP_|UV_|SSL_|XDG_|GITHUB_|.*_PROXY$|.*_CA_BUNDLE$", re.IGNORECASE)
+_SETTING = re.compile(r"PIP_|UV_|SSL_|XDG_|GITHUB_|DOCKER_|.*_PROXY$|.*_CA_BUNDLE$", re.IGNORECASE)
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHER_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setattr("patcher.targets.releases.client._FIRST_PAUSE", 0)
+    monkeypatch.setattr("patcher.targets.client._FIRST_PAUSE", 0)
     return home
 
 

@@ -65,6 +65,7 @@ class Index(_Server):
         self.files = {}
         self.yanked = set()
         self.speaks_json = True
+        self.has_hashes = True
         self.ranges = "served"  # or "ignored", or "refused"
         self.files_at = None  # another origin, to redirect downloads to
         self.faults = []  # one for each download of more than a byte, until they run out
@@ -100,11 +101,12 @@ class _IndexHandler(_Handler):
             self.send_file(index.files[name])
 
     def list_files(self):
+        has_hashes = self.server.has_hashes
         files = [
             {
                 "filename": name,
                 "url": f"../../files/{quote(name)}",
-                "hashes": {"sha256": hashlib.sha256(data).hexdigest()},
+                "hashes": {"sha256": hashlib.sha256(data).hexdigest()} if has_hashes else {},
                 "yanked": name in self.server.yanked,
             }
             for name, data in self.server.files.items()

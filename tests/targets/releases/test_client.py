@@ -68,10 +68,12 @@ def test_no_failure_shows_a_secret(index, monkeypatch, capsys, fault):
     assert "s3cret" not in shown
 
 
-def test_credentials_in_netrc(index, home):
+def test_credentials_in_a_netrc_that_others_may_read(index, home, monkeypatch):
     index.publish("1.0")
     index.login = "me:s3cret"
     (home / ".netrc").write_text("machine 127.0.0.1 login me password s3cret\n")
+    (home / ".netrc").chmod(0o644)
+    monkeypatch.delenv("NETRC")
 
     assert fetches()
 

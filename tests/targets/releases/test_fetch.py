@@ -189,3 +189,73 @@ def test_a_range_is_not_cut_down_to_what_is_left_without_the_main_index(index, h
     assert versions("vllm==1.0") == ["1.0"]
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     assert versions("vllm>=1") == ["1.0"]
+
+
+def test_what_was_cached_while_an_extra_index_failed_does_not_stand_in(index, monkeypatch):
+    index.publish("1.0")
+    with Index().running() as fork:
+        fork.publish("1.0+corp1")
+        fork.login = "some:one"
+        monkeypatch.setenv("UV_INDEX", fork.url)
+        assert fetch_release("vllm==1.0").version("vllm") == "1.0"
+
+        fork.login = None
+        assert fetch_release("vllm==1.0").version("vllm") == "1.0+corp1"
+
+    monkeypatch.delenv("UV_INDEX")
+    assert fetch_release("vllm==1.0").version("vllm") == "1.0"
+
+
+@pytest.mark.parametrize("has_hashes", [True, False])
+def test_another_indexs_build_of_the_same_name_does_not_stand_in(index, monkeypatch, has_hashes):
+    def engine_at(server):
+        monkeypatch.setenv("PIP_INDEX_URL", server.url)
+        return fetch_release("vllm==1.0").read(ENGINE)
+
+    index.publish("1.0")
+    with Index().running() as fork:
+        fork.publish("1.0", sources={ENGINE: b"fork"})
+        index.has_hashes = fork.has_hashes = has_hashes
+        assert [engine_at(each) for each in (fork, index, fork, index)] == [
+            b"fork",
+            b"BLOCK = 16\n",
+        ] * 2
+
+    with pytest.raises(CannotRun, match="Cannot get"):
+        engine_at(fork)
+
+
+def test_a_local_wheel_that_is_built_again_is_read_again(index, home, monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(home))
+    for source in b"first", b"second build":
+        (home / wheel_name("1.0")).write_bytes(wheel("1.0", {ENGINE: source}))
+        assert fetch_release("vllm==1.0").read(ENGINE) == source
+
+
+def test_offline_a_cache_that_does_not_say_where_it_came_from_is_used(index, capsys):
+    index.publish("1.0")
+    fetch_release("vllm==1.0")
+    for offers in cache.folder().glob("*.offers"):
+        offers.unlink()
+    index.stop()
+
+    assert fetch_release("vllm==1.0").version("vllm") == "1.0"
+    assert "Warning: Cannot get" in capsys.readouterr().err
+
+
+def test_a_nightly_that_uv_would_take_from_an_extra_index_is_named(index, monkeypatch, capsys):
+    index.publish("1.0")
+    with Index().running() as nightly:
+        nightly.publish("1.0rc1.dev14+gaa384b3c0")
+        monkeypatch.setenv("UV_EXTRA_INDEX_URL", nightly.url)
+
+        assert fetch_release("vllm>=0.11.dev0").version("vllm") == "1.0"
+        assert "name vllm==1.0rc1.dev14+gaa384b3c0." in capsys.readouterr().err
+
+
+def test_a_cached_release_of_another_package_is_refused(index):
+    index.publish("1.0")
+    fetch_release("vllm==1.0")
+
+    with pytest.raises(CannotRun, match=r"not a wheel of SGLang.*set `package`"):
+        fetch_release("vllm==1.0", "sglang")

@@ -1,7 +1,8 @@
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.releases.settings import PYPI, read_settings, redact
+from patcher.targets.network import redact
+from patcher.targets.releases.settings import PYPI, read_settings
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_uvs_files(write, home, monkeypatch):
         "https://project.test",
     )
     assert settings.find_links == ((home / "my wheels").as_uri(),)
-    assert settings.trusted_hosts == ("lab.test",)
+    assert settings.network.trusted_hosts == ("lab.test",)
     assert "p%40ss" not in repr(settings)
 
 
@@ -87,7 +88,7 @@ def test_the_two_tools_lists_are_joined(home, monkeypatch):
     settings = read_settings("vllm")
 
     assert settings.indexes == ("https://a.test", "https://b.test", "https://c.test", PYPI)
-    assert settings.timeout == 2.5
+    assert settings.network.timeout == 2.5
 
 
 @pytest.mark.parametrize(

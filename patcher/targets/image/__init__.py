@@ -1,0 +1,1 @@
+"""Container images as targets, read from a registry or an archive with no Docker."""
