@@ -7,9 +7,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.syntax.text import is_python
 from patcher.targets import cache
@@ -38,7 +41,27 @@ class Revision:
     subdirectory: str
 
 
-def open_commit(spec: str, package: str) -> Release:
+class Commit(Release):
+    """A checkout of the main package, which lacks the files that a build makes."""
+
+    def __init__(self, location: str, contents: Contents, package: str, revision: Revision) -> None:
+        super().__init__(location, contents, self._refuse_built_file, package)
+        self._revision = revision
+
+    def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
+        """Return the absent files that the repository ignores. A build made those, not a person."""
+        absent = [path for path in paths if path not in self.contents.held]
+        if not absent:
+            return set()
+        with tempfile.TemporaryDirectory(prefix="patcher-git-") as folder:
+            clone = _Clone(folder, self._revision.url)
+            return _ignored(clone, self._revision, self.package, absent)
+
+    def _refuse_built_file(self, path: str) -> bytes:
+        raise CannotRun(f"{path} is made by a build, so {self.location} lacks it. Name a wheel.")
+
+
+def open_commit(spec: str, package: str) -> Commit:
     """Return a commit's package. A branch or a tag is looked up every time; a full ID is not."""
     revision = parse_revision(spec)
     with tempfile.TemporaryDirectory(prefix="patcher-git-") as folder:
@@ -54,10 +77,7 @@ def open_commit(spec: str, package: str) -> Release:
     if tag := _VERSION_TAG.fullmatch(ref):
         contents = replace(contents, version=tag[1])
 
-    def fetch_file(path: str) -> bytes:
-        raise CannotRun(f"{path} is made by a build, so {location} lacks it. Name a wheel.")
-
-    return Release(location, contents, fetch_file, package)
+    return Commit(location, contents, package, replace(revision, ref=commit))
 
 
 def parse_revision(spec: str) -> Revision:
@@ -72,6 +92,8 @@ def parse_revision(spec: str) -> Revision:
     if parts.scheme not in _SCHEMES or not path or ref.startswith("-"):
         raise CannotRun(f"The target is not a valid git URL. {advice}")
     subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0].strip("/")
+    if ".." in subdirectory.split("/"):
+        raise CannotRun("The #subdirectory of a git URL must be inside the repository.")
     return Revision(f"{parts.scheme}://{parts.netloc}{path}", unquote(ref) or "HEAD", subdirectory)
 
 
@@ -80,7 +102,7 @@ class _Clone:
 
     def __init__(self, folder: str, url: str) -> None:
         self.shown = redact(url)
-        self._folder = folder
+        self.folder = folder
         self._url = url
         self._is_made = False
 
@@ -124,14 +146,15 @@ class _Clone:
             environment.pop(name, None)
         if not sys.stderr.isatty():
             environment["GIT_TERMINAL_PROMPT"] = "0"
-        command = ["git", "--git-dir", self._folder, "-c", "maintenance.auto=false", *arguments]
+        command = ["git", "--git-dir", self.folder, "-c", "maintenance.auto=false", *arguments]
         try:
             result = subprocess.run(command, input=input, capture_output=True, env=environment)
         except OSError as error:
             raise CannotRun(
                 f"Cannot run git: {error.strerror}. Install it, or name a wheel or an image."
             ) from error
-        if result.returncode:
+        # check-ignore exits 1 to say that it found nothing.
+        if result.returncode and not (result.returncode == 1 and "check-ignore" in arguments):
             raise CannotRun(
                 f"Cannot read {self.shown}. git says: {self._without_login(result.stderr)}\n"
                 "Check the URL and the ref, and that `git ls-remote` can reach it."
@@ -145,8 +168,10 @@ class _Clone:
         return text
 
 
-def _read_package(clone: _Clone, commit: str, subdirectory: str, package: str) -> Contents:
-    note(f"Fetching {package} of {clone.shown} at {commit[:12]}")
+def _list_commit(
+    clone: _Clone, commit: str, subdirectory: str, package: str
+) -> tuple[set[str], str]:
+    """Return a commit's paths, and the folder that holds the package, with its `/`."""
     clone.fetch("--depth=1", "origin", commit)
     listed = clone.git("ls-tree", "-r", "-z", "--name-only", commit).split(b"\0")
     paths = set(map(os.fsdecode, listed))
@@ -157,6 +182,27 @@ def _read_package(clone: _Clone, commit: str, subdirectory: str, package: str) -
             f"{clone.shown} has no {title_of(package)} at {commit[:12]}: no {package}/__init__.py "
             "at its top, in python/ or in src/. Add #subdirectory=FOLDER, or set `package`."
         )
+    return paths, parent
+
+
+def _ignored(clone: _Clone, revision: Revision, package: str, absent: list[str]) -> set[str]:
+    """Return those of a package's paths that the commit's `.gitignore` files name."""
+    paths, parent = _list_commit(clone, revision.ref, revision.subdirectory, package)
+    wanted = {".gitignore", f"{parent}.gitignore", f"{parent}{package}/.gitignore"} & paths
+    tree = Path(clone.folder, "tree")
+    tree.mkdir()
+    for path, rules in _read_files(clone, revision.ref, sorted(wanted)).items():
+        (tree / path).parent.mkdir(parents=True, exist_ok=True)
+        (tree / path).write_bytes(rules)
+    asked = os.fsencode("".join(f"{parent}{path}\0" for path in absent))
+    place = ("-C", str(tree), "--work-tree=.", "-c", f"core.excludesFile={os.devnull}")
+    answer = clone.git(*place, "check-ignore", "--no-index", "--stdin", "-z", input=asked)
+    return {path.removeprefix(parent) for path in os.fsdecode(answer).split("\0") if path}
+
+
+def _read_package(clone: _Clone, commit: str, subdirectory: str, package: str) -> Contents:
+    note(f"Fetching {package} of {clone.shown} at {commit[:12]}")
+    paths, parent = _list_commit(clone, commit, subdirectory, package)
     # git would fetch each file on its own when it is read.
     objects = clone.git("rev-list", "--objects", "--missing=print", f"{commit}:{parent}{package}")
     if missing := re.findall(rb"^\?(\w+)$", objects, re.MULTILINE):

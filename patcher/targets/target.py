@@ -50,7 +50,7 @@ class OpenTarget(Target, Protocol):
         return []
 
     def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
-        """Return the paths that need not be fetched, since `other` is known to have the same."""
+        """Return the paths on which `other` is known to hold no edit, with no need to compare."""
         return set()
 
 

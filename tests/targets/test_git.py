@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -109,6 +110,19 @@ def test_new_code_may_import_a_module_that_only_a_build_makes(repository, cli, t
 
     assert check("_C").code == 0
     assert check("_gone").code == 1
+
+
+@pytest.mark.parametrize("parent", ["", "python/"])
+def test_what_a_build_made_is_no_part_of_a_new_patch(repository, cli, tmp_path, parent):
+    ignored = {".gitignore": f"/{parent}vllm/_version.py\nvendored/\n"}
+    repository.commit(ignored | {f"{parent}vllm/__init__.py": ""})
+    built = {"vllm/_version.py": "__version__ = '1.dev1'\n", "vllm/vendored/a.py": "A = 1\n"}
+    lay_out(tmp_path / "site", built | {"vllm/__init__.py": "", "vllm/mine.py": "MINE = 1\n"})
+
+    assert cli("new", "p", "--target", "site", "--base", repository.url).code == 0
+
+    changes = cli("apply", "p", "--dry-run", "--target", repository.url).out
+    assert re.findall(r"\+\+\+ b/(.*)", changes) == ["vllm/mine.py"]
 
 
 def test_the_repository_of_a_hook_is_left_alone(repository, home, monkeypatch):

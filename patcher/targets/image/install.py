@@ -47,6 +47,14 @@ class ImageInstall(Environment):
                 self.sites = self._python.sites()
         return self._others[name]
 
+    def read(self, path: str) -> bytes | None:
+        if "/" not in path:
+            # A file beside the main package is in no RECORD of ours, so any layer may have it.
+            while not self._overlay.is_decided(f"{self.main.site}/{path}"):
+                if not self._overlay.read_next_layer():
+                    break
+        return super().read(path)
+
     def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
         """Return the binary files that have, in `other`, the hash that RECORD gives them."""
         record = self.record_of(f"{self.package}/__init__.py")

@@ -116,3 +116,11 @@ def test_a_package_that_was_patched_below_vllm_is_seen_if_a_patch_names_it(image
     target = image(lower, installed("1.0"), other_packages=("flashinfer",))
 
     assert target.patched_packages() == ["vllm", "flashinfer"]
+
+
+def test_a_top_level_module_is_found_below_vllms_layer(image):
+    target = image(CUDA, {f"{SITE}/sitecustomize.py": "low"}, installed("1.0"))
+
+    assert target.read("sitecustomize.py") == b"low"
+    assert len(cache.items()) == 2
+    assert target.read("absent.pth") is None
