@@ -23,7 +23,7 @@ def missing_imports(plan: Plan) -> Iterator[Problem]:
             if patch in sound and modules.lacks(module, name):
                 what = f"`{name}` from {module}" if name else module
                 message = f"the new code imports {what}, which is not there"
-                yield Problem(patch, Kind.BAD_CODE, message, (draft.path,))
+                yield Problem(patch, Kind.BAD_CODE, message, (draft.path,), file=draft.path)
 
 
 def _new_imports(draft: Draft) -> Iterator[tuple[str, str, str]]:

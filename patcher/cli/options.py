@@ -75,6 +75,8 @@ IgnoredTarget = Annotated[str | None, Option("--target", hidden=True)]
 IgnoredSkip = Annotated[list[str] | None, Option("--skip", hidden=True)]
 IgnoredAssignments = Annotated[list[str] | None, Option("--set", hidden=True)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Strict = Annotated[bool, Option("--strict", help="Fail on a warning too.")]
+NoTypeCheck = Annotated[bool, Option("--no-type-check", help="Do not type-check new code.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write nothing.")]
 
 
@@ -125,12 +127,18 @@ def repeated(
 
 
 def selection_of(
-    setup: Setup, ids: list[str] | None, skip: list[str] | None, assignments: list[str] | None
+    setup: Setup,
+    ids: list[str] | None,
+    skip: list[str] | None,
+    assignments: list[str] | None,
+    strict: bool = False,
+    no_type_check: bool = False,
 ) -> Selection:
     """Return the selection that the options, the configuration and the environment make."""
-    return select(
+    selection = select(
         setup.registry, setup.config, os.environ, ids or (), skip or (), assignments or ()
     )
+    return replace(selection, strict=strict, type_check=not no_type_check)
 
 
 def refuse_empty(planned: "Plan") -> "Plan":

@@ -24,6 +24,8 @@ def apply(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    strict: options.Strict = False,
+    no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -31,7 +33,7 @@ def apply(
     """Bring the selected patches into place, all or nothing."""
     setup = options.load(config, patch_dirs, target)
     setup = options.for_images(setup, platform, build_args)
-    selection = options.selection_of(setup, ids, skip, assignments)
+    selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
         _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
@@ -45,6 +47,8 @@ def check(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    strict: options.Strict = False,
+    no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -52,7 +56,7 @@ def check(
     """Exit as `apply` would, and write nothing."""
     setup = options.load(config, patch_dirs, target)
     setup = options.for_images(setup, platform, build_args)
-    selection = options.selection_of(setup, ids, skip, assignments)
+    selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=False) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
         # `--applied` runs at every container start, so it compares only the patched files.

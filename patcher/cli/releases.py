@@ -41,6 +41,8 @@ def matrix(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    strict: options.Strict = False,
+    no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -51,7 +53,7 @@ def matrix(
         raise CannotRun("Give --json or --markdown, not both.")
     setup = options.load(config, patch_dirs)
     setup = options.for_images(setup, platform, build_args)
-    selection = options.selection_of(setup, ids, skip, assignments)
+    selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     grid = Grid()
     with closing(each_target(specs, setup.target_options, newest=newest)) as targets:
         for target in targets:

@@ -23,6 +23,8 @@ def run(
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
+    strict: options.Strict = False,
+    no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -32,7 +34,15 @@ def run(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     setup = options.load(config, patch_dirs, target)
     request = Request(
-        command, os.environ, setup.config, setup.registry, skip or (), assignments or (), dry_run
+        command,
+        os.environ,
+        setup.config,
+        setup.registry,
+        skip or (),
+        assignments or (),
+        dry_run,
+        strict,
+        not no_type_check,
     )
     with locked_target(
         target or serving_python(command), setup.target_options, writing=not dry_run

@@ -48,7 +48,7 @@ def match_file(name: str, whole: WholeFile, draft: Draft, in_place: Sequence[Blo
     changes = []
     for old_rows, new_rows in differences(old, new):
         changes.append(change_rows(name, source, old_rows, new[new_rows.start : new_rows.stop]))
-    return [Match(name, whole.file, Fit.SITES, (0,), found=1)], changes
+    return [Match(name, whole.file, Fit.SITES, (0,), found=1, quoted=range(len(old)))], changes
 
 
 def match_diff(diff: FileDiff, draft: Draft, in_place: Sequence[Block], origin: Draft) -> Matched:
@@ -179,6 +179,8 @@ def _change(diff: FileDiff, draft: Draft) -> Matched:
         if match.is_upstream and (row := removed_but_moved(hunk, diff.hunks, lines)) is not None:
             message = f"what hunk {number} removes is still there, at {source.path}:{row + 1}"
             match = replace(match, fit=Fit.MISS, message=message)
+        if is_old_file:  # the diff was made from this very file
+            match = replace(match, quoted=range(len(lines)))
         matches.append(match)
         if match.fit is Fit.SITES:
             for rows, new_lines in pieces(hunk, spots[0].row):
@@ -189,10 +191,12 @@ def _change(diff: FileDiff, draft: Draft) -> Matched:
 def _match_hunk(number: int, hunk: Hunk, spots: list[Spot], path: str, lines: Lines) -> Match:
     rows = tuple(spot.row for spot in spots)
     miss = Match(f"hunk-{number}", path, Fit.MISS, rows, found=len(spots), hunk=hunk)
+    if len(spots) == 1:
+        miss = replace(miss, covered=range(spots[0].first, spots[0].last))
     if len(spots) == 1 and spots[0].merged:
         return replace(miss, fit=Fit.RESULT, found=0)
     if len(spots) == 1:
-        return replace(miss, fit=Fit.SITES)
+        return replace(miss, fit=Fit.SITES, quoted=range(rows[0], rows[0] + len(hunk.old)))
     if not spots and (row := fit_but_for_spaces(hunk, lines)) is not None:
         message = f"hunk {number} differs from {path}:{row + 1} in tabs or spaces alone"
         return replace(miss, message=message)

@@ -1,4 +1,4 @@
-"""`before`, `after` and `imports`: put new statements, or a new clause, beside a site.
+"""`before`, `after`, `append` and `imports`: put new statements, or a clause, beside a site.
 
 A *pin* is the row of the block that an insertion has already. It stays there while that is still
 in the site's suite and on the right side, so that others' lines next to it keep their order.
@@ -8,9 +8,9 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patcher.engine.change import Change, Intent, NewCode, rank_of
+from patcher.engine.change import Change, Intent, NewCode, change_text, rank_of
 from patcher.engine.gap import Gap, gap_atop, gap_before
-from patcher.registry.patch import PatternEdit
+from patcher.registry.patch import AppendEdit, PatternEdit
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Place, Site
 from patcher.syntax.source import Source, row_below
@@ -34,6 +34,29 @@ def insertions(at_sites: Sequence[NewCode], pins: Sequence[int]) -> list[Change]
     for new, pin in zip(ordered, pins, strict=True):
         changes += _insertion(new, pin)
     return changes
+
+
+def appended(
+    edit: str, shape: AppendEdit, source: Source, ends: Sequence[Site], pins: Sequence[int]
+) -> list[Change]:
+    """Return the changes that put new code at the end of each scope, or of the file."""
+    changes = []
+    for number, end in enumerate(ends):
+        pin = pins[number] if len(pins) == len(ends) else None
+        if isinstance(shape.code, str):
+            offset = end.start if pin is None else source.starts[pin]
+            text = shape.code.removesuffix("\n") + "\n"
+            changes.append(change_text(edit, source, offset, offset, text))
+        else:
+            assert end.place
+            gap = Gap(source, end.place, "body", len(end.place.node.body))
+            changes += _statements(_without_anchor(edit, shape.code, source, end), gap, pin)
+    return changes
+
+
+def _without_anchor(edit: str, code: Pattern, source: Source, site: Site) -> NewCode:
+    shape = PatternEdit(file=source.path, anchor=code, action="after", code=code)
+    return NewCode(edit, shape, source, site)
 
 
 def is_inserted(new: NewCode) -> bool:
@@ -63,9 +86,8 @@ def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[in
     lacking = lacking_imports(imports, source)
     changes = []
     for number, code in enumerate(lacking):
-        shape = PatternEdit(file=source.path, anchor=code, action="after", code=code)
         pin = pins[number] if len(pins) == len(lacking) else None
-        changes += _statements(NewCode(IMPORTS, shape, source, Site(0, 0)), gap, pin)
+        changes += _statements(_without_anchor(IMPORTS, code, source, Site(0, 0)), gap, pin)
     return changes
 
 

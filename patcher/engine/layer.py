@@ -20,7 +20,7 @@ from patcher.engine.outcome import HELPER, Fit, Goal, Kind, Match, Outcome, Prob
 from patcher.engine.rewrite import FileCheck, Share, cannot_stand, rewrite, share_of
 from patcher.engine.verdict import judge
 from patcher.errors import CannotRun
-from patcher.registry.patch import Edit, EditShape, Part, Patch, WholeFile
+from patcher.registry.patch import Edit, EditShape, Part, Patch, PatternEdit, WholeFile
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.source import Source
@@ -106,7 +106,8 @@ class Layer:
                 continue
             if patch.id in damaged:
                 blocks = []
-            shares.append(share_of(patch.id, changes, self.number, self.order.on[patch.id], blocks))
+            share = share_of(patch.id, changes, self.number, self.order.on[patch.id], blocks)
+            shares.append(replace(share, quoted=self._quoted(patch.id, draft)))
         return shares
 
     def _match_shapes(
@@ -153,6 +154,17 @@ class Layer:
             all_changes += changes
         return all_changes
 
+    def _quoted(self, patch: str, draft: Draft) -> dict[int, str]:
+        """Return each row that a patch quotes, with the text by which it does."""
+        quoted = {}
+        for match in self._matches[patch]:
+            if match.file == draft.path and draft.lines:
+                for row in match.quoted:
+                    quoted[row] = draft.lines[row]
+                    if isinstance(match.shape, PatternEdit):  # its holes quote nothing
+                        quoted[row] = match.shape.anchor.text
+        return quoted
+
     def _rewrite(self, draft: Draft, source: Source | None, shares: list[Share]) -> None:
         """Work out one file's blocks: those of the shares, and those that are left alone."""
         kept: list[Block] = []
@@ -165,7 +177,7 @@ class Layer:
         self._blocks[draft.path], problems = rewrite(
             source, shares, in_text_order(kept), self.check
         )
-        self._problems += problems
+        self._problems += [replace(problem, file=draft.path) for problem in problems]
 
     def _touches_other_patch(
         self, patch: str, draft: Draft, source: Source | None, changes: list[Change]
@@ -186,7 +198,9 @@ class Layer:
         for owner in sorted({owners[row] for row in rows} - {""}):
             if not self.order.follows(patch, owner):
                 message = f"changes lines that {owner} wrote, with no order declared"
-                return Problem(patch, Kind.NO_ORDER, message, (draft.path,), rival=owner)
+                return Problem(
+                    patch, Kind.NO_ORDER, message, (draft.path,), rival=owner, file=draft.path
+                )
         return None
 
     def _blame_missing_order(self, outcome: Outcome) -> None:

@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from patcher.engine.change import Change, NewCode, change_text
-from patcher.engine.insertion import insertions, is_inserted, lacking_imports
+from patcher.engine.insertion import appended, insertions, is_inserted, lacking_imports
 from patcher.engine.outcome import Fit, Match
 from patcher.engine.replacement import replacement
-from patcher.registry.patch import Anchor, Binding, EditShape, PatternEdit, Shape, TextEdit
+from patcher.registry.patch import (
+    Anchor,
+    AppendEdit,
+    Binding,
+    EditShape,
+    PatternEdit,
+    Shape,
+    TextEdit,
+)
 from patcher.syntax.bindings import bindings
 from patcher.syntax.pattern import Pattern
-from patcher.syntax.sites import Place, Site, find, find_scope, find_text, redefinition
+from patcher.syntax.sites import Place, Site, find, find_scope, find_text, redefinition, split_name
 from patcher.syntax.source import Source, unparsable
 from patcher.syntax.text import split_lines
 
@@ -42,6 +50,8 @@ def match_shape(name: str, shape: Shape, source: Source | None) -> Match:
         fixes = [_search(fix, source, scopes) for fix in shape.fixed]
         if all(fixes):
             return replace(miss, fit=Fit.FIXED, rows=_rows(source, fixes[-1][:1]))
+    if isinstance(shape, AppendEdit):
+        return _match_append(miss, shape, source, scopes)
     if isinstance(shape, EditShape):
         return _match_edit(miss, shape, source, scopes, sites)
     # What is left is a need, or a variant that has only `fixed` and has not found it.
@@ -54,6 +64,8 @@ def changes_for(match: Match, source: Source, pins: Sequence[int] = ()) -> list[
     shape = match.shape
     if isinstance(shape, TextEdit):
         return [_text_change(match.edit, shape, source, site) for site in match.sites]
+    if isinstance(shape, AppendEdit):
+        return appended(match.edit, shape, source, match.sites, pins)
     if not isinstance(shape, PatternEdit):
         return []
     at_sites = [NewCode(match.edit, shape, source, site) for site in match.sites]
@@ -73,6 +85,13 @@ def _text_change(name: str, shape: TextEdit, source: Source, site: Site) -> Chan
 
 def _rows(source: Source, sites: Sequence[Site]) -> tuple[int, ...]:
     return tuple(source.row(site.start) for site in sites)
+
+
+def _all_rows(source: Source, sites: Sequence[Site]) -> list[int]:
+    rows: list[int] = []
+    for site in sites:
+        rows += range(source.row(site.start), source.row(site.end - 1) + 1)
+    return rows
 
 
 def _search(
@@ -110,15 +129,60 @@ def _match_edit(
     if passes_for_fixed and len(done) == len(sites):
         # If only its imports are lacking, the edit has those left to add.
         fit = Fit.SITES if lacking_imports(shape.imports, source) else Fit.RESULT
-        return replace(miss, fit=fit, rows=_rows(source, evidence))
-    if shape.allows(len(sites)) and not done:
-        twin = source.row(evidence[0].start) if passes_for_fixed else None
-        return replace(miss, fit=Fit.SITES, sites=tuple(sites), twin=twin)
+        covered = _all_rows(source, evidence)
+        return replace(miss, fit=fit, rows=_rows(source, evidence), covered=covered)
+    to_change = [site for site in sites if site not in done]
+    if shape.allows(len(to_change)) and (not done or shape.count is None):
+        twin = source.row(evidence[0].start) if passes_for_fixed and not done else None
+        return replace(_with_sites(miss, source, to_change), twin=twin)
     if not sites and (shape.deletes or (results and not evidence)):
         return replace(miss, fit=Fit.GONE)
     if len(sites) > (shape.count or 0):
         return replace(miss, excerpts=tuple(_excerpt(source, site) for site in sites))
     return miss
+
+
+def _match_append(
+    miss: Match, shape: AppendEdit, source: Source, scopes: list[Place] | None
+) -> Match:
+    """An `append` has one site for each definition of its scope, at the end of it."""
+    results = _search(shape.code, source, scopes)
+    ends = [Site(len(source.text), len(source.text))]
+    if scopes:
+        results = [site for site in results if _is_directly_in(site, scopes)]
+        ends = [_end_of(source, scope) for scope in scopes]
+    if results:
+        fit = Fit.SITES if lacking_imports(shape.imports, source) else Fit.RESULT
+        return replace(
+            miss, fit=fit, rows=_rows(source, results[:1]), covered=_all_rows(source, results)
+        )
+    if not shape.allows(len(ends)):
+        return replace(miss, rows=_rows(source, ends), found=len(ends))
+    return replace(
+        miss, fit=Fit.SITES, rows=_rows(source, ends), found=len(ends), sites=tuple(ends)
+    )
+
+
+def _end_of(source: Source, scope: Place) -> Site:
+    _, end = source.extent(scope.node)
+    last = max(end - 1, 0)
+    return Site(last, last, scope)
+
+
+def _is_directly_in(site: Site, scopes: list[Place]) -> bool:
+    """Say whether a site is made of statements of a scope's own body."""
+    assert site.place
+    statement = site.place.parent if site.is_whole_statement else site.place
+    owner = statement and statement.parent
+    return bool(owner and any(owner.node is scope.node for scope in scopes))
+
+
+def _with_sites(match: Match, source: Source, sites: list[Site]) -> Match:
+    match = replace(match, fit=Fit.SITES, rows=_rows(source, sites), found=len(sites))
+    covered = _all_rows(source, sites)
+    split_names = (split_name(source, site) for site in sites if not site.place)
+    split = next(filter(None, split_names), "")
+    return replace(match, sites=tuple(sites), quoted=covered, covered=covered, splits_name=split)
 
 
 def _results(

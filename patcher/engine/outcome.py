@@ -1,9 +1,10 @@
 """What a plan says of each part of a patch (a match), and of each patch (an outcome)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from patcher.registry.patch import Hunk, Part, Patch, Shape
+from patcher.registry.patch import Edit, Hunk, Part, Patch, Shape
 from patcher.syntax.sites import Site
 
 HELPER = "helper"
@@ -48,6 +49,12 @@ class Match:
     """The sites to change. They hold the file's tree, so a plan keeps matches without them."""
     excerpts: tuple[tuple[str, str], ...] = ()
     """The scope and the code of each site, where an edit has too many."""
+    quoted: Sequence[int] = ()
+    """The rows that the patch's author has seen: those of the anchor, or of the whole hunk."""
+    covered: Sequence[int] = ()
+    """Every row of the code that is to be changed or, if the edit is upstream, of its result."""
+    splits_name: str = ""
+    """A name of which exact text has matched only a part."""
     twin: int | None = None
     """For an edit that fits, a row where other code reads as its result already."""
 
@@ -64,6 +71,10 @@ class Match:
     def lacks_scope(self) -> bool:
         """Whether the file or the scope in it is missing."""
         return self.fit in (Fit.NO_FILE, Fit.NO_SCOPE)
+
+    @property
+    def is_optional(self) -> bool:
+        return isinstance(self.part, Edit) and self.part.optional
 
     @property
     def is_of_helper(self) -> bool:
@@ -108,6 +119,10 @@ class Kind(Enum):
     CLASH = auto()
     """Any other conflict between patches, or between the edits of one."""
     DAMAGE = auto()
+    MERGED = auto()
+    """It cannot be told for sure whether upstream has made the change."""
+    DOUBT = auto()
+    """A warning. It leaves the state as it is, and fails only a strict run."""
 
     @property
     def state(self) -> State:
@@ -131,6 +146,8 @@ class Problem:
     """What that part found, where its anchor missed."""
     rival: str = ""
     """The other patch, where no order is declared."""
+    file: str = ""
+    """The file whose new code has the problem, where it is a single one."""
 
 
 @dataclass(frozen=True)
@@ -167,11 +184,14 @@ class Outcome:
     skip_reason: State | None = None
     """`upstream` or `unaffected`, where the patch is not needed."""
     blocks_change: bool = False
+    strict: bool = False
+    """Whether a warning fails the run."""
+    matches: list[Match] = field(default_factory=list)
+    """The match that counts for each edit, whole file and hunk."""
     problems: list[Problem] = field(default_factory=list)
     """The worst come first."""
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    """Notes that are of use only if the patch passes."""
+    _warnings: list[Problem] = field(default_factory=list)
     sites: list[SiteCount] = field(default_factory=list)
 
     @property
@@ -181,7 +201,17 @@ class Outcome:
 
     @property
     def fails(self) -> bool:
-        return self.managed and bool(self.problems)
+        return self.managed and bool(self.problems or (self.strict and self.warnings))
+
+    @property
+    def warnings(self) -> list[Problem]:
+        """What is doubtful about a patch that otherwise passes."""
+        return [] if self.problems else self._warnings
+
+    @property
+    def is_upstream_in_part(self) -> bool:
+        fits = {match.fit for match in self.matches}
+        return Fit.SITES in fits and not self.skip_reason and bool(fits & {Fit.FIXED, Fit.RESULT})
 
     @property
     def has_work(self) -> bool:
@@ -211,10 +241,15 @@ class Outcome:
 
     @property
     def detail(self) -> str:
-        return "; ".join([*(problem.message for problem in self.problems), *self.notes])
+        messages = [problem.message for problem in (*self.problems, *self.warnings)]
+        return "; ".join(messages + self.notes)
 
     def add(self, problem: Problem) -> None:
         """Record a problem. Damage hides every other kind, which may be only its consequence."""
+        if problem.kind is Kind.DOUBT:
+            if problem not in self._warnings:
+                self._warnings.append(problem)
+            return
         is_damaged = self.state is State.DAMAGED
         if problem.kind is Kind.DAMAGE and not is_damaged:
             self.problems.clear()

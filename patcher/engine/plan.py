@@ -3,34 +3,40 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from patcher.blocks.block import Block
+from patcher.blocks.block import Block, apply_blocks
 from patcher.blocks.document import Write, writes_for
 from patcher.engine.draft import Drafts, in_safe_order
 from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
 from patcher.engine.order import Order, arrange
-from patcher.engine.outcome import Goal, Kind, Outcome, Problem
+from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.phrases import some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
 from patcher.engine.roots import place_diffs
 from patcher.engine.target import Target
+from patcher.engine.versions import is_merged
 from patcher.registry.patch import Patch, Selection
+from patcher.syntax.source import Source
 
 
 @dataclass(frozen=True)
 class Plan:
     by_id: Mapping[str, Outcome]
     """The outcomes of the selected patches, and of any other that is in place."""
+    selection: Selection
     drafts: Drafts
     order: Order
-    switched_off: tuple[str, ...]
-    """The patches that are not wanted, and are not in place either."""
     _writes: list[Write] = field(default_factory=list)
 
     @property
     def outcomes(self) -> list[Outcome]:
         return list(self.by_id.values())
+
+    @property
+    def switched_off(self) -> list[str]:
+        """The patches that are not wanted, and are not in place either."""
+        return sorted(self.selection.unwanted - self.by_id.keys())
 
     @property
     def inventory(self) -> Inventory:
@@ -45,6 +51,10 @@ class Plan:
         return not any(outcome.fails for outcome in self.outcomes)
 
     @property
+    def warnings(self) -> list[Problem]:
+        return [warning for outcome in self.outcomes for warning in outcome.warnings]
+
+    @property
     def has_work(self) -> bool:
         return any(outcome.has_work for outcome in self.outcomes)
 
@@ -54,6 +64,16 @@ class Plan:
         if not self.ok:
             return ()
         return tuple(in_safe_order(self._writes))
+
+    def matched_source(self, patch: str, path: str) -> Source:
+        """Return a file as a selected patch was matched on it, with only lower layers in place."""
+        draft = self.drafts[path]
+        lower = [block for block in draft.blocks if block.layer < self.order.layers[patch]]
+        return Source(path, apply_blocks(draft.document.baseline, lower) or ())
+
+    def place(self, patch: str, path: str, row: int) -> str:
+        """Return `PATH:LINE` on disk for a row of the text that a patch was matched on."""
+        return f"{path}:{self.drafts[path].document.line_on_disk(self.order.layers[patch], row)}"
 
     def add(self, problem: Problem) -> None:
         self.by_id[problem.patch].add(problem)
@@ -81,24 +101,32 @@ def plan(
     kept = [block for block in blocks_in_place if outcomes[block.patch].goal is Goal.KEEP]
     order = arrange(selection, kept)
 
+    unmerged = []
+    for patch in selection.selected:
+        if is_merged(patch, inventory):
+            outcomes[patch.id].skip_reason = State.UPSTREAM
+            outcomes[patch.id].notes.append(f"merged in {patch.merged}")
+        else:
+            unmerged.append(patch)
+
     # Each draft starts as its file's baseline, and every layer is built on it afresh.
     drafts = Drafts(inventory)
     for number in sorted({block.layer for block in blocks_in_place} | {*order.layers.values()}):
-        patches = [patch for patch in selection.selected if order.layers[patch.id] == number]
+        patches = [patch for patch in unmerged if order.layers[patch.id] == number]
         Layer(number, drafts, order, outcomes, check).plan(patches)
     for draft in drafts.values():
         for name in draft.changed_patches():
             outcomes[name].blocks_change = True
 
-    made = Plan(outcomes, drafts, order, tuple(sorted(selection.unwanted - outcomes.keys())))
+    made = Plan(outcomes, selection, drafts, order)
     for problem in (*order.problems, *_under_kept_patches(made), *_damage(made, force)):
         made.add(problem)
     if made.ok:
         made._writes.extend(_writes(made))
     for patch in selection.selected:
-        if not outcomes[patch.id].problems:
-            outcomes[patch.id].notes += outcomes[patch.id].warnings
         outcomes[patch.id].notes += _notes_on_diff(patch)
+        for warning in patch.warnings:
+            made.add(Problem(patch.id, Kind.DOUBT, warning))
     return made
 
 
@@ -107,7 +135,6 @@ def _notes_on_diff(patch: Patch) -> Iterator[str]:
         yield f"its paths are taken to start in {' and '.join(patch.inferred_roots)}"
     if patch.skipped:
         yield f"skipped, as not installed or excluded: {some_of(patch.skipped)}"
-    yield from patch.warnings
 
 
 def _new_outcomes(
@@ -125,6 +152,7 @@ def _new_outcomes(
             goal = Goal.REMOVE
         is_chosen = name in selected or name in named
         outcomes[name] = Outcome(name, goal, is_chosen, name in in_place, known.get(name))
+        outcomes[name].strict = selection.strict
         if goal is Goal.KEEP and known and name not in known:
             note = f"no such patch is left, and only this takes it out: `patcher revert {name}`"
             outcomes[name].notes.append(note)

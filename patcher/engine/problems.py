@@ -67,6 +67,9 @@ class Drifts:
         message = _with_reason(f"a new use of `{tripwire.text}`", tripwire.why)
         return Problem(self.patch.id, Kind.TRIPWIRE, message, tuple(lines), tripwire)
 
+    def doubt(self, match: Match, message: str) -> Problem:
+        return Problem(self.patch.id, Kind.DOUBT, message, part=match.part)
+
     def places(self, match: Match) -> tuple[str, ...]:
         """Return a line for each row of a match, with the code there if it has an excerpt."""
         lines = []
@@ -99,6 +102,12 @@ class Drifts:
         elif match.excerpts:
             lines += ("Narrow the anchor, as with `scope` or `under`, or take all with `count`.",)
         return lines
+
+
+def left_out_for(problem: Problem, edit: str) -> Problem:
+    """Turn the problem of an optional edit into the warning that the edit is left out."""
+    message = f"the optional edit `{edit}` is left out: {problem.message}"
+    return Problem(problem.patch, Kind.DOUBT, message, problem.lines, problem.part)
 
 
 def _with_reason(message: str, why: str) -> str:

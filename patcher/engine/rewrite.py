@@ -1,7 +1,7 @@
 """Make one layer of changes to one file, and prove the result."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from patcher.blocks.block import Block
@@ -23,6 +23,8 @@ class Share:
     changes: Sequence[Change]
     reusable: Sequence[Block] = ()
     """Blocks in place that were made from the same code. They stay if the proof holds for them."""
+    quoted: Mapping[int, str] = field(default_factory=dict)
+    """Each row that the patch quotes, with the anchor or the line of a hunk that does."""
 
     @property
     def patch(self) -> str:
@@ -43,6 +45,8 @@ class Revision:
     """For each row of `old` that goes, the ID of the patch that removes it."""
     added: Mapping[int, str]
     """For each row of `new` that is new, the ID of the patch that wrote it."""
+    quoted: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    """For each patch, the rows of `old` that it quotes, as in `Share.quoted`."""
 
 
 FileCheck = Callable[[Revision], Iterable[Problem]]
@@ -97,12 +101,17 @@ def rewrite(
     except _Refused as refusal:
         return list(kept), [*problems, *_blame(source, shares, refusal.problem)]
     if is_python(source.path):
-        problems += check(_revision(source, new, blocks, {share.patch for share in shares}))
+        problems += check(_revision(source, new, blocks, shares))
     return blocks, problems
 
 
 def cannot_stand(source: Source, patch: str, reason: str) -> Problem:
-    return Problem(patch, Kind.BAD_CODE, f"the new code cannot stand in {source.path}: {reason}")
+    return Problem(
+        patch,
+        Kind.BAD_CODE,
+        f"the new code cannot stand in {source.path}: {reason}",
+        file=source.path,
+    )
 
 
 def _overlaps(source: Source, shares: Sequence[Share], kept: Sequence[Block]) -> Iterator[Problem]:
@@ -208,13 +217,16 @@ def _prove_structure(
     prove(source, new, [change.intent for change in structural_changes if change.intent])
 
 
-def _revision(old: Source, new: Source, blocks: Sequence[Block], patches: set[str]) -> Revision:
-    added = {row: patch for row, patch in _added_rows(blocks).items() if patch in patches}
+def _revision(
+    old: Source, new: Source, blocks: Sequence[Block], shares: Sequence[Share]
+) -> Revision:
+    quoted = {share.patch: share.quoted for share in shares}
+    added = {row: patch for row, patch in _added_rows(blocks).items() if patch in quoted}
     removed: dict[int, str] = {}
     for block in blocks:
-        if block.patch in patches:
+        if block.patch in quoted:
             removed |= dict.fromkeys(range(block.row, block.stop), block.patch)
-    return Revision(old, new, removed, added)
+    return Revision(old, new, removed, added, quoted)
 
 
 def _added_rows(blocks: Sequence[Block]) -> dict[int, str]:

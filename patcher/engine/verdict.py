@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Fit, Match, Outcome, Problem, SiteCount, State
 from patcher.engine.phrases import some_of
-from patcher.engine.problems import Drifts, LineOf
-from patcher.registry.patch import Edit, Need, Patch
+from patcher.engine.problems import Drifts, LineOf, left_out_for
+from patcher.engine.versions import disagreeing_versions, is_unaffected_release
+from patcher.registry.patch import Edit, EditShape, Need, Patch
 
 
 def judge(
@@ -15,18 +16,26 @@ def judge(
     """Record in a selected patch's outcome what the matches of its parts add up to."""
     patch = outcome.patch
     assert patch
+    drifts = Drifts(patch, inventory, line_of)
     counted = list(_matches_that_count(patch, matches, inventory))
-    if not counted:
-        outcome.skip_reason = State.UNAFFECTED
-        outcome.notes.append("none of the code that it changes is here")
-        return
     outcome.sites += _site_counts(counted, line_of)
-
-    helpers = [match for match in matches if match.is_of_helper]
     upstream = [match for match in counted if match.is_upstream]
     passing = {Fit.SITES, Fit.FIXED, Fit.RESULT}
-    if upstream:  # what is merely absent counts only beside something that is recognised
+    if upstream:  # a check looks further into what is merely absent
         passing.add(Fit.GONE)
+
+    left_out = [match for match in counted if match.fit not in passing and match.is_optional]
+    if left_out and not _is_unaffected(patch, counted, inventory):
+        for match in left_out:
+            outcome.add(left_out_for(drifts.missed(match), match.edit))
+    counted = outcome.matches = [match for match in counted if match not in left_out]
+    if not counted:
+        outcome.skip_reason = State.UNAFFECTED
+        if not left_out:
+            outcome.notes.append("none of the code that it changes is here")
+        return
+
+    helpers = [match for match in matches if match.is_of_helper]
     failed = [match for match in (*counted, *helpers) if match.fit not in passing]
     if failed and _is_unaffected(patch, counted, inventory):
         outcome.skip_reason = State.UNAFFECTED
@@ -37,13 +46,14 @@ def judge(
         outcome.skip_reason = State.UPSTREAM
         return
 
-    for problem in _problems(Drifts(patch, inventory, line_of), matches, failed):
+    for problem in (*_problems(drifts, matches, failed), *_warnings(drifts, counted)):
         outcome.add(problem)
+    if failed and (patch.unaffected or patch.merged):
+        outcome.notes += disagreeing_versions(inventory, inventory.package_of(failed[0].file))
     if upstream and has_sites:
         outcome.notes.append(
             f"already upstream, so left out: {some_of(list(map(_name, upstream)))}"
         )
-    outcome.warnings += _twins(counted, line_of)
 
 
 def _matches_that_count(
@@ -84,6 +94,8 @@ def _lacks_its_text(part: Edit | Need, inventory: Inventory) -> bool:
     package = inventory.package_of(part.shapes[0].file)
     if part.only_with is None or not inventory.files(package):
         return False
+    if part.only_with.encode() in (inventory.baseline(part.shapes[0].file) or b""):
+        return False
     return not any(inventory.occurrences(package, part.only_with))
 
 
@@ -96,15 +108,7 @@ def _is_unaffected(patch: Patch, matches: Sequence[Match], inventory: Inventory)
         return False
     if any(match.found or match.fit in (Fit.SITES, Fit.UNREADABLE) for match in anchored):
         return False
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import InvalidVersion, Version
-
-    reported = inventory.target.version(inventory.package_of(anchored[0].file)) or ""
-    try:
-        version = Version(reported.partition("+")[0])
-    except InvalidVersion:
-        return False
-    return not version.is_prerelease and version in SpecifierSet(patch.unaffected)
+    return is_unaffected_release(patch, inventory, inventory.package_of(anchored[0].file))
 
 
 def _problems(drifts: Drifts, matches: Sequence[Match], failed: list[Match]) -> Iterator[Problem]:
@@ -124,19 +128,33 @@ def _problems(drifts: Drifts, matches: Sequence[Match], failed: list[Match]) -> 
     yield from filter(None, map(drifts.tripped, patch.tripwires))
 
 
-def _twins(matches: Sequence[Match], line_of: LineOf) -> Iterator[str]:
-    """Warn of each twin now, since only while the anchor fits can it be told from a fix."""
+def _warnings(drifts: Drifts, matches: Sequence[Match]) -> Iterator[Problem]:
+    """Warn of what could hide a drift later. It can be seen only while the anchor fits."""
     for match in matches:
         if match.twin is not None:
-            place = f"{match.file}:{line_of(match.file, match.twin)}"
-            yield (
+            place = f"{match.file}:{drifts.line_of(match.file, match.twin)}"
+            yield drifts.doubt(
+                match,
                 f"{place} reads as the result of `{match.edit}` already, so a release that "
-                "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`."
+                "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`.",
+            )
+        if match.splits_name:
+            message = f"the text of `{match.edit}` matches only a part of `{match.splits_name}`"
+            yield drifts.doubt(match, message)
+        edit = match.part
+        if isinstance(edit, Edit) and match.found and _lacks_its_text(edit, drifts.inventory):
+            yield drifts.doubt(
+                match,
+                f"`{match.edit}` fits, yet its `only_with` text is nowhere, so a release that "
+                "loses the anchor would pass for unaffected. Correct `only_with`.",
             )
 
 
 def _site_counts(matches: Sequence[Match], line_of: LineOf) -> Iterator[SiteCount]:
     for match in matches:
         lines: list[int | None] = [line_of(match.file, row) for row in match.rows]
+        expected = match.expected or 0
+        if isinstance(match.shape, EditShape) and match.expected is None:  # count = "all"
+            expected = max(match.found, 1)
         for line in lines or [None]:
-            yield SiteCount(match.edit, match.file, line, match.expected or 0, match.found)
+            yield SiteCount(match.edit, match.file, line, expected, match.found)

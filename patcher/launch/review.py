@@ -33,6 +33,8 @@ class Request:
     skip: Sequence[str] = ()
     assignments: Sequence[str] = ()
     dry_run: bool = False
+    strict: bool = False
+    type_check: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,12 @@ def review(request: Request, target: Target) -> Review:
 
     misconfigured = _misconfigured_patches(request, problems)
     selection = _select(request, request.config.patches.keys() - misconfigured)
+    selection = replace(selection, strict=request.strict, type_check=request.type_check)
     planned = checked_plan(target, selection)
     if not misconfigured and not any(outcome.managed for outcome in planned.outcomes):
         problems.refuse("No patch is selected. Switch one on, or start the server without patcher.")
     for outcome in planned.outcomes:
-        if outcome.fails:
+        if outcome.fails and outcome.problems:
             problems.refuse(f"{outcome.id} cannot be applied: its state is {outcome.state.value}.")
 
     names = declared_names(target)
@@ -78,6 +81,8 @@ def review(request: Request, target: Target) -> Review:
         patches = (*selection.selected, *selection.others)
         usable = [patch for patch in patches if patch.id not in misconfigured]
         vet(usable, selection, target, flags, problems)
+    if request.strict and (problems.warnings or planned.warnings):
+        problems.refuse("There are warnings, and --strict fails on them.")
     return Review(planned, command, problems.refusals, problems.warnings)
 
 

@@ -16,6 +16,9 @@ from patcher.registry.paths import is_repository_only, is_target_path, may_be_in
 from patcher.registry.textfile import read_text
 from patcher.syntax.text import is_python, with_newlines
 
+RELEASE = r"v?[0-9]{1,9}(?:\.[0-9]{1,9})+(?:(?:a|b|rc|\.post)[0-9]{1,9})?"
+"""The form of the version in `merged`."""
+
 _SUBJECT = re.compile(r"^Subject: (?:\[.*?\] *)?(.*(?:\n[ \t].*)*)", re.M)
 
 
@@ -30,6 +33,8 @@ class Diff:
     outside: tuple[FileDiff, ...] = ()
     """The parts that seem not to be installed. Only a target can settle that."""
     warnings: tuple[str, ...] = ()
+    merged: str = ""
+    origin: str = ""
 
 
 def read_diff(path: Path, exclude: Sequence[str] = (), package: str = MAIN_PACKAGE) -> Diff:
@@ -92,6 +97,8 @@ def parse_diff(
         subject=_subject(text),
         outside=tuple(outside),
         warnings=tuple(dict.fromkeys(warnings)),
+        merged=_merged(text),
+        origin=_field(text, "Origin"),
     )
 
 
@@ -148,6 +155,21 @@ def _installed_names(section: Section, paths: DiffPaths) -> tuple[str, str]:
         if new.startswith(("/", "../")):
             new = old
     return old, new
+
+
+def _field(text: str, name: str) -> str:
+    """Return a field of the diff's DEP-3 header, or "". Its line may be a `#` comment."""
+    header = re.split(r"^(?:---|diff |Index: )", text, maxsplit=1, flags=re.M)[0]
+    found = re.search(rf"^(?:# ?)?{name}:(.*)", header, re.M | re.I)
+    return found[1].strip() if found else ""
+
+
+def _merged(text: str) -> str:
+    """Return the release in `Applied-Upstream`. DEP-3 also allows a commit or an address there."""
+    for item in _field(text, "Applied-Upstream").split(","):
+        if re.fullmatch(RELEASE, item.strip()):
+            return item.strip()
+    return ""
 
 
 def _subject(text: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
-from patcher.registry.diff import Diff, parse_diff
+from patcher.registry.diff import RELEASE, Diff, parse_diff
 from patcher.registry.patch import Edit, Need, Patch, Tripwire, WholeFile
 from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
@@ -81,6 +81,8 @@ def with_diff(patch: Patch, diff: Diff) -> Patch:
         outside=diff.outside,
         skipped=diff.skipped,
         warnings=diff.warnings,
+        merged=patch.merged or diff.merged,
+        origin=patch.origin or diff.origin,
     )
 
 
@@ -134,6 +136,9 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
         built_in=built_in,
         opt_in=table.opt_in or needs_a_value,
         unaffected=_check_specifier(table.unaffected),
+        merged=_check_release(table.merged),
+        origin=table.origin.strip(),
+        type_check=table.type_check,
         parameters=parameters,
         variables=table.variables,
         edits=_edits(table),
@@ -172,7 +177,7 @@ def _edits(table: PatchTable) -> tuple[Edit, ...]:
     edits = []
     for number, edit in enumerate(table.edit, 1):
         shapes = tuple(shapes_of(edit, f"edit[{number}]", table.param))
-        edits.append(Edit(edit.name or f"edit-{number}", shapes, edit.only_with))
+        edits.append(Edit(edit.name or f"edit-{number}", shapes, edit.only_with, edit.optional))
     return tuple(edits)
 
 
@@ -214,6 +219,13 @@ def _check_specifier(text: str) -> str:
                 raise InvalidSpecifier
         except InvalidSpecifier:
             raise BadKey(f'unaffected: expected versions such as "<0.25", got {text!r}') from None
+    return text
+
+
+def _check_release(text: str) -> str:
+    """Return the value of `merged` if it is empty or the version of a release."""
+    if text and not re.fullmatch(RELEASE, text):
+        raise BadKey(f'merged: expected one release, such as "0.28.0", got {text!r}')
     return text
 
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, TypeVar
 from patcher.registry.values import Parameter
 from patcher.syntax.pattern import Pattern, Value
 
-Action = Literal["replace", "before", "after"]
+Action = Literal["replace", "before", "after", "append"]
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,26 @@ class TextEdit(EditShape):
         return self.code
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AppendEdit(EditShape):
+    """New code for the end of a scope. It is exact text in a file that is not Python."""
+
+    action: Action = "append"
+
+    @property
+    def needs_tree(self) -> bool:
+        return isinstance(self.code, Pattern)
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        if isinstance(self.code, Pattern):
+            return [*super().patterns, self.code]
+        return []
+
+    def bind(self, values: Mapping[str, Value]) -> Shape:
+        return Shape.bind(replace(self, code=_bound(self.code, values)), values)
+
+
 _Field = TypeVar("_Field")
 
 
@@ -135,6 +155,7 @@ class Edit:
     name: str
     shapes: tuple[Shape, ...]
     only_with: str | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,6 +242,10 @@ class Patch:
     built_in: bool = False
     opt_in: bool = False
     unaffected: str = ""
+    merged: str = ""
+    """The first release that has the fix upstream, if the author has named one."""
+    origin: str = ""
+    type_check: bool = True
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     values: Mapping[str, Value] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -284,3 +309,6 @@ class Selection:
     """The IDs of the patches to take out, if they are in place."""
     others: tuple[Patch, ...] = ()
     """The rest of the registry, whose `conflicts` still hold where they are in place."""
+    strict: bool = False
+    """Whether a warning fails the run."""
+    type_check: bool = True

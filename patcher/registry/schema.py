@@ -31,6 +31,13 @@ def _listed(value: object) -> object:
     return value
 
 
+def _count(value: object) -> object:
+    if value != "all" and (type(value) is not int or value < 1):
+        raise ValueError(f'expected a number from 1 up, or "all", got {value!r}')
+    return value
+
+
+Count = Annotated[Annotated[int, Field(ge=1)] | Literal["all"], BeforeValidator(_count)]
 Name = Annotated[str, _matching(NAME, "a name of letters, digits, `-`, `_` and `.`")]
 TargetPath = Annotated[str, AfterValidator(check_path)]
 Text = Annotated[str, Field(min_length=1)]
@@ -63,10 +70,13 @@ class PlaceTable(Table):
 class VariantTable(PlaceTable):
     """One shape that upstream has had. Inherits from its edit the keys that it leaves out."""
 
-    count: int = Field(default=1, ge=1, description="The exact number of sites.")
+    count: Count = Field(default=1, description='The exact number of sites, or "all".')
     replace: str | None = Field(default=None, description="New code in place of the site.")
     before: Text | None = Field(default=None, description="New code above the site.")
     after: Text | None = Field(default=None, description="New code below the site.")
+    append: Text | None = Field(
+        default=None, description="New code at the end of the scope, with no anchor."
+    )
     imports: Strings = Field(default=[], description="Import statements for the top of the module.")
     fixed: Strings = Field(
         default=[], description="Patterns that all match once upstream has the fix."
@@ -77,6 +87,7 @@ class EditTable(VariantTable):
     """A change at an anchor."""
 
     name: Name | None = None
+    optional: bool = Field(default=False, description="Where it does not fit, only warn.")
     only_with: Text | None = Field(
         default=None, description="Not needed where no file has this text."
     )
@@ -152,6 +163,9 @@ class PatchTable(Table):
     summary: str = ""
     opt_in: bool = Field(default=False, description="Select it only when named or enabled.")
     unaffected: str = Field(default="", description='Versions free of the fault, such as "<0.25".')
+    merged: str = Field(default="", description='The first release with the fix, as in "0.28.0".')
+    origin: str = Field(default="", description="The address that the patch came from.")
+    type_check: bool = Field(default=True, description="Whether its new code is type-checked.")
     helpers: Annotated[list[Module], BeforeValidator(_listed)] = Field(
         default=[], description="Python files to copy to vllm/_patcher/."
     )

@@ -9,6 +9,7 @@ from patcher.errors import did_you_mean
 from patcher.registry.patch import (
     Action,
     Anchor,
+    AppendEdit,
     Binding,
     FixedShape,
     NeedShape,
@@ -65,6 +66,10 @@ def _variants(
         for group in (_ANCHORS, _ACTIONS):
             if needs_no_change or not own.keys().isdisjoint(group):
                 inherited = {name: value for name, value in inherited.items() if name not in group}
+        if "append" in own:
+            inherited = {
+                n: value for n, value in inherited.items() if n not in (*_ANCHORS, "under")
+            }
         name = f"{key}.variant[{index + 1}]"
         yield index, _Variant(inherited | own, name, parameters, needs_no_change)
 
@@ -104,12 +109,14 @@ class _Variant:
         return FixedShape(**self._common(default_count=None))
 
     def edit(self) -> Shape:
+        common = self._common(default_count=1)
+        common["imports"] = tuple(map(self._import, self.keys.get("imports", ())))
+        if "append" in self.keys:
+            return AppendEdit(code=self._appended_code(), **common)
         key = self._one_of(("find", "find_text"), required=True)
         action = self._one_of(_ACTIONS, required=True)
         if action == "replace" and self.keys[key] == self.keys[action]:
             raise self._bad("replace", "it is the anchor itself, and changes nothing")
-        common = self._common(default_count=1)
-        common["imports"] = tuple(map(self._import, self.keys.get("imports", ())))
         if key == "find_text":
             return TextEdit(anchor=self.keys[key], action=action, code=self.keys[action], **common)
         anchor = self._anchor("find", self.keys["find"])
@@ -118,15 +125,30 @@ class _Variant:
             raise self._bad(action, fault)
         return PatternEdit(anchor=anchor, action=action, code=code, **common)
 
+    def _appended_code(self) -> Pattern | str:
+        self._one_of(_ACTIONS, required=True)
+        for key in ("find", "find_text"):
+            if key in self.keys:
+                raise self._bad(key, "`append` takes no anchor; remove it, or use `after`")
+        if not self.is_in_python:
+            return str(self.keys["append"])
+        code = self._pattern("append", self.keys["append"])
+        if code.holes:
+            raise self._bad("append", f"`{min(code.holes)}` is bound by no anchor")
+        if code.kind in ("header", "clause") or not code.nodes:
+            raise self._bad("append", "expected whole statements")
+        return code
+
     def _common(self, default_count: int | None) -> dict[str, Any]:
         """Return the fields that every kind of shape has."""
         fixed = tuple(self.keys.get("fixed", ()))
         if self.is_in_python and "find_text" not in self.keys:
             fixed = tuple(self._anchor("fixed", text) for text in fixed)
+        count = self.keys.get("count", default_count)
         return {
             "file": self.keys["file"][0],
             "scope": self.keys.get("scope", ""),
-            "count": self.keys.get("count", default_count),
+            "count": None if count == "all" else count,
             "under": tuple(map(self._header, self.keys.get("under", ()))),
             "fixed": fixed,
         }

@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from patcher.registry.patch import Binding, EditShape, Patch, Shape
+from patcher.registry.patch import Binding, Edit, EditShape, Patch, Shape
 from patcher.report.console import Line, show
 from patcher.report.machine import Json, print_json
 from patcher.report.setup import Setup
@@ -65,7 +65,7 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
         sections["Variables"] += _entry(name, effect)
     for edit in patch.edits:
         for shape in edit.shapes:
-            sections["Sites"] += _shape_lines(edit.name, shape)
+            sections["Sites"] += _shape_lines(edit, shape)
     for file in _files(patch):
         sections["Files"].append(f"  {file}")
     for need in patch.needs:
@@ -82,6 +82,10 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
             sections["Order"].append(f"  {relation} {', '.join(sorted(ids))}")
     if patch.unaffected:
         sections["Unaffected"].append(f"  {patch.unaffected}")
+    if patch.merged:
+        sections["Merged"].append(f"  {patch.merged}")
+    if patch.origin:
+        sections["Origin"].append(f"  {patch.origin}")
     return sections
 
 
@@ -112,6 +116,8 @@ def _patch_json(patch: Patch) -> Json:
         "built_in": patch.built_in,
         "opt_in": patch.opt_in,
         "unaffected": patch.unaffected or None,
+        "merged": patch.merged or None,
+        "origin": patch.origin or None,
         "parameters": parameters,
         "variables": dict(patch.variables),
         "sites": sites,
@@ -144,8 +150,8 @@ def _text(code: Pattern | Binding | str | None) -> str | None:
     return code
 
 
-def _shape_lines(edit_name: str, shape: Shape) -> Iterator[str]:
-    yield f"  {edit_name}: {shape.file}"
+def _shape_lines(edit: Edit, shape: Shape) -> Iterator[str]:
+    yield f"  {edit.name}: {shape.file}" + (" (optional)" if edit.optional else "")
     yield from _labelled("in", shape.scope)
     yield from _labelled("find", _text(shape.anchor))
     if isinstance(shape, EditShape):

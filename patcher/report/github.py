@@ -74,7 +74,7 @@ def _command(outcome: Outcome, diagnoses: Diagnoses, where: str) -> str:
         properties["line"] = str(_line(outcome.patch, outcome.problems))
     properties["title"] = f"{outcome.id}: {outcome.state.value} in {where}"
     lines = []
-    for problem in outcome.problems:
+    for problem in outcome.problems or outcome.warnings:
         lines += [problem.message, *map(plain, details(problem, diagnoses))]
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, product
@@ -10,7 +11,7 @@ from operator import methodcaller
 
 from packaging.version import InvalidVersion, Version
 
-from patcher.engine.outcome import Outcome, State
+from patcher.engine.outcome import Kind, Outcome, Problem, State
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
 from patcher.report.console import Line, Span, show
@@ -50,6 +51,16 @@ class Column:
             return self.outcomes[patch].state
         return None
 
+    def cell(self, patch: str) -> tuple[str, str]:
+        """Return the text and the style of a patch's cell."""
+        if patch not in self.outcomes:
+            return _ABSENT, "dim"
+        outcome = self.outcomes[patch]
+        text = outcome.state.value
+        if outcome.is_upstream_in_part and not outcome.problems:
+            text += ", part upstream"
+        return text, style_of(outcome.state)
+
 
 Group = list[Column]
 """Neighbouring columns that are shown as one."""
@@ -74,6 +85,8 @@ class Grid:
 
     def with_plan(self, plan: Plan) -> "Grid":
         """Return the grid with a column for one more target."""
+        for warning in self._pending_again(plan):
+            plan.add(warning)
         column = self._column(plan, {})
         # A diagnosis may search a whole release, so it is made only where a drift begins.
         if self._begins_a_drift(column):
@@ -96,7 +109,7 @@ class Grid:
         patches = self.patches
         groups = []
         for rising in self._rising():
-            for _, group in groupby(rising, lambda column: list(map(column.state, patches))):
+            for _, group in groupby(rising, lambda column: list(map(column.cell, patches))):
                 groups.append(list(group))
         return groups
 
@@ -113,6 +126,31 @@ class Grid:
             if column.state(patch) is state:
                 return column.version
         return None
+
+    def warnings(self) -> Iterator[tuple[str, str, str]]:
+        """Yield each warning once: its patch, its message, and the first target that has it."""
+        seen = set()
+        for column in self.columns:
+            for outcome in column.outcomes.values():
+                for warning in outcome.warnings:
+                    if (outcome.id, warning.message) not in seen:
+                        seen.add((outcome.id, warning.message))
+                        yield outcome.id, warning.message, column.name
+
+    def _pending_again(self, plan: Plan) -> Iterator[Problem]:
+        """Warn of each patch that would go in again, though an earlier release had it upstream."""
+        column = self._column(plan, {})
+        for outcome in plan.outcomes:
+            if outcome.state is not State.PENDING:
+                continue
+            for earlier in self.columns:
+                if earlier.state(outcome.id) is State.UPSTREAM and column.follows(earlier):
+                    message = (
+                        f"it was upstream in {earlier.version}, and is pending again. Unless "
+                        f'upstream took the fix out, add `merged = "{earlier.version}"`'
+                    )
+                    yield Problem(outcome.id, Kind.DOUBT, message)
+                    break
 
     def _begins_a_drift(self, column: Column) -> bool:
         continues = bool(self.columns) and column.follows(self.columns[-1])
@@ -163,7 +201,7 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
             if any(texts):
                 yield _row("", margin, [(text, "bold") for text in texts], band)
         for patch in patches:
-            yield _row(patch, margin, [_cell(group[0].state(patch)) for group, _ in band], band)
+            yield _row(patch, margin, [group[0].cell(patch) for group, _ in band], band)
         yield ""
     others = [column for column in grid.columns if not column.is_release]
     for column in others:
@@ -173,12 +211,16 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
     stretches = list(grid.stretches())
     for stretch in stretches:
         outcome = stretch.first_outcome
-        yield [f"{outcome.id}: ", _cell(outcome.state), f" in {stretch.where}"]
+        yield [f"{outcome.id}: ", stretch.columns[0].cell(outcome.id), f" in {stretch.where}"]
         if outcome.problems:
             yield f"  {outcome.problems[0].message}"
             for line in details(outcome.problems[0], stretch.columns[0].diagnoses):
                 yield ["    ", *line]
-    if stretches:
+    warnings = list(grid.warnings())
+    for patch, message, first in warnings:
+        yield [f"{patch}: ", ("warning", "yellow"), f" in {first}"]
+        yield from textwrap.wrap(message, width, initial_indent="  ", subsequent_indent="  ")
+    if stretches or warnings:
         yield ""
     yield from _closing_lines(grid)
 
@@ -187,7 +229,7 @@ def grid_markdown(grid: Grid) -> str:
     groups = grid.groups()
     rows = [["Patch", *map(_markdown_heading, groups)], ["---"] * (len(groups) + 1)]
     for patch in grid.patches:
-        cells = [_markdown_cell(group[0].state(patch)) for group in groups]
+        cells = [_markdown_cell(group[0], patch) for group in groups]
         rows.append([f"`{patch}`", *cells])
     notes = []
     for column in grid.columns:
@@ -199,6 +241,8 @@ def grid_markdown(grid: Grid) -> str:
         if outcome.problems:
             note += f": {_code(outcome.problems[0].message)}"
         notes.append(note)
+    for patch, message, first in grid.warnings():
+        notes.append(f"- `{patch}`: warning in {first}: {_code(message)}")
     lines = [f"| {' | '.join(row)} |" for row in rows]
     if notes:
         lines += ["", *notes]
@@ -212,7 +256,14 @@ def grid_json(grid: Grid) -> Json:
             "drifted": grid.first_version(patch, State.DRIFTED),
             "upstream": grid.first_version(patch, State.UPSTREAM),
         }
-    return {"ok": grid.ok, "targets": [column.report for column in grid.columns], "first": firsts}
+    return {
+        "ok": grid.ok,
+        "targets": [column.report for column in grid.columns],
+        "first": firsts,
+        "warnings": [
+            f"{patch}: in {first}: {message}" for patch, message, first in grid.warnings()
+        ],
+    }
 
 
 _Band = list[tuple[Group, int]]
@@ -223,7 +274,7 @@ def _bands(grid: Grid, room: int) -> Iterator[_Band]:
     band: _Band = []
     used = 0
     for group in grid.groups():
-        cells = [_cell(group[0].state(patch))[0] for patch in grid.patches]
+        cells = [group[0].cell(patch)[0] for patch in grid.patches]
         width = max(map(len, [*_heading(group), *cells]))
         if band and used + len(_GAP) + width > room:
             yield band
@@ -256,13 +307,6 @@ def _heading(group: Group) -> tuple[str, str, str]:
     return first, f"to {last}", f"{len(group)} releases"
 
 
-def _cell(state: State | None) -> tuple[str, str]:
-    """Return a cell's text and style."""
-    if state is None:
-        return _ABSENT, "dim"
-    return state.value, style_of(state)
-
-
 def _markdown_heading(group: Group) -> str:
     first, last, number = _heading(group)
     if last:
@@ -270,8 +314,9 @@ def _markdown_heading(group: Group) -> str:
     return first
 
 
-def _markdown_cell(state: State | None) -> str:
-    text, _ = _cell(state)
+def _markdown_cell(column: Column, patch: str) -> str:
+    text, _ = column.cell(patch)
+    state = column.state(patch)
     if state and state.fails:
         return f"**{text}**"
     return text

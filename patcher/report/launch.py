@@ -6,7 +6,7 @@ import sys
 from patcher.launch.command import masked
 from patcher.launch.review import Review
 from patcher.report.console import Line, show
-from patcher.report.machine import plan_json, print_json
+from patcher.report.machine import plan_json, print_json, warnings_json
 from patcher.report.setup import Setup, heading
 from patcher.report.states import Diagnoses, diagnoses_for, next_steps, state_lines
 
@@ -19,7 +19,7 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
         launch = {
             "command": masked(review.command),
             "refusals": review.refusals,
-            "warnings": review.warnings,
+            "warnings": [*review.warnings, *warnings_json(plan)],
         }
         report = plan_json(plan, not review.refusals, diagnoses, written=review.written)
         print_json(report | setup.as_json() | launch)

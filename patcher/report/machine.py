@@ -22,7 +22,17 @@ def print_json(report: Json) -> None:
 
 def plan_json(plan: Plan, ok: bool, diagnoses: Diagnoses, *, written: bool = False) -> Json:
     patches = [outcome_json(outcome, diagnoses, written=written) for outcome in plan.outcomes]
-    return {"format": FORMAT, "ok": ok, "target": target_json(plan.target), "patches": patches}
+    return {
+        "format": FORMAT,
+        "ok": ok,
+        "target": target_json(plan.target),
+        "patches": patches,
+        "warnings": warnings_json(plan),
+    }
+
+
+def warnings_json(plan: Plan) -> list[str]:
+    return [f"{warning.patch}: {warning.message}" for warning in plan.warnings]
 
 
 def print_error(message: str, *, as_json: bool) -> None:
@@ -45,6 +55,8 @@ def outcome_json(outcome: Outcome, diagnoses: Diagnoses, *, written: bool = Fals
         "detail": outcome.detail,
         "sites": [vars(site) for site in outcome.sites],
         "problems": [_problem_json(problem, diagnoses) for problem in outcome.problems],
+        "warnings": [_problem_json(warning, {}) for warning in outcome.warnings],
+        "upstream_in_part": outcome.is_upstream_in_part,
     }
 
 

@@ -77,8 +77,12 @@ def _remarks(outcome: Outcome, diagnoses: Diagnoses) -> list[_Remark]:
     more = len(outcome.problems) - _MOST_PROBLEMS
     if more > 0:
         remarks.append((f"and {more} more problems, which --json lists", []))
+    for warning in outcome.warnings:
+        remarks.append((f"warning: {warning.message}", details(warning, {})))
     for note in outcome.notes:
         remarks.append((note, []))
+    if outcome.state is State.DRIFTED and outcome.patch and outcome.patch.origin:
+        remarks.append((f"it came from {outcome.patch.origin}", []))
     return remarks
 
 
@@ -116,6 +120,8 @@ def next_steps(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str] = ()) 
     """Yield what to do about a plan that fails. A damaged block has its own advice already."""
     yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
+    if not all(outcome.problems for outcome in failing):
+        yield "There are warnings, and --strict fails on them."
     drifted = [outcome for outcome in failing if outcome.state is State.DRIFTED]
     if drifted:
         from patcher.report.diagnosis import advice

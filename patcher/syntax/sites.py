@@ -12,6 +12,12 @@ from patcher.syntax.tree import DEFINITIONS, SUITES, Captures, is_node, same, vi
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
+_NAME = re.compile(r"\w+")
+_NUMBER = re.compile(
+    r"(?<![\w.])(?:0[xX][\da-fA-F_]+|(?:\d[\d_]*\.?|\.\d)[\d_]*(?:[eE][-+]?\d+)?)(?<!\.)"
+)
+_LONGEST_TOKEN = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Place:
@@ -103,18 +109,36 @@ def _has_decorator(definition: Definition, regex: str) -> bool:
 
 
 def find_text(source: Source, scopes: Sequence[Place] | None, text: str) -> list[Site]:
-    """Return the sites of exact text, whatever its line ends. With no scopes, search the file."""
+    """Return the sites of exact text, whatever its line ends. With no scopes, search the file.
+
+    A part of a number is no site: `= 16` is not found in `= 16384`.
+    """
     regex = re.compile("\r?\n".join(map(re.escape, re.split("\r?\n", text))))
     extents = [source.extent(scope.node) for scope in scopes or ()]
     sites = []
     for start, end in extents or [(0, len(source.text))]:
         while found := regex.search(source.text, start, end):
-            sites.append(Site(*found.span()))
+            if not any(_token_across(_NUMBER, source, edge) for edge in found.span()):
+                sites.append(Site(*found.span()))
             # Overlapping occurrences count too, but not the same one without its CR.
             start = found.start() + 1
             if found[0].startswith("\r\n"):
                 start += 1
     return sites
+
+
+def split_name(source: Source, site: Site) -> str:
+    """Return a name that a site of exact text starts or ends in the middle of, or ""."""
+    return _token_across(_NAME, source, site.start) or _token_across(_NAME, source, site.end)
+
+
+def _token_across(token: re.Pattern[str], source: Source, offset: int) -> str:
+    """Return the token that has characters on both sides of an offset, or ""."""
+    start = max(source.starts[source.row(offset)], offset - _LONGEST_TOKEN)
+    for found in token.finditer(source.text, start, offset + _LONGEST_TOKEN):
+        if found.start() < offset < found.end():
+            return found[0]
+    return ""
 
 
 def find(

@@ -1,6 +1,7 @@
 from patcher.report.console import plain
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
 from patcher.report.states import details, diagnoses_for
+from tests.memory import Memory, patch
 from tests.report.grids import BLOCK, DRIFTED, FAULTY, FIXED, grid_of, target
 
 
@@ -106,3 +107,18 @@ def test_json_has_every_release_unfolded():
     assert [each["target"]["version"] for each in report["targets"]] == list(HISTORY)
     assert [each["ok"] for each in report["targets"]] == [True, True, True, False, False, True]
     assert report["first"] == {"block": {"drifted": "1.9", "upstream": "2.0"}}
+
+
+def test_a_patch_that_was_upstream_and_is_pending_again_is_flagged():
+    edit = patch("p", {"find": "a = 1", "after": "print(a)"})
+    grid = Grid()
+    for version, text in (("1.0", "a = 1\n"), ("1.1", "a = 1\nprint(a)\n"), ("1.2", "a = 1\n")):
+        grid = grid.with_plan(Memory(text, version).plan(edit))
+    ((_, message, first),) = grid.warnings()
+    assert first == "1.2" and 'merged = "1.1"' in message
+
+
+def test_a_patch_that_is_upstream_in_part_says_so_in_its_cell():
+    edits = patch("p", {"find": "a = 1", "after": "print(a)"}, {"find": "b = 1", "replace": ""})
+    grid = Grid().with_plan(Memory("a = 1\nprint(a)\nb = 1\n").plan(edits))
+    assert "| `p` | pending, part upstream |" in grid_markdown(grid)

@@ -1,0 +1,104 @@
+"""An edit is taken for upstream only if the code that it mends is really gone.
+
+Its result may stand in its scope by chance, and a line that it deletes may only have been reworded
+or moved. So its anchor is looked for once more. An edit with `fixed` has the author's word.
+"""
+
+from collections.abc import Iterator
+
+from patcher.checks.evidence import before_and_after, code_at, function_at, scope_rows, side_by_side
+from patcher.drift.copies import Copy, nearest_copy, words_of
+from patcher.engine.hunks import place_hunks
+from patcher.engine.match import match_shape
+from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem, State
+from patcher.engine.plan import Plan
+from patcher.syntax.source import Source
+from patcher.syntax.text import without_ends
+
+_MAY_BE_THE_ANCHOR = 0.65
+"""The share of the anchor's words from which code is worth a warning."""
+_FEWEST_WORDS = 2
+"""An anchor with fewer words, such as a bare `return`, cannot be told from other code."""
+_SETTLE = "If the fix is upstream all the same, say so with `merged`, or quote it under `fixed`."
+
+
+def surviving_anchors(plan: Plan) -> Iterator[Problem]:
+    for outcome in plan.outcomes:
+        if outcome.problems or outcome.skip_reason is State.UNAFFECTED:
+            continue
+        for match in outcome.matches:
+            if match.fit in (Fit.RESULT, Fit.GONE) and (match.shape or match.hunk):
+                yield from _in_code_of_other_patch(match, outcome, plan)
+                yield from _reworded_or_moved(match, outcome, plan)
+
+
+def _in_code_of_other_patch(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
+    """Object if the anchor is absent only until another patch of this run has put it in."""
+    draft = plan.drafts[match.file]
+    rivals = sorted({block.patch for block in draft.blocks} - {outcome.id})
+    rivals = [rival for rival in rivals if not plan.order.follows(rival, outcome.id)]
+    source = draft.source()
+    if not (rivals and source):
+        return
+    rows: list[int] = []
+    if match.hunk:
+        (spots,) = place_hunks([match.hunk], without_ends(source.lines))
+        for spot in spots:
+            if not spot.merged:
+                rows += range(spot.first, spot.last)
+    elif match.shape:
+        rows += match_shape(match.edit, match.shape, source).covered
+    owners = draft.owners()
+    for rival in sorted({owners[row] for row in rows}.intersection(rivals)):
+        message = f"its anchor is in code that {rival} adds, with no order declared"
+        yield Problem(outcome.id, Kind.NO_ORDER, message, (match.file,), match.part, rival=rival)
+
+
+def _reworded_or_moved(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
+    source = plan.matched_source(outcome.id, match.file)
+    explained: set[int] = set()
+    for other in outcome.matches:
+        if other.file == match.file:
+            explained.update(other.covered)
+    for before, after in before_and_after(match):
+        if words_of(source.path, before).total() < _FEWEST_WORDS:
+            continue
+        copy = nearest_copy(source, scope_rows(source, match), before, explained)
+        kind = _verdict(match, source, before, after, copy)
+        if not kind:
+            copy = nearest_copy(source, range(len(source.lines)), before, explained)
+            kind = _verdict_elsewhere(match, source, copy)
+        if kind:
+            place = plan.place(outcome.id, match.file, copy.rows.start)
+            message = f"`{match.edit}` reads as upstream, but the code that it mends may live on"
+            lines = (place, *side_by_side(before, code_at(source, copy.rows), "anchor"), _SETTLE)
+            yield Problem(outcome.id, kind, message, lines, match.part)
+
+
+def _verdict(match: Match, source: Source, before: str, after: str, copy: Copy) -> Kind | None:
+    """Judge the code in the edit's own scope that is nearest to its anchor."""
+    old, new = words_of(source.path, before), words_of(source.path, after)
+    lost, gained = old - new, new - old
+    if not lost or lost - copy.words or (gained and not gained - copy.words):
+        return None
+    if copy.share == 1:
+        # A hunk's result has context on both sides, which is far less likely to be there by chance.
+        is_certain = not match.hunk or (not after.strip() and _is_definition(before))
+        return Kind.MERGED if is_certain else Kind.DOUBT
+    if copy.share >= _MAY_BE_THE_ANCHOR and not match.hunk:
+        return Kind.DOUBT
+    return None
+
+
+def _verdict_elsewhere(match: Match, source: Source, copy: Copy) -> Kind | None:
+    """Judge code outside the scope. It counts if it is the anchor, in a function that is called."""
+    if copy.share < 1 or match.hunk:
+        return None
+    function = function_at(source, copy.rows.start)
+    if not function or f"{function}(" not in code_at(source, scope_rows(source, match)):
+        return None
+    return Kind.MERGED if match.fit is Fit.GONE else Kind.DOUBT
+
+
+def _is_definition(code: str) -> bool:
+    return code.lstrip().startswith(("def ", "async def ", "class ", "@"))

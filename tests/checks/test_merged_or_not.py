@@ -1,0 +1,153 @@
+"""A patch neither goes in again after upstream merged it, nor passes for merged when it is not."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from patcher.registry.load import load_patch
+from tests.memory import FILE, Memory, outcome, patch, source
+
+WORKER = """
+    class W:
+        n = 1
+        {member}
+    """
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("def size(self):\n    return 2", "def size(self, n): return n"),
+        ("size: int = 2", "size: float = 3.0"),
+        ("size = 2", "size = 3"),
+        ("class Size:\n    pass", "class Size(int): pass"),
+    ],
+)
+@pytest.mark.parametrize("action", ["before", "after"])
+def test_a_member_that_the_class_has_does_not_go_in_again(ours, theirs, action):
+    found = outcome(
+        WORKER.format(member=f"m = 0\n        {theirs}"), {"find": "n = 1", action: ours}
+    )
+    assert found.state == "drifted"
+    shown = "\n".join(found.problems[0].lines)
+    assert theirs in shown and ours.split("\n")[0] in shown and "merged" in shown
+
+
+def test_a_key_that_the_dict_has_does_not_go_in_again():
+    edit = {"find": "T = {$$$A}", "replace": 'T = {$$$A, "b": 1}'}
+    assert outcome('T = {\n    "a": 0,\n    "b": 2,\n    "c": 0,\n}\n', edit).state == "drifted"
+    assert outcome('T = {\n    "a": 0,\n    "c": 0,\n}\n', edit).state == "pending"
+
+
+def test_an_import_that_the_module_has():
+    text = "import os\nimport re\nfrom math import log\nx = 1\n"
+    again = {"find": "import os", "after": "from math import log"}
+    assert outcome(text, again).state == "drifted"
+    assert outcome(text, again | {"after": "from cmath import log"}).state == "drifted"
+    # Beside a change that is still needed, the same import twice does no harm.
+    harmless = outcome(text, again, {"find": "x = 1", "replace": "x = log(2)"})
+    assert (harmless.state, len(harmless.warnings)) == ("pending", 1)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"find": "def size($$$): $$$", "after": "def size():\n    return 2"},
+        {"append": "original = size\ndef size():\n    return original() + 1"},
+        {"append": "LIMIT = LIMIT * 2"},
+        {"find": "def size($$$):", "replace": "def size(n=0):"},
+        {"scope": "W", "append": "@n.setter\ndef n(self, value):\n    pass"},
+    ],
+)
+def test_a_second_definition_that_is_meant_passes(edit):
+    text = "LIMIT = 1\ndef size():\n    return 1\nclass W:\n    @property\n    def n(self): pass\n"
+    found = outcome(text, edit)
+    assert (found.state, found.warnings) == ("pending", [])
+
+
+def test_a_constant_that_overrides_is_doubtful_and_one_that_is_overridden_is_refused():
+    text = "a = 0\nb = 0\nLIMIT = 1\n"
+    assert outcome(text, {"append": "LIMIT = 2"}).warnings
+    assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "drifted"
+
+
+FAST_PATH = (
+    {"name": "helper", "find": "def pick($$$):", "before": "def every(xs):\n    return list(xs)"},
+    {"name": "fast", "find": "n = len(xs)", "after": "if n <= 4:\n    return every(xs)"},
+)
+PICK = "def every(xs):\n    return list(xs)\ndef pick(xs):\n    n = len(xs)\n{}    return xs[:4]\n"
+
+
+def test_a_reworded_copy_beside_an_upstream_edit_is_drift():
+    found = outcome(PICK.format("    if n <= 4:\n        return every(xs), n\n"), *FAST_PATH)
+    assert found.state == "drifted"
+    assert "return every(xs), n" in "\n".join(found.problems[0].lines)
+
+
+def test_an_edit_that_upstream_lacks_still_goes_in_beside_one_that_it_has():
+    found = outcome(PICK.format(""), *FAST_PATH)
+    assert (found.state, found.is_upstream_in_part) == ("pending", True)
+
+
+DIVIDE = {"scope": "size", "find": "div($X, 16)", "replace": "div($X, 64)"}
+SIZE = "def size(n):\n    pages = div(4096, 64)\n    return {}\n"
+
+
+@pytest.mark.parametrize("faulty", ["div(n, step=16)", "div(n, 16, exact=True)"])
+def test_a_result_does_not_excuse_an_anchor_that_was_only_reworded(faulty):
+    found = outcome(SIZE.format(faulty), DIVIDE)
+    assert found.state == "drifted"
+    assert faulty in "\n".join(found.problems[0].lines)
+    assert outcome(SIZE.format(faulty), DIVIDE | {"fixed": "div($_, 64)"}).state == "upstream"
+
+
+def test_a_result_with_no_such_code_beside_it_is_upstream():
+    found = outcome(SIZE.format("n"), DIVIDE)
+    assert (found.state, found.warnings) == ("upstream", [])
+
+
+def test_a_look_alike_under_another_name_is_a_warning():
+    edit = {"find": "count // 16", "replace": "count // 64"}
+    found = outcome("a = count // 64\nb = total // 16\n", edit)
+    assert (found.state, len(found.warnings)) == ("upstream", 1)
+
+
+STEP = {"scope": "size", "find": "n // 16", "replace": "n // 64"}
+DROP = {"scope": "size", "find": "assert n < 100", "replace": ""}
+
+
+@pytest.mark.parametrize(
+    ("first", "state"),
+    [("pass", "upstream"), ('assert n < 100, "large"', "drifted"), ("check(n)", "drifted")],
+)
+def test_an_upstream_edit_does_not_excuse_a_deletion_whose_line_lives_on(first, state):
+    text = f"def check(n):\n    assert n < 100\ndef size(n):\n    {first}\n    return n // 64\n"
+    assert outcome(text, STEP, DROP).state == state
+
+
+def diff(text):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "d.diff")
+        path.write_text(f"--- a/{FILE}\n+++ b/{FILE}\n{source(text)}")
+        return load_patch(path)
+
+
+def test_a_function_that_a_hunk_deletes_may_only_have_moved():
+    deletion = diff("""
+        @@ -1,4 +1,2 @@
+         a = 1
+        -def b():
+        -    return 2
+         c = 3
+        """)
+    assert Memory("a = 1\nc = 3\n").states(deletion) == {"d": "upstream"}
+    assert Memory("a = 1\nc = 3\ndef b():\n    return 2\n").states(deletion) == {"d": "drifted"}
+
+
+def test_a_line_that_another_patch_adds_is_not_gone():
+    adds = patch("adds", {"find": "n = 1", "after": "assert n < 100"})
+    states = Memory("def size():\n    n = 1\n    return n // 64\n").states(
+        adds, patch("p", STEP, DROP)
+    )
+    assert states["p"] == "conflict"
