@@ -5,6 +5,7 @@ or moved. So its anchor is looked for once more. An edit with `fixed` has the au
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from patcher.checks.evidence import before_and_after, code_at, function_at, scope_rows, side_by_side
 from patcher.drift.copies import Copy, nearest_copy, words_of
@@ -60,6 +61,9 @@ def _reworded_or_moved(match: Match, outcome: Outcome, plan: Plan) -> Iterator[P
     for other in outcome.matches:
         if other.file == match.file:
             explained.update(other.covered)
+    if match.shape and match.shape.under:  # the author has ruled out sites under other headers
+        anywhere = replace(match.shape, under=(), count=None)
+        explained.update(match_shape(match.edit, anywhere, source).covered)
     for before, after in before_and_after(match):
         if words_of(source.path, before).total() < _FEWEST_WORDS:
             continue
