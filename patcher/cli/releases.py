@@ -60,7 +60,7 @@ def matrix(
             grid = grid.with_plan(options.refuse_empty(checked_plan(target, selection)))
             gc.collect()  # A spent plan's cycles hold on to a whole release.
     print_grid(grid, setup, as_json=as_json, as_markdown=as_markdown)
-    annotate_grid(grid, stdout_is_data=as_json or as_markdown)
+    annotate_grid(grid, setup.config.path, stdout_is_data=as_json or as_markdown)
     add_to_summary(f"Patches by {title_of(setup.config.package)} release", grid_markdown(grid))
     if not grid.ok:
         raise Exit(PatchFailed.exit_code)

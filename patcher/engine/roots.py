@@ -14,7 +14,7 @@ from patcher.engine.hunks import place_hunks
 from patcher.engine.inventory import Inventory
 from patcher.errors import CannotRun
 from patcher.registry.patch import FileDiff, Patch
-from patcher.registry.paths import is_repository_only, is_target_path
+from patcher.registry.paths import is_repository_only, is_target_path, may_be_in_package
 from patcher.syntax.text import without_ends
 
 _COMPILED = frozenset({"csrc", "cmake", "rust", "CMakeLists.txt"})
@@ -162,6 +162,8 @@ class _Placer:
     def is_installed_after_all(self, part: FileDiff) -> bool:
         """Return whether a part that looks like a repository's own file is one of the target."""
         path = part.file
+        if not may_be_in_package(path):
+            return False  # Asking an image for a package that it lacks reads all of its layers.
         if "/" in path:
             return self.exists(path) and self.inventory.target.version(_top(part)) is not None
         if path in _BUILD_SCRIPTS or not is_target_path(path):

@@ -35,6 +35,7 @@ class Diff:
     warnings: tuple[str, ...] = ()
     merged: str = ""
     origin: str = ""
+    path: Path | None = None
 
 
 def read_diff(path: Path, exclude: Sequence[str] = (), package: str = MAIN_PACKAGE) -> Diff:
@@ -99,6 +100,7 @@ def parse_diff(
         warnings=tuple(dict.fromkeys(warnings)),
         merged=_merged(text),
         origin=_field(text, "Origin"),
+        path=path,
     )
 
 

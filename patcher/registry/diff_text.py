@@ -107,7 +107,7 @@ def parse_sections(text: str, path: Path) -> list[Section]:
 
 class _Parser:
     def __init__(self, text: str, path: Path) -> None:
-        self.lines = text.removesuffix("\n").split("\n")
+        self.lines = _without_padding(text.removesuffix("\n").split("\n"))
         self.ends_mid_line = not text.endswith("\n")
         self.path = path
         # The index of the next line to read, which is also the number of the last line read.
@@ -257,7 +257,7 @@ class _Parser:
                 f"the hunk at line {header_line} does not have the lines that its header counts. "
                 "It was cut short or edited: make the diff again."
             )
-        self.current.hunks.append(Hunk(start, tuple(body), header[4]))
+        self.current.hunks.append(Hunk(start, tuple(body), header[4], header_line))
         if self.row >= len(self.lines):
             self.current.ending = "open"
             if self.ends_mid_line and self.lines[-1].startswith("+"):
@@ -271,6 +271,14 @@ class _Parser:
         if starts_signature or starts_section:
             return False
         return line.startswith(("+", "-", " ")) and bool(line.strip())
+
+
+def _without_padding(lines: list[str]) -> list[str]:
+    """Drop the spaces that a copy from a terminal puts after every line, headers included."""
+    padding = min((len(line) - len(line.rstrip(" ")) for line in lines if line), default=0)
+    if not padding:
+        return lines
+    return [line[:-padding] for line in lines]
 
 
 def _read_git_header(section: Section, line: str) -> None:

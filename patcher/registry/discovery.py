@@ -25,6 +25,12 @@ class Registry:
     replaced: frozenset[str] = frozenset()
     """The IDs of built-in patches that the user has replaced with one of their own."""
 
+    @property
+    def not_in_series(self) -> list[str]:
+        """The IDs of the bare diffs that a `series` leaves out, which makes them opt-in."""
+        patches = self.patches.values()
+        return [patch.id for patch in patches if patch.opt_in and patch.path == patch.diff_path]
+
     def get(self, patch_id: str, named_in: str = "") -> Patch:
         """Return a patch. `named_in` is the file that asks for it, for the error."""
         if patch_id in self.patches:

@@ -82,8 +82,11 @@ def _load_series(folder: Path, package: str, ignored: Collection[Path]) -> list[
 
 def _read_series(series: Path) -> list[Path]:
     """Return the files that a `series` lists. It has quilt's form: a name and options a line."""
+    text = with_newlines(read_text(series))
+    if not text.strip() and any(path.suffix in DIFF_SUFFIXES for path in series.parent.iterdir()):
+        raise CannotRun(f"{series} is empty, so no diff would apply. List them, or remove it.")
     listed = []
-    for number, line in enumerate(with_newlines(read_text(series)).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         entry = re.sub(r"(^|\s)#.*", "", line).strip()
         if not entry:
             continue

@@ -77,6 +77,7 @@ def with_diff(patch: Patch, diff: Diff) -> Patch:
     return replace(
         patch,
         summary=patch.summary or diff.subject,
+        diff_path=diff.path,
         diffs=diff.files,
         outside=diff.outside,
         skipped=diff.skipped,

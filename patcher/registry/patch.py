@@ -191,6 +191,8 @@ class Hunk:
     """Each line's sign (space, `-` or `+`) and its text, without the line end."""
     heading: str = ""
     """The text after its `@@`, which often names the function or class above it."""
+    line: int = field(default=1, compare=False)
+    """The line of its `@@` in the diff's own file."""
 
     @property
     def old(self) -> list[str]:
@@ -252,6 +254,7 @@ class Patch:
     edits: tuple[Edit, ...] = ()
     files: tuple[WholeFile, ...] = ()
     diffs: tuple[FileDiff, ...] = ()
+    diff_path: Path | None = None
     outside: tuple[FileDiff, ...] = ()
     """The parts of the diff that seem not to be installed, until a target has settled that."""
     root: str | None = None

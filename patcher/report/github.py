@@ -3,45 +3,60 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
+from patcher.errors import CannotRun
 from patcher.registry.patch import Part, Patch
+from patcher.registry.textfile import read_text
 from patcher.report.console import plain, show
 from patcher.report.states import Diagnoses, details
+from patcher.syntax.text import with_newlines
 
 if TYPE_CHECKING:
     from patcher.report.grid import Grid
 
+_MOST_A_STEP = 10
+"""GitHub drops the error annotations of a step past this number."""
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def annotate_plan(plan: Plan, diagnoses: Diagnoses, *, ok: bool, stdout_is_data: bool) -> None:
+@dataclass(frozen=True)
+class _Annotation:
+    title: str
+    message: str
+    place: tuple[Path, int] | None = None
+    """A file of the repository, and a line in it."""
+
+
+def annotate_plan(
+    plan: Plan, diagnoses: Diagnoses, config: Path | None, *, ok: bool, stdout_is_data: bool
+) -> None:
     """Annotate each patch that fails or, if the plan fits and is not `ok`, that has work left."""
     if ok or not _in_actions():
         return
-    commands = []
+    annotations = []
     for outcome in plan.outcomes:
         if outcome.fails or (plan.ok and outcome.state.has_work):
-            commands.append(_command(outcome, diagnoses, plan.target.location))
-    _print_commands(commands, stdout_is_data)
+            annotations.append(_annotation(outcome, diagnoses, plan.target.location, config))
+    _print(annotations, stdout_is_data)
 
 
-def annotate_grid(grid: "Grid", *, stdout_is_data: bool) -> None:
+def annotate_grid(grid: "Grid", config: Path | None, *, stdout_is_data: bool) -> None:
     """Annotate each stretch of releases on which a patch fails."""
     if not _in_actions():
         return
-    commands = []
+    annotations = []
     for stretch in grid.stretches():
         if stretch.first_outcome.fails:
             diagnoses = stretch.columns[0].diagnoses
-            commands.append(_command(stretch.first_outcome, diagnoses, stretch.where))
-    _print_commands(commands, stdout_is_data)
+            annotations.append(_annotation(stretch.first_outcome, diagnoses, stretch.where, config))
+    _print(annotations, stdout_is_data)
 
 
 def add_to_summary(title: str, markdown: str) -> None:
@@ -58,49 +73,79 @@ def _in_actions() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def _print_commands(commands: Sequence[str], stdout_is_data: bool) -> None:
+def _print(annotations: list[_Annotation], stdout_is_data: bool) -> None:
+    """Print the annotations as workflow commands. The last that GitHub shows lists any others."""
+    if len(annotations) > _MOST_A_STEP:
+        shown, rest = annotations[: _MOST_A_STEP - 1], annotations[_MOST_A_STEP - 1 :]
+        titles = "\n".join(annotation.title for annotation in rest)
+        annotations = [*shown, _Annotation(f"{len(rest)} more failures", titles, rest[0].place)]
     # The runner reads commands from both streams.
+    stream = sys.stdout
     if stdout_is_data:
-        show(commands, sys.stderr)
-    else:
-        show(commands)
+        stream = sys.stderr
+    show(map(_command, annotations), stream)
 
 
-def _command(outcome: Outcome, diagnoses: Diagnoses, where: str) -> str:
-    """Return the workflow command that annotates an outcome on the target `where`."""
+def _command(annotation: _Annotation) -> str:
     properties = {}
-    if outcome.patch:
-        properties["file"] = _shown(outcome.patch.path)
-        properties["line"] = str(_line(outcome.patch, outcome.problems))
-    properties["title"] = f"{outcome.id}: {outcome.state.value} in {where}"
+    if annotation.place:
+        file, line = annotation.place
+        properties = {"file": file.as_posix(), "line": str(line)}
+    properties["title"] = annotation.title
+    listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
+    return f"::error {listed}::{annotation.message.translate(_IN_MESSAGE)}"
+
+
+def _annotation(
+    outcome: Outcome, diagnoses: Diagnoses, target_name: str, config: Path | None
+) -> _Annotation:
     lines = []
     for problem in outcome.problems or outcome.warnings:
         lines += [problem.message, *map(plain, details(problem, diagnoses))]
+    title = f"{outcome.id}: {outcome.state.value} in {target_name}"
     message = "\n".join(lines) or "`patcher apply` has work left to do."
-    listed = ",".join(f"{key}={text.translate(_IN_PROPERTY)}" for key, text in properties.items())
-    return f"::error {listed}::{message.translate(_IN_MESSAGE)}"
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    for path, line in _places(outcome, config, workspace):
+        if path.resolve().is_relative_to(workspace):
+            return _Annotation(title, message, (path.resolve().relative_to(workspace), line))
+    return _Annotation(title, message)
 
 
-def _shown(path: Path) -> str:
-    """Return a file's path in the repository, which is how GitHub places an annotation."""
-    root = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
-    path = path.resolve()
-    if path.is_relative_to(root):
-        path = path.relative_to(root)
-    return path.as_posix()
+def _places(outcome: Outcome, config: Path | None, workspace: Path) -> Iterator[tuple[Path, int]]:
+    """Yield the files and lines where a user could act on an outcome, the best first."""
+    # A built-in patch is not the user's file, even in a virtual environment in the workspace.
+    if outcome.patch and not outcome.patch.built_in:
+        yield _place_in_patch(outcome.patch, outcome.problems)
+    if config:
+        mentions = _lines_matching(config, rf"[^#]*(?<![\w-]){re.escape(outcome.id)}(?![\w-])")
+        yield config, min(mentions, default=1)
+    # This is `OWNER/REPOSITORY/PATH@REF`.
+    workflow = re.fullmatch(r"[^/]+/[^/]+/(.+?)@.*", os.environ.get("GITHUB_WORKFLOW_REF", ""))
+    if workflow:
+        path = workspace / workflow[1]
+        yield path, min(_lines_matching(path, r".*patcher +(apply|check|matrix)"), default=1)
 
 
-def _line(patch: Patch, problems: Sequence[Problem]) -> int:
-    """Return the line of the `[[edit]]` or `[[need]]` that has the first problem, or else 1."""
+def _place_in_patch(patch: Patch, problems: Sequence[Problem]) -> tuple[Path, int]:
+    """Return where the hunk, edit or need with the first problem starts."""
+    if not problems:
+        return patch.path, 1
+    problem = problems[0]
+    if patch.diff_path and problem.match and problem.match.hunk:
+        return patch.diff_path, problem.match.hunk.line
     tables: dict[str, Sequence[Part]] = {"edit": patch.edits, "need": patch.needs}
     for table, parts in tables.items():
-        if problems and problems[0].part in parts:
-            with suppress(OSError, IndexError):
-                return _header_lines(patch.path, table)[parts.index(problems[0].part)]
-    return 1
+        headers = _lines_matching(patch.path, rf"\s*\[\[\s*{table}\s*\]\]")
+        for part, line in zip(parts, headers, strict=False):
+            if part is problem.part:
+                return patch.path, line
+    return patch.path, 1
 
 
-def _header_lines(path: Path, table: str) -> list[int]:
-    header = re.compile(rf"\s*\[\[\s*{table}\s*\]\]".encode())
-    lines = path.read_bytes().splitlines()
-    return [number for number, line in enumerate(lines, 1) if header.match(line)]
+def _lines_matching(path: Path, regex: str) -> list[int]:
+    """Return the numbers of a file's lines that start with a match, or none if it is unreadable."""
+    try:
+        lines = with_newlines(read_text(path)).split("\n")
+    except CannotRun:
+        return []
+    return [number for number, line in enumerate(lines, 1) if re.match(regex, line)]

@@ -107,4 +107,4 @@ def _print_plan(
         if not plan.ok:
             show(next_steps(plan, diagnoses, setup.arguments))
         show(closing)
-    annotate_plan(plan, diagnoses, ok=ok, stdout_is_data=as_json)
+    annotate_plan(plan, diagnoses, setup.config.path, ok=ok, stdout_is_data=as_json)

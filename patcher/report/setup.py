@@ -25,6 +25,8 @@ class Setup:
         texts = [f"config: {self.config.path or 'none'}", f"patches: {folders}"]
         for patch_id in sorted(self.registry.replaced):
             texts.append(f"{patch_id}: yours replaces the built-in one")
+        if self.registry.not_in_series:
+            texts.append(f"not listed in `series`: {', '.join(self.registry.not_in_series)}")
         return [[(text, "dim")] for text in texts]
 
     def as_json(self) -> dict[str, object]:

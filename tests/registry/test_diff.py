@@ -74,6 +74,7 @@ def repository(tmp_path):
         "\ufeff" + CLEAN,
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n \n", "\n\n"),
+        CLEAN.replace("\n", " \n"),
         CLEAN.rstrip(),
         CLEAN + "\n\n",
         "From: a\nSubject: Fix\n\n- a list\n+ of things\n---\n m.py | 2 +-\n\n"

@@ -81,12 +81,14 @@ def test_a_series_gives_the_order_and_leaves_out_what_it_does_not_list(tmp_path,
     files = {"z.patch": FIRST, "a.diff": ON_TOP, "sub/apart.txt": APART, "off.patch": APART}
     write(tmp_path / "patches", files | {"broken.diff": "", "series": end.join(series).encode()})
     assert users(tmp_path) == {"z": set(), "a": {"z"}, "apart.txt": set(), "off?": set()}
+    assert discover(tmp_path).not_in_series == ["off"]
 
 
 @pytest.mark.parametrize(
     ("series", "message"),
     [
         ("fix.path", "series:1: there is no file 'fix.path' .* Did you mean `fix.patch`"),
+        ("", "series is empty"),
         ("fix.patch -R", "series:1: `-R` is not supported"),
         ("fix.patch\nfix.patch", "series:2: fix.patch is listed twice"),
     ],
