@@ -9,6 +9,7 @@ from patcher.checks.duplicates import duplicate_definitions
 from patcher.checks.imports import missing_imports
 from patcher.checks.merged import reworded_copies
 from patcher.checks.names import unbound_names
+from patcher.checks.prebuilt import prebuilt_kernels
 from patcher.checks.upstream import surviving_anchors
 from patcher.engine.inventory import Inventory
 from patcher.engine.optional import edits_that_yield, without_edits
@@ -25,6 +26,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     missing_imports,
     reworded_copies,
     surviving_anchors,
+    prebuilt_kernels,
 ]
 """These read the finished plan, with every file as it will be."""
 
