@@ -5,8 +5,10 @@ set -eu
 
 recipe=$(cd "$(dirname "$0")" && pwd)
 
+# The limit and the capability let the memory guard stay resident and run first.
 # `--env NAME` hands a variable on if it is set here, and leaves it unset if not.
 exec docker run --rm --gpus all --ipc host --publish "${PORT:-8000}:8000" \
+    --ulimit memlock=-1 --cap-add SYS_NICE \
     --volume "$recipe:/recipe:ro" \
     --volume "${HF_HOME:-$HOME/.cache/huggingface}:/root/.cache/huggingface" \
     --env ONE_SPARK_CTX \
@@ -17,6 +19,7 @@ exec docker run --rm --gpus all --ipc host --publish "${PORT:-8000}:8000" \
     --env ONE_SPARK_APC \
     --env ONE_SPARK_DRAFT_BLOCK \
     --env ONE_SPARK_MAMBA_SEED_FIX \
+    --env ONE_SPARK_MIN_AVAILABLE \
     --env GLM53_INDEXER_WORKSPACE \
     --env TORCH_MEM_FRACTION \
     --env TORCH_MEM_TRACE_DIR \

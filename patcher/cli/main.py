@@ -41,7 +41,13 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    status = invoke(sys.argv[1:])
+    try:
+        status = invoke(sys.argv[1:])
+    except OSError:
+        if _command_in(sys.argv[1:]) != "run":
+            raise
+        # Not even the error can be printed. A plain exit would try again, and change the code.
+        os._exit(LaunchRefused.exit_code)
     gc.freeze()  # This spares the collections at exit.
     sys.exit(status)
 
@@ -58,6 +64,8 @@ def invoke(arguments: Sequence[str]) -> int:
         return _fail(arguments, str(error), error.exit_code)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if _command_in(arguments) == "run":
+            return _fail(arguments, "The report could not be written: its reader has gone.")
         return _BROKEN_PIPE
     except OSError as error:
         return _fail(arguments, f"{error.filename or 'I/O error'}: {error.strerror}.")
@@ -65,10 +73,13 @@ def invoke(arguments: Sequence[str]) -> int:
         return _INTERRUPTED
     except Exception as error:
         # A usage error. Its class is click's or typer's own copy, by the version of typer.
-        if not hasattr(error, "format_message"):
-            raise
-        command = f"patcher {_command_in(arguments)}".strip()
-        return _fail(arguments, f"{error.format_message()}\nSee `{command} --help`.")
+        if hasattr(error, "format_message"):
+            command = f"patcher {_command_in(arguments)}".strip()
+            return _fail(arguments, f"{error.format_message()}\nSee `{command} --help`.")
+        # Python's own exit code for a crash, 1, would pass for the server's.
+        if _command_in(arguments) == "run":
+            return _fail(arguments, f"patcher failed unexpectedly with {error!r}.")
+        raise
 
 
 def _command_in(arguments: Sequence[str]) -> str:

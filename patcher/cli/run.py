@@ -3,16 +3,16 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from patcher.cli import options
 from patcher.errors import LaunchRefused
-from patcher.launch.command import become, serving_python
-from patcher.launch.review import Request, prepare
+from patcher.launch.review import Request
+from patcher.launch.start import prepare, start
 from patcher.report.launch import print_launch
-from patcher.targets.kinds import locked_target
 
 
 def run(
@@ -20,6 +20,11 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the patches and the final command line.")
     ] = False,
+    min_available: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Kill the server, and exit 98, under this much free memory."),
+    ] = None,
+    rootfs: Annotated[Path, Option(help="The folder that holds /sys and /proc.")] = Path("/"),
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
@@ -34,22 +39,22 @@ def run(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     setup = options.load(config, patch_dirs, target)
     request = Request(
-        command,
-        os.environ,
-        setup.config,
-        setup.registry,
-        skip or (),
-        assignments or (),
-        dry_run,
-        strict,
-        not no_type_check,
+        command=command,
+        environ=os.environ,
+        config=setup.config,
+        registry=setup.registry,
+        skip=skip or (),
+        assignments=assignments or (),
+        dry_run=dry_run,
+        strict=strict,
+        type_check=not no_type_check,
+        min_available=min_available,
+        rootfs=rootfs,
+        target=target,
     )
-    with locked_target(
-        target or serving_python(command), setup.target_options, writing=not dry_run
-    ) as found:
-        review = prepare(request, found)
+    review = prepare(request, setup.target_options)
     print_launch(review, setup, dry_run=dry_run, as_json=as_json)
     if review.refusals:
         raise Exit(LaunchRefused.exit_code)
     if not dry_run:
-        become(review.command)
+        start(request, review)

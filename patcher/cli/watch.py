@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from patcher.watchdog.log import Log
-from patcher.watchdog.loop import Policy, Watchdog
-from patcher.watchdog.pressure import Kind, find_source
+from patcher.watchdog.loop import Watchdog
+from patcher.watchdog.policy import Policy
+from patcher.watchdog.pressure import Kind, find_gauges
 from patcher.watchdog.server import Client
 
 
@@ -16,21 +17,32 @@ def watch(
     url: Annotated[str, Option(help="A llama.cpp router or a vLLM.")] = "http://localhost:8080",
     source: Annotated[Kind, Option(help="Where to read memory pressure.")] = Kind.auto,
     card: Annotated[
-        str | None, Option(help="card0… for amdgpu, gpu0… for NVIDIA. Default: the fullest.")
+        str | None, Option(help="card0… for amdgpu, gpu0… for NVIDIA. Default: all.")
     ] = None,
-    threshold: Annotated[float, Option(help="Above this fraction, unload an idle model.")] = 0.80,
+    threshold: Annotated[
+        float | None,
+        Option(help="Above this fraction, unload an idle model. Default for a router: 0.8."),
+    ] = None,
+    min_available: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Under this much free memory, unload. Default for vLLM: 2G."),
+    ] = None,
     force_threshold: Annotated[
-        float | None, Option(help="Above this fraction, unload a busy model too.")
+        float | None,
+        Option(help="Above this fraction, unload a busy model too, and fail its requests."),
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="MODEL", help="Never unload this model. Repeatable.")
     ] = None,
+    min_idle: Annotated[float, Option(help="Seconds without work that make a model idle.")] = 3,
     interval: Annotated[float, Option(help="Seconds between looks.")] = 2,
     cooldown: Annotated[float, Option(help="Seconds from one unload to the next.")] = 10,
     timeout: Annotated[float, Option(help="Seconds to wait for an answer.")] = 5,
     sleep_level: Annotated[
         int | None,
-        Option(min=1, max=2, help="vLLM's sleep level. Default: 1 for nvidia, else 2."),
+        Option(
+            min=1, max=2, help="vLLM's sleep level. Default: 1 if an NVIDIA GPU is full, else 2."
+        ),
     ] = None,
     vllm_version: Annotated[
         str | None, Option(help="The release that a development build of vLLM is based on.")
@@ -46,8 +58,10 @@ def watch(
     """
     policy = Policy(
         threshold=threshold,
+        min_available=min_available,
         force_threshold=force_threshold,
         keep=frozenset(keep or ()),
+        min_idle=min_idle,
         interval=interval,
         cooldown=cooldown,
         sleep_level=sleep_level,
@@ -55,4 +69,4 @@ def watch(
         dry_run=dry_run,
     )
     client = Client(url, timeout, os.environ)
-    Watchdog(find_source(source, card, rootfs), client, policy, Log(as_json)).run(once=once)
+    Watchdog(find_gauges(source, card, rootfs), client, policy, Log(as_json)).run(once=once)

@@ -1,8 +1,7 @@
-"""The server's command: which program it runs, how a log may show it, and starting it."""
+"""The server's command: which of its words vLLM gets, how a log may show it, and starting it."""
 
 import os
 import re
-import shutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,33 +10,41 @@ from pathlib import Path
 from typing import NoReturn
 
 from patcher.errors import LaunchRefused
-from patcher.targets.install.locate import python_of
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
-_SECRET_FLAGS = ("--api-key", "--hf-token")
+
+# vLLM takes any abbreviation of --api-key and --hf-token.
+_SECRET_FLAG = re.compile(r"--(?:ap(?:i(?:[-_](?:k(?:ey?)?)?)?)?|hf[-_]t(?:o(?:k(?:en?)?)?)?)")
+_SECRET_NAME = r"(?i:(?:\w*_)?(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)(?:_\w*)?)"
+_SHELL_WORD = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s;&|"'\\])+"""
+_GAP = r"(?:[ \t]|\\\n)+"
+_SECRET_IN_SCRIPT = re.compile(
+    rf"""((?<!\w){_SECRET_NAME}=|{_SECRET_FLAG.pattern}(?:=|["']?{_GAP}))"""
+    rf"""(?:{_SHELL_WORD}|["'].*)"""
+)
+_FURTHER_KEYS = re.compile(
+    rf"""({_SECRET_FLAG.pattern}["']?{_GAP}\*\*\*)(?:{_GAP}(?!--){_SHELL_WORD})+"""
+)
 
 
-def serving_python(command: Sequence[str]) -> str | None:
-    """Return the Python whose vLLM the command runs, or None if the command does not tell."""
-    program = shutil.which(command[0])
-    if program is None:
+def script_index(command: Sequence[str]) -> int | None:
+    """Return where the script is in a command such as `sh -c SCRIPT`, or None for any other."""
+    if Path(command[0]).name not in _SHELLS:
         return None
-    if command[0].endswith("/vllm"):
-        return python_of(program)
-    if len(command) > 2 and command[1] == "-m" and command[2].split(".")[0] == "vllm":
-        return program
+    for index, option in enumerate(command[:-1]):
+        if re.fullmatch(r"-[a-z]*c[a-z]*", option):
+            return index + 1
     return None
 
 
 def hides_flags(command: Sequence[str]) -> bool:
-    """Return whether the command is a shell's `-c` script that ignores the arguments after it."""
-    if Path(command[0]).name not in _SHELLS:
-        return False
-    for index, (option, script) in enumerate(pairwise(command)):
-        if re.fullmatch(r"-[a-z]*c", option):
+    """Return whether the command has a shell's `-c` script that ignores the arguments after it."""
+    for start in range(len(command)):
+        shell = command[start:]
+        if index := script_index(shell):
             # The word after the script becomes its $0, which would swallow a flag.
-            rest = command[index + 2 :]
-            return not rest or bool(re.match(r"--\w", rest[0])) or "$@" not in script
+            rest = shell[index + 1 :]
+            return not rest or bool(re.match(r"--\w", rest[0])) or "$@" not in shell[index]
     return False
 
 
@@ -54,17 +61,26 @@ def server_arguments(command: Sequence[str]) -> Sequence[str]:
 def masked(command: Sequence[str]) -> list[str]:
     """Return the command with its keys and tokens hidden."""
     shown = []
-    is_secret = False
+    follows_secret_flag = False
     for word in command:
+        name, equals, _ = word.partition("=")
         if word.startswith("--"):
-            name, equals, _ = word.partition("=")
-            is_secret = name.replace("_", "-") in _SECRET_FLAGS
-            if is_secret and equals:
-                word = f"{name}=***"
-        elif is_secret:
-            word = "***"
-        shown.append(word)
+            follows_secret_flag = bool(_SECRET_FLAG.fullmatch(name))
+        elif follows_secret_flag:
+            shown.append("***")
+            continue
+        if equals and (_SECRET_FLAG.fullmatch(name) or _is_secret_assignment(name, shown)):
+            shown.append(f"{name}=***")
+        else:
+            # The word may be a script, with flags and assignments of its own.
+            shown.append(_FURTHER_KEYS.sub(r"\1", _SECRET_IN_SCRIPT.sub(r"\1***", word)))
     return shown
+
+
+def _is_secret_assignment(name: str, words_before: Sequence[str]) -> bool:
+    """Return whether a word that starts with `name=` sets a secret, and is not a script."""
+    is_script = bool(words_before) and bool(re.fullmatch(r"-[a-z]*c[a-z]*", words_before[-1]))
+    return not is_script and bool(re.fullmatch(_SECRET_NAME, name))
 
 
 def become(command: Sequence[str]) -> NoReturn:
@@ -78,7 +94,7 @@ def become(command: Sequence[str]) -> NoReturn:
         os.execvpe(command[0], list(command), _environment_at_start())
     except OSError as error:
         raise LaunchRefused(
-            f"Cannot start {command[0]}: {error.strerror}. The patches are in place. "
+            f"Cannot start {masked(command)[0]}: {error.strerror}. The patches are in place. "
             "If it is a script, check its first line."
         ) from error
 

@@ -19,6 +19,19 @@ _DATACLASS_FIELD = re.compile(r"^    (\w+): ", re.MULTILINE)
 
 # These are known without the source too, since a rule that missed one would pass an unsafe launch.
 _ALIASES = {"--device-memory-utilization": "--gpu-memory-utilization"}
+_SHORT_NAMES = {"-cc": "--compilation-config", "-sc": "--speculative-config"}
+
+_OPTIMIZATION_LEVEL = re.compile(r"-O(?!\.)=?(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class _Mention:
+    """One use of a flag, such as `-cc.mode=0`."""
+
+    name: str
+    keys: tuple[str, ...]
+    value: str
+    is_on: bool
 
 
 @dataclass(frozen=True)
@@ -30,23 +43,37 @@ class Flags:
 
     def value(self, flag: str) -> str | None:
         """Return the text given for a flag that takes a value, under any of its spellings."""
-        for is_on, value in reversed(self._mentions(flag)):
-            if is_on:
-                return value
+        for mention in reversed(self._mentions(flag)):
+            if mention.is_on and mention.keys == _keys(flag):
+                return mention.value
         return None
 
     def switch(self, flag: str) -> bool | None:
         """Return whether a switch is on, or None if that is left to vLLM."""
-        mentions = self._mentions(flag)
-        if not mentions:
-            return None
-        is_on, _ = mentions[-1]
-        return is_on
+        for mention in reversed(self._mentions(flag)):
+            if mention.keys == _keys(flag):
+                return mention.is_on
+        return None
 
     def has(self, flag: str) -> bool:
-        """Return whether the flag is given. A whole `--flag` also gives each `--flag.key`."""
-        whole, _, _ = flag.partition(".")
-        return bool(self._mentions(flag) or self._mentions(whole))
+        """Return whether the flag is given. `--flag` and `--flag.key` each count as the other."""
+        keys = _keys(flag)
+        for mention in self._mentions(flag):
+            depth = min(len(keys), len(mention.keys))
+            if keys[:depth] == mention.keys[:depth]:
+                return True
+        return False
+
+    def spelling_for(self, flag: str) -> str:
+        """Return `--flag.key` with the name under which other keys of that flag are given.
+
+        vLLM merges keys under one spelling only, and drops those under any other.
+        """
+        _, dot, keys = flag.partition(".")
+        for mention in reversed(self._mentions(flag)):
+            if dot and mention.keys:
+                return f"{mention.name}.{keys}"
+        return flag
 
     def with_config_file(self) -> "Flags":
         """Return these flags with those of their `--config` file in front."""
@@ -57,19 +84,34 @@ class Flags:
                 from_file += _arguments_in(file)
         return Flags((*from_file, *self.arguments), self.names)
 
-    def _mentions(self, flag: str) -> list[tuple[bool, str]]:
-        """Return each use of the flag: whether it switches the flag on, and its value."""
+    def _mentions(self, flag: str) -> list[_Mention]:
+        """Return each use of the flag, whatever its keys."""
+        wanted, _, _ = dashed(flag).partition(".")
         mentions = []
         for argument, following in pairwise((*self.arguments, "")):
-            name, equals, value = argument.partition("=")
-            if not name.startswith("-") or not name.strip("-"):
+            if not argument.startswith("-") or not argument.strip("-"):
                 continue
-            if not equals:
-                value = following
-            is_on = self._meaning(dashed(name), dashed(flag))
+            typed, value = self._split(argument, following)
+            name, _, _ = dashed(typed).partition(".")
+            is_on = self._meaning(name, wanted)
             if is_on is not None:
-                mentions.append((is_on, value))
+                mentions.append(_Mention(name, _keys(typed), value, is_on))
         return mentions
+
+    def _split(self, argument: str, following: str) -> tuple[str, str]:
+        """Return the flag in an argument, and the text that is its value if it takes one."""
+        level = _OPTIMIZATION_LEVEL.fullmatch(argument)
+        # In old releases, -O is declared as a name of --compilation-config.
+        if level and "-O" not in self.names:
+            return "--optimization-level", level[1] or following
+        flag, equals, value = argument.partition("=")
+        if equals:
+            return flag, value
+        # A flag of one letter may have its value attached, as in -n2.
+        name, _, _ = flag.partition(".")
+        if flag[:2] in self.names and not any(known.startswith(name) for known in self.names):
+            return flag[:2], flag[2:]
+        return flag, following
 
     def _meaning(self, typed: str, flag: str) -> bool | None:
         """Return True if `typed` names `flag`, False if it names its opposite, and else None."""
@@ -78,7 +120,7 @@ class Flags:
             return spellings[typed]
         # What is left is an abbreviation, which must fit this flag and no other.
         others = self.names.keys() - spellings.keys()
-        if not typed.startswith("--") or negated(typed) in others:
+        if negated(typed) in others:
             return None
         if any(other.startswith(typed) for other in others):
             return None
@@ -110,7 +152,7 @@ def declared_names(target: Target) -> FlagNames:
         for declaration in _ADD_ARGUMENT.findall(source):
             spellings = re.findall(r"[\w-]+", declaration)
             names |= dict.fromkeys(spellings, spellings[0])
-    return names | _ALIASES
+    return _SHORT_NAMES | names | _ALIASES
 
 
 def dashed(flag: str) -> str:
@@ -124,6 +166,11 @@ def negated(flag: str) -> str:
     if flag.startswith("--no-"):
         return "--" + flag.removeprefix("--no-")
     return "--no-" + flag.removeprefix("--")
+
+
+def _keys(flag: str) -> tuple[str, ...]:
+    """Return the keys of `--flag.key.subkey`. A final `+` only says that the value is a list."""
+    return tuple(flag.removesuffix("+").replace("-", "_").split(".")[1:])
 
 
 def _opposites(flag: str) -> list[str]:
@@ -142,6 +189,12 @@ def _arguments_in(file: str) -> Sequence[str]:
 
     try:
         settings = yaml.safe_load(Path(file).read_bytes())
+    except yaml.MarkedYAMLError as error:
+        # The whole message would quote the line, which may hold a key.
+        line = getattr(error.problem_mark, "line", 0) + 1
+        raise CannotRun(
+            f"Cannot read vLLM's --config {file}: line {line}: {error.problem}"
+        ) from error
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise CannotRun(f"Cannot read vLLM's --config {file}: {error}") from error
     if not isinstance(settings, dict):

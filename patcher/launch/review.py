@@ -1,25 +1,32 @@
 """Plan a launch's patches, complete its command, and gather every objection to it."""
 
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from patcher.checks import checked_plan
+from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
-from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.launch.command import hides_flags, server_arguments
+from patcher.launch.command import hides_flags, masked, server_arguments
 from patcher.launch.flags import FlagNames, Flags, dashed, declared_names, negated
-from patcher.launch.rules import Problems, vet
+from patcher.launch.invocation import Invocation, server_invocation
+from patcher.launch.rules import Problems, server_environment, vet
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
 from patcher.registry.patch import Selection
+from patcher.registry.paths import package_of
 from patcher.registry.selection import select
 from patcher.syntax.pattern import Value
-from patcher.targets.target import OpenTarget
+from patcher.targets.target import OpenTarget, title_of
+from patcher.watchdog.guard import check_floor
+from patcher.watchdog.pressure import Reading, Unreadable, host_gauges, parse_size
 
 _LONG_FLAG = re.compile(r"--\w[\w.-]*")
+_CONTEXT_LENGTH = re.compile(r"\s*(-1|(?i:auto)|\d+[KMGT]?|\d+(\.\d+)?[kmgt])\s*")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ class Request:
     dry_run: bool = False
     strict: bool = False
     type_check: bool = True
+    min_available: str | None = None
+    rootfs: Path = Path("/")
+    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,22 +55,18 @@ class Review:
     command: list[str]
     refusals: list[str]
     warnings: list[str]
+    floor: int | None
+    """This is the guard's floor in bytes, or None if there is no guard."""
     written: bool = False
 
 
-def prepare(request: Request, target: OpenTarget) -> Review:
-    """Review the launch, and write its patches unless it is refused or a dry run."""
-    reviewed = review(request, target)
-    if request.dry_run or reviewed.refusals:
-        return reviewed
-    target.write(reviewed.plan.writes)
-    return replace(reviewed, written=True)
-
-
-def review(request: Request, target: Target) -> Review:
+def review(request: Request, target: OpenTarget) -> Review:
     """Check the launch from every side, and write nothing."""
     problems = Problems()
     _check_program(request, problems)
+    floor = None
+    with problems.refusing_errors():
+        floor = _floor(request)
 
     misconfigured = _misconfigured_patches(request, problems)
     selection = _select(request, request.config.patches.keys() - misconfigured)
@@ -71,19 +77,95 @@ def review(request: Request, target: Target) -> Review:
     for outcome in planned.outcomes:
         if outcome.fails and outcome.problems:
             problems.refuse(f"{outcome.id} cannot be applied: its state is {outcome.state.value}.")
+        elif outcome.state is State.DAMAGED:
+            problems.warn(f"{outcome.id} is damaged. It is not selected, so it is left as it is.")
 
-    names = declared_names(target)
-    added = configured_flags(request.command, request.config, request.environ, names, problems)
-    command = [*request.command, *added]
-    _warn_of_lost_flags(request.command, problems)
-    with problems.refusing_errors():
-        flags = Flags(tuple(server_arguments(command)), names).with_config_file()
-        patches = (*selection.selected, *selection.others)
-        usable = [patch for patch in patches if patch.id not in misconfigured]
-        vet(usable, selection, target, flags, problems)
+    server = server_invocation(request.command, request.environ, target.package)
+    _check_imports(request, server, target, planned, problems)
+    command = list(request.command)
+    if not server.is_ray_start:
+        names = declared_names(target)
+        _warn_of_lost_flags(command, problems)
+        command += configured_flags(command, request.config, request.environ, names, problems)
+        with problems.refusing_errors(), server_environment(server.environ):
+            flags = Flags(tuple(server_arguments(command)), names).with_config_file()
+            patches = (*selection.selected, *selection.others)
+            usable = [patch for patch in patches if patch.id not in misconfigured]
+            vet(usable, selection, target, flags, problems, floor, _host_memory(request.rootfs))
     if request.strict and (problems.warnings or planned.warnings):
         problems.refuse("There are warnings, and --strict fails on them.")
-    return Review(planned, command, problems.refusals, problems.warnings)
+    return Review(planned, command, problems.refusals, problems.warnings, floor)
+
+
+def _check_imports(
+    request: Request, server: Invocation, target: OpenTarget, planned: Plan, problems: Problems
+) -> None:
+    """Refuse a server that would import another copy of a patched package."""
+    # A dry run may be made on a release or an image, which no Python here imports.
+    if target.folder_of(target.package) is None:
+        return
+    if server.reinstalls:
+        problems.refuse(
+            f"The command installs {title_of(target.package)} anew, which would drop the patches. "
+            "Install first, and put `patcher run` in front of the server alone."
+        )
+    elif not server.certain and target.package in map(os.path.basename, request.command[1:]):
+        problems.warn(
+            f"{masked(request.command)[0]} may start another {title_of(target.package)} than the "
+            "patched one. To have that checked, put `patcher run` after it, in front of the server."
+        )
+    written = {package_of(write.path, target.package) for write in planned.writes}
+    packages = sorted({*target.patched_packages(), *written})
+    imported: Mapping[str, str] = {}
+    try:
+        imported = server.imported_folders(packages)
+    except CannotRun as error:
+        if server.certain:
+            problems.refuse(str(error))
+    for package, folder in imported.items():
+        patched = target.folder_of(package)
+        if patched is None or os.path.realpath(patched) == os.path.realpath(folder):
+            continue
+        mismatch = f"{title_of(package)} from {folder}, but the target has it in {patched}"
+        # Where the command is unclear, a user who names the target is trusted to know better.
+        if server.certain or not request.target:
+            problems.refuse(
+                f"The command would import {mismatch}. Name the one that it imports with --target, "
+                "or change the command's Python, working folder or PYTHONPATH."
+            )
+        else:
+            problems.warn(
+                f"Unless its script or wrapper chooses otherwise, the command imports {mismatch}. "
+                "Give the server's own command, so that this can be checked."
+            )
+
+
+def _floor(request: Request) -> int | None:
+    """Return the guard's floor in bytes. The option outranks the configuration, and 0 is none."""
+    setting = "--min-available"
+    size: Value | None = request.min_available or None
+    if size is None and request.config.min_available:
+        setting = f"{request.config.path}: run.min_available"
+        try:
+            size = request.config.min_available.resolve(request.environ)
+        except ValueError as error:
+            raise CannotRun(f"{setting}: {error}") from None
+    if size is None:
+        return None
+    floor = parse_size(str(size), setting)
+    if floor == 0:
+        return None
+    # A dry run may be made away from the machine that serves.
+    if not request.dry_run:
+        check_floor(floor, request.rootfs)
+    return floor
+
+
+def _host_memory(root: Path) -> Reading | None:
+    try:
+        return host_gauges(root)[0].read()
+    except Unreadable:
+        return None
 
 
 def configured_flags(
@@ -104,9 +186,12 @@ def configured_flags(
     added = []
     for flag, setting in config.flags.items():
         try:
-            arguments = _as_arguments(flag, setting.resolve(environ))
+            arguments = _as_arguments(flag, setting.resolve(environ), typed)
         except ValueError as error:
-            problems.refuse(f"{config.path}: run.flags.{flag}: {error}")
+            origin = ""
+            if setting.env and setting.env not in str(error):
+                origin = f" (from {setting.env})"
+            problems.refuse(f"{config.path}: run.flags.{flag}{origin}: {error}")
             continue
         stronger = typed_or_in_file
         if setting.env and environ.get(setting.env):
@@ -116,11 +201,14 @@ def configured_flags(
     return added
 
 
-def _as_arguments(flag: str, value: Value | None) -> list[str]:
+def _as_arguments(flag: str, value: Value | None, typed: Flags) -> list[str]:
     if not _LONG_FLAG.fullmatch(flag):
         raise ValueError("expected a flag's long name, such as --max-model-len")
     if value is None:
         return []
+    if "." in flag and isinstance(value, bool):
+        # A key always takes a value, which vLLM reads as JSON.
+        value = str(value).lower()
     if value is True:
         return [flag]
     if value is False:
@@ -128,6 +216,9 @@ def _as_arguments(flag: str, value: Value | None) -> list[str]:
     text = str(value)
     if "\0" in text:
         raise ValueError("an argument cannot hold a NUL character")
+    if dashed(flag) == "--max-model-len" and not _CONTEXT_LENGTH.fullmatch(text):
+        raise ValueError(f"expected a length such as 32768, 256k or auto, got {text!r}")
+    flag = typed.spelling_for(flag)
     # Standing alone, a value that starts with a dash could be read as a flag.
     if text.startswith("-"):
         return [f"{flag}={text}"]
@@ -138,7 +229,7 @@ def _check_program(request: Request, problems: Problems) -> None:
     program = request.command[0]
     if shutil.which(program):
         return
-    message = f"{program!r} is not an executable file, here or on PATH."
+    message = f"{masked([program])[0]!r} is not an executable file, here or on PATH."
     if request.dry_run:
         # A dry run may be made away from the image that has the server.
         problems.warn(message)

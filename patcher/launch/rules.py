@@ -1,5 +1,6 @@
 """Run each patch's launch rules: the function `vet(launch)` in the file that its `vet` names."""
 
+import os
 import runpy
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from patcher.errors import CannotRun, PatcherError
 from patcher.launch.flags import Flags
 from patcher.registry.patch import Patch, Selection
 from patcher.syntax.pattern import Value
+from patcher.watchdog.pressure import Reading
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Launch:
     _patch: Patch
     _selection: Selection
     _problems: Problems
+    min_available: int | None = None
+    """This is the guard's floor in bytes, or None if there is no guard."""
+    host_memory: Reading | None = None
+    """This has the host's `total` and `available` bytes, where they can be read."""
 
     @property
     def values(self) -> Mapping[str, Value]:
@@ -102,12 +108,28 @@ def vet(
     target: Target,
     flags: Flags,
     problems: Problems,
+    min_available: int | None = None,
+    host_memory: Reading | None = None,
 ) -> None:
     """Run the rules of `patches`, selected or not, since most are about leaving a patch out."""
     for patch in patches:
         if patch.vet:
+            launch = Launch(flags, target, patch, selection, problems, min_available, host_memory)
             with problems.refusing_errors():
-                _run_rules(patch.vet, Launch(flags, target, patch, selection, problems))
+                _run_rules(patch.vet, launch)
+
+
+@contextmanager
+def server_environment(environ: Mapping[str, str]) -> Iterator[None]:
+    """Give `os.environ` the server's variables for a while, since rules read them there."""
+    own = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
 
 
 def _run_rules(file: Path, launch: Launch) -> None:

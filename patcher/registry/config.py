@@ -61,6 +61,9 @@ class RunTable(Table):
     flags: dict[str, Setting] = Field(
         default={}, description="Flags to add to the server's command."
     )
+    min_available: Setting | None = Field(
+        default=None, description="Kill the server under this much available memory, such as 4G."
+    )
 
 
 class ConfigTable(Table):
@@ -87,6 +90,7 @@ class Config:
     package: str = MAIN_PACKAGE
     """The main package: the one that targets are found by, and that holds the helpers."""
     select: Sequence[str] | None = None
+    min_available: Setting | None = None
 
     @property
     def home(self) -> Path:
@@ -106,7 +110,5 @@ def load_config(path: Path | None, environ: Mapping[str, str]) -> Config:
             return Config()
     path = path.absolute()
     table = parse_toml(read_text(path), path, ConfigTable)
-    flags = {}
-    if table.run:
-        flags = table.run.flags
-    return Config(path, table.patch, flags, table.package, table.select)
+    run = table.run or RunTable()
+    return Config(path, table.patch, run.flags, table.package, table.select, run.min_available)

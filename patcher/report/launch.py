@@ -9,6 +9,7 @@ from patcher.report.console import Line, show
 from patcher.report.machine import plan_json, print_json, warnings_json
 from patcher.report.setup import Setup, heading
 from patcher.report.states import Diagnoses, diagnoses_for, next_steps, state_lines
+from patcher.watchdog.pressure import format_size
 
 
 def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) -> None:
@@ -20,6 +21,7 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
             "command": masked(review.command),
             "refusals": review.refusals,
             "warnings": [*review.warnings, *warnings_json(plan)],
+            "min_available": review.floor,
         }
         report = plan_json(plan, not review.refusals, diagnoses, written=review.written)
         print_json(report | setup.as_json() | launch)
@@ -31,6 +33,10 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
         lines.append([("warning: ", "yellow"), warning])
     for refusal in review.refusals:
         lines.append([("refused: ", "bold red"), refusal])
+
+    if review.floor and not review.refusals:
+        floor = format_size(review.floor)
+        lines.append(f"Guard: kills the server under {floor} of available memory")
 
     command = shlex.join(masked(review.command))
     if review.refusals:

@@ -41,6 +41,10 @@ class OpenTarget(Target, Protocol):
         """Make all of the writes or none of them. The caller holds the lock."""
         raise CannotRun(f"{self.location} is not an install, so it cannot be changed.")
 
+    def folder_of(self, package: str) -> str | None:
+        """Return the folder from which a Python on this machine can import a package, if any."""
+        return None
+
     def has_unfinished_run(self) -> bool:
         """Return whether a run was killed here before it had cleaned up."""
         return False

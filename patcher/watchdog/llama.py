@@ -3,10 +3,11 @@
 import re
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, RootModel
 
+from patcher.errors import CannotRun
 from patcher.watchdog.server import Client, Model, NoSuchRoute, ServerError, StatusError
 
 UNLOAD_SECONDS = 30.0
@@ -42,6 +43,16 @@ class _Listing(BaseModel):
     data: list[_Entry]
 
 
+class _AnyListing(BaseModel):
+    """The list of models of any server, a router or not."""
+
+    data: list[dict[str, object]]
+
+
+class _Properties(BaseModel):
+    models_autoload: bool | None = None
+
+
 class _Slot(BaseModel):
     is_processing: bool
     id_task: int = -1
@@ -63,13 +74,20 @@ class _History:
     status: _Status
     progress: float | None
     last_used: float
+    idle_since: float
+    """The model is known to have done no work since this time."""
 
 
 class Router:
-    name = "a llama.cpp router"
+    """A llama.cpp router. The constructor refuses a server that lists models but is none."""
 
-    def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
+    name = "a llama.cpp router"
+    budget: float | None = None
+
+    def __init__(self, client: Client, min_idle: float, warn: Callable[[str], None]) -> None:
+        _check_is_router(client)
         self._client = client
+        self._min_idle = min_idle
         self._warn = warn
         self._histories: dict[str, _History] | None = None
 
@@ -85,8 +103,9 @@ class Router:
                 activity = self._poll(entry)
             history = self._updated_history(entry, activity, now)
             histories[entry.id] = history
-            # A model that was used since the last round may be between two requests of one client.
-            busy = activity is None or activity.busy or history.last_used == now
+            # A model that was used a moment ago may be between two requests of one client.
+            just_used = history.last_used == now or now - history.idle_since < self._min_idle
+            busy = activity is None or just_used
             last_used = history.last_used
             if router_dates_use:
                 last_used = entry.status.last_used or 0
@@ -94,7 +113,7 @@ class Router:
         self._histories = histories
         return models
 
-    def unload(self, model: str) -> str:
+    def unload(self, model: str, level: int, force: bool) -> str:
         process = self._process_of(model)
         try:
             self._client.send("POST", "/models/unload", body={"model": model})
@@ -107,7 +126,18 @@ class Router:
             if time.monotonic() > deadline:
                 raise ServerError(f"{model} is still loaded {UNLOAD_SECONDS:g} s after its unload")
             time.sleep(0.1)
-        return "The router loads it again on demand."
+        return self._how_to_reload()
+
+    def _how_to_reload(self) -> str:
+        try:
+            autoload = self._client.get("/props", _Properties).models_autoload
+        except ServerError:
+            autoload = None
+        if autoload:
+            return "The router loads it again on demand."
+        if autoload is None:
+            return "POST /models/load brings it back."
+        return "The router has --no-models-autoload: requests fail until you POST /models/load."
 
     def _candidates(self, keep: Collection[str]) -> list[_Entry]:
         """Return the loaded models that are not in `keep`."""
@@ -133,21 +163,25 @@ class Router:
         progress = None
         if activity:
             progress = activity.progress
+        used_now = _History(entry.status, progress, last_used=now, idle_since=now)
         if activity and activity.busy:
-            return _History(entry.status, progress, now)
+            return used_now
         if self._histories is None:
             # The first round shows only whether there ever was a request. Unused models go first.
             if progress:
-                return _History(entry.status, progress, now - 1)
-            return _History(entry.status, progress, now - 2)
+                return replace(used_now, last_used=now - 1)
+            return replace(used_now, last_used=now - 2)
         before = self._histories.get(entry.id)
         if before is None or before.status != entry.status:
-            return _History(entry.status, progress, now)
-        if activity is None:
+            return used_now
+        if activity is None or before.progress == progress:
             return before
-        if before.progress in (None, progress):
-            return _History(entry.status, progress, before.last_used)
-        return _History(entry.status, progress, now)
+        if before.progress is not None:
+            return used_now
+        # This is the model's first poll. Unless the router dates its use, it may just have worked.
+        if entry.status.last_used is None:
+            return replace(used_now, last_used=before.last_used)
+        return replace(before, progress=progress)
 
     def _poll(self, entry: _Entry) -> _Activity | None:
         """Return what a model is doing. Warn and return None if that cannot be told."""
@@ -181,3 +215,19 @@ class Router:
             raise ServerError(f"GET {self._client.url}/metrics: no llamacpp:requests_processing")
         progress = sum(float(values.get(name, 0)) for name in _WORK_COUNTERS)
         return _Activity(progress, float(values["requests_processing"]) > 0)
+
+
+def _check_is_router(client: Client) -> None:
+    models = client.get("/models", _AnyListing).data
+    if client.url.endswith("/v1"):
+        # The OpenAI API lists models too, but has no other route that the watchdog needs.
+        try:
+            client.send("GET", "/props")
+        except NoSuchRoute as error:
+            root = client.url.removesuffix("/v1")
+            raise CannotRun(f"--url takes the server's root, without /v1: {root}") from error
+    if models and not any("status" in model for model in models):
+        raise CannotRun(
+            f"The server at {client.url} is no router, so it cannot unload a model. "
+            "Start llama-server with --models-dir or --models-preset, and without -m."
+        )

@@ -1,6 +1,8 @@
 """The watchdog's log, which has one line for each event, as text or as JSON."""
 
 import json
+import os
+import sys
 from datetime import datetime, timezone
 
 FORMAT = 1
@@ -17,14 +19,14 @@ class Log:
         time = datetime.now(timezone.utc).isoformat(timespec="seconds")
         if self._as_json:
             record = {"format": FORMAT, "time": time, "event": event, "message": message, **fields}
-            print(json.dumps(record), flush=True)
+            _write(json.dumps(record))
         else:
             # Model names and error texts come from the server, so they are kept to one plain line.
-            print(f"{time} {event:<9} {message.encode('unicode_escape').decode()}", flush=True)
+            _write(f"{time} {event:<9} {message.encode('unicode_escape').decode()}")
 
     def state(self, event: str, message: str, key: str = "", /, **fields: object) -> None:
-        """Log a state unless it held in the last round. `key` tells states of one event apart."""
-        if (event, key) not in self._last_round:
+        """Log a state when it begins. `key` tells the states of one event apart."""
+        if (event, key) not in self._last_round | self._this_round:
             self.event(event, message, **fields)
         self._this_round.add((event, key))
 
@@ -35,3 +37,14 @@ class Log:
     def end_round(self) -> None:
         self._last_round = self._this_round
         self._this_round = set()
+
+
+def _write(line: str) -> None:
+    """Write a line, or drop it if the disk is full. The protection matters more than its log."""
+    try:
+        # Python's own buffer would keep a line that failed, and fail again at exit.
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
+    except BrokenPipeError:
+        raise
+    except OSError:
+        pass

@@ -1,94 +1,75 @@
 """The watchdog's rounds: read the pressure, ask the server for its models, and unload one."""
 
-import math
 import signal
 import time
-from dataclasses import dataclass
+from concurrent import futures
+from functools import partial
 
 from patcher.errors import CannotRun
 from patcher.watchdog.llama import Router
 from patcher.watchdog.log import Log
-from patcher.watchdog.pressure import Kind, Reading, Source, Unreadable
-from patcher.watchdog.server import Client, Model, NoSuchRoute, Server, ServerError, check_seconds
+from patcher.watchdog.policy import ROUTER_THRESHOLD, Policy
+from patcher.watchdog.pressure import Gauge, Kind, Reading, Unreadable, nvidia_gauges, read_all
+from patcher.watchdog.server import Client, Model, NoSuchRoute, Server, ServerError, in_background
 from patcher.watchdog.vllm import Vllm
 
 
-@dataclass(frozen=True)
-class Policy:
-    """When and how to unload. Each field is the option of `patcher watch` with that name."""
-
-    threshold: float
-    force_threshold: float | None = None
-    keep: frozenset[str] = frozenset()
-    interval: float = 2
-    cooldown: float = 10
-    sleep_level: int | None = None
-    vllm_version: str | None = None
-    dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        check_seconds("--interval", self.interval)
-        if not 0 < self.threshold < 1:
-            raise CannotRun(
-                f"--threshold takes a fraction between 0 and 1, like 0.8, not {self.threshold:g}."
-            )
-        if self.force_threshold is not None and not self.threshold < self.force_threshold < 1:
-            raise CannotRun(
-                f"--force-threshold takes a fraction between --threshold ({self.threshold:g}) "
-                f"and 1, not {self.force_threshold:g}."
-            )
-        if not 0 <= self.cooldown < math.inf:
-            raise CannotRun(f"--cooldown takes seconds, 0 or more, not {self.cooldown:g}.")
-
-    def choose(self, models: list[Model], pressure: float) -> Model | None:
-        """Return the idle model used longest ago. Past the force threshold a busy one will do."""
-        if self.force_threshold is None or pressure <= self.force_threshold:
-            models = [model for model in models if not model.busy]
-        return min(models, key=lambda m: (m.busy, m.last_used, m.name), default=None)
-
-
 class Watchdog:
-    def __init__(self, source: Source, client: Client, policy: Policy, log: Log) -> None:
-        self._source = source
+    def __init__(self, gauges: list[Gauge], client: Client, policy: Policy, log: Log) -> None:
+        self._gauges = gauges
         self._client = client
         self._policy = policy
         self._log = log
         self._server: Server | None = None
+        self._has_reached_server = False
         self._cooldown_ends = 0.0
+        self._failed_at: dict[str, float] = {}
+        # vLLM's budget is a share of the GPU. It says nothing of the host beside a separate one.
+        self._budget_applies = gauges[0].kind is not Kind.host or not nvidia_gauges()
 
     def run(self, once: bool) -> None:
         """Watch until a signal arrives, or for one round."""
         # A source that is unreadable from the start is a bad option, which no retry mends.
-        self._source.read()
+        read_all(self._gauges, warn=lambda _: None)
         # As an exception, SIGTERM also ends a request that is under way.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             self._log_start()
             if once:
-                self.do_round()
+                self.do_round(may_wait=True)
             else:
                 self._repeat_rounds()
         except KeyboardInterrupt:
             self._log.event("stop", "Stopped by a signal")
 
-    def do_round(self) -> None:
-        """Read the pressure and the server's models, and unload one if memory is short."""
-        reading = self._source.read()
-        is_high = reading.pressure > self._policy.threshold
-        if is_high:
-            self._log.state("high", str(reading), **_fields(reading))
-        else:
-            self._log.state("ok", str(reading), **_fields(reading))
-        must_unload = is_high and time.monotonic() >= self._cooldown_ends
+    def do_round(self, may_wait: bool = False) -> None:
+        """Read the pressure and the server's models, and unload one if memory is short.
 
-        self._server = self._server or self._connect()
+        With `may_wait`, take the time that it needs to see that a model is idle.
+        """
+        try:
+            server = self._server or self._connect()
+        finally:
+            # The pressure is logged even while there is no server.
+            shortage = self._read_pressure()
+        if time.monotonic() < self._cooldown_ends:
+            shortage = None
+
         # Every round asks, since the order of use is learnt while there is no pressure.
-        models = self._server.models(self._policy.keep, must_unload)
-        self._log.state("server", f"Reached {self._server.name}")
-        if not must_unload:
+        models = server.models(self._policy.keep, under_pressure=shortage is not None)
+        self._policy.check_budget(self._budget())
+        self._log.state("server", f"Reached {server.name}")
+        self._has_reached_server = True
+        # The answer may have taken long, or have shown a new budget.
+        shortage = shortage and self._read_pressure()
+        if shortage is None:
             return
-        if model := self._policy.choose(models, reading.pressure):
-            self._unload(self._server, model, reading)
+
+        if model := self._policy.choose(models, shortage, self._failed_at):
+            self._unload(server, model, shortage)
+        elif models and may_wait:
+            time.sleep(self._policy.min_idle)
+            self.do_round()
         else:
             self._log_spared(models)
 
@@ -96,26 +77,42 @@ class Watchdog:
         while True:
             try:
                 self.do_round()
-            except (ServerError, Unreadable) as error:
+            except CannotRun as error:
+                may_pass = isinstance(error, ServerError | Unreadable)
+                # A server that was fit once may be restarting, or hidden by a proxy for a moment.
+                if not (may_pass or self._has_reached_server):
+                    raise
+                if isinstance(error, NoSuchRoute) or not may_pass:
+                    self._server = None
                 self._log.state("error", f"{error}; trying again", str(error))
             self._log.end_round()
             time.sleep(self._policy.interval)
 
     def _connect(self) -> Server:
-        """Return the server that answers. A router has the route /models, and vLLM has not."""
+        """Find out which server answers. A router has the route /models, and vLLM has not."""
         try:
-            self._client.send("GET", "/models")
+            self._server = Router(self._client, self._policy.min_idle, self._log.warn)
         except NoSuchRoute:
-            return Vllm(self._client, self._sleep_level(), self._policy.vllm_version)
-        return Router(self._client, self._log.warn)
+            self._server = Vllm(self._client, self._policy.vllm_version)
+        return self._server
 
-    def _sleep_level(self) -> int:
-        if self._policy.sleep_level:
-            return self._policy.sleep_level
-        # Level 1 moves the weights to host memory, which helps only a GPU with memory of its own.
-        if self._source.kind is Kind.nvidia:
-            return 1
-        return 2
+    def _budget(self) -> float | None:
+        if self._server is None or self._server.budget is None:
+            return None
+        if not self._budget_applies:
+            return 0
+        return self._server.budget
+
+    def _read_pressure(self) -> Reading | None:
+        """Log the pressure, and return the reading that calls for an unload, if any does."""
+        readings = read_all(self._gauges, self._log.warn)
+        shortage = self._policy.shortage(readings, self._budget())
+        if shortage:
+            self._log.state("high", str(shortage), **_fields(shortage))
+        else:
+            fullest = max(readings, key=lambda reading: reading.pressure)
+            self._log.state("ok", str(fullest), **_fields(fullest))
+        return shortage
 
     def _unload(self, server: Server, model: Model, reading: Reading) -> None:
         fields = {"model": model.name, "busy": model.busy, **_fields(reading)}
@@ -127,17 +124,47 @@ class Watchdog:
                 self._log.event("dry-run", f"Would unload {what}", **fields)
                 return
             self._log.event("unloading", f"Unloading {what}", **fields)
-            advice = server.unload(model.name)
+            self._failed_at[model.name] = time.monotonic()
+            advice = self._wait_for_unload(server, model.name, reading)
+            del self._failed_at[model.name]
             self._log.event("unloaded", f"Unloaded {model.name}. {advice}", model=model.name)
         finally:
             # A failure starts the cooldown too, since the server may have acted without answering.
             self._cooldown_ends = time.monotonic() + self._policy.cooldown
 
+    def _wait_for_unload(self, server: Server, model: str, reading: Reading) -> str:
+        """Unload a model, and keep reading meanwhile in case vLLM's requests must be aborted."""
+        unload = partial(server.unload, model, self._policy.level_for(reading))
+        is_forced = self._policy.forces(reading)
+        pending = in_background(partial(unload, is_forced))
+        while futures.wait([pending], self._policy.interval).not_done:
+            try:
+                shortage = self._read_pressure()
+            except Unreadable as error:
+                self._log.warn(str(error))
+                continue
+            # A router does not wait for requests, so there is nothing to abort.
+            may_abort = isinstance(server, Vllm) and not is_forced
+            if may_abort and shortage and self._policy.forces(shortage):
+                message = f"Aborting the requests of {model}: {shortage}"
+                self._log.event("aborting", message, model=model, **_fields(shortage))
+                is_forced = True
+                pending = in_background(partial(unload, is_forced))
+        return pending.result()
+
     def _log_start(self) -> None:
         url = self._client.url
-        threshold = self._policy.threshold
-        message = f"Watching {url}; source {self._source}; threshold {threshold:g}"
-        kind = self._source.kind.value
+        kind = self._gauges[0].kind.value
+        names = ", ".join(gauge.name for gauge in self._gauges)
+        limits = []
+        if self._policy.threshold:
+            limits.append(f"threshold {self._policy.threshold:g}")
+        if self._policy.min_available:
+            limits.append(f"floor {self._policy.min_available}")
+        if not limits:
+            limits.append(f"threshold {ROUTER_THRESHOLD:g} for a router, and a floor for vLLM")
+        message = f"Watching {url}; source {kind} ({names}); {', '.join(limits)}"
+        threshold = self._policy.threshold or ROUTER_THRESHOLD
         self._log.event("start", message, url=url, source=kind, threshold=threshold)
 
     def _log_spared(self, models: list[Model]) -> None:

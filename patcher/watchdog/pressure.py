@@ -1,19 +1,25 @@
 """Read memory pressure from an NVIDIA GPU, from amdgpu, or from the host and its cgroups."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from patcher.errors import CannotRun
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 
-Gauge = Callable[[], tuple[int, int]]
-"""A gauge returns the bytes in use and the bytes in all, or raises OSError or ValueError."""
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+_LARGEST_CARVE_OUT = 2 * 2**30
+"""An APU's small VRAM is nearly full even at rest, since what does not fit goes to GTT."""
 
 
 class Kind(str, Enum):
@@ -32,6 +38,7 @@ class Unreadable(CannotRun):
 @dataclass(frozen=True)
 class Reading:
     gauge: str
+    kind: Kind
     used: int
     total: int
 
@@ -39,61 +46,91 @@ class Reading:
     def pressure(self) -> float:
         return self.used / self.total
 
+    @property
+    def available(self) -> int:
+        return max(self.total - self.used, 0)
+
     def __str__(self) -> str:
         return f"{self.gauge} is at {self.pressure:.1%} of {self.total / 2**30:.1f} GiB"
 
 
 @dataclass(frozen=True)
-class Source:
-    """The gauges that are watched, by name."""
+class Gauge:
+    """One pool of memory: the host's, a cgroup's, or a card's."""
 
+    name: str
     kind: Kind
-    gauges: Mapping[str, Gauge]
+    measure: Callable[[], tuple[int, int]]
+    """This returns the bytes in use and the bytes in all, or raises OSError or ValueError."""
 
     def read(self) -> Reading:
-        """Return the reading of the fullest gauge."""
-        readings = [_read(name, gauge) for name, gauge in self.gauges.items()]
-        return max(readings, key=lambda reading: reading.pressure)
+        try:
+            used, total = self.measure()
+        except (OSError, ValueError) as error:
+            raise Unreadable(f"Cannot read {self.name}: {error}") from error
+        if total <= 0:
+            raise Unreadable(f"Cannot read {self.name}: it reports a total of {total} bytes")
+        return Reading(self.name, self.kind, used, total)
 
-    def __str__(self) -> str:
-        return f"{self.kind.value} ({', '.join(self.gauges)})"
+
+def read_all(gauges: Sequence[Gauge], warn: Callable[[str], None]) -> list[Reading]:
+    """Return the readings, and warn of each gauge that gives none. At least one must give one."""
+    readings = []
+    errors = []
+    for gauge in gauges:
+        try:
+            readings.append(gauge.read())
+        except Unreadable as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    for failure in errors:
+        warn(str(failure))
+    return readings
 
 
-def find_source(kind: Kind, card: str | None, root: Path) -> Source:
-    """Return the source asked for, or the first that this machine has. `root` holds /sys, /proc."""
-    if kind is Kind.host and card is not None:
-        raise CannotRun("--source host has no cards. Leave out --card.")
-    cards: list[str] = []
-    for candidate, find in ((Kind.nvidia, nvidia_gauges), (Kind.amdgpu, partial(_amdgpu, root))):
-        if kind not in (Kind.auto, candidate):
-            continue
-        gauges = find()
-        if card is None and gauges:
-            return Source(candidate, gauges)
-        if card in gauges:
-            return Source(candidate, {card: gauges[card]})
-        cards += gauges
-    if card is None and kind in (Kind.auto, Kind.host):
-        return Source(Kind.host, _host_gauges(root))
-    if cards:
+def parse_size(text: str, setting: str) -> int:
+    """Return the bytes in a size such as `4G`. Units are powers of 1024, as they are for Docker."""
+    if match := _SIZE.fullmatch(text.strip()):
+        size = int(float(match[1]) * _UNITS[(match[2] or "").upper()])
+        # A small number with no unit was surely not meant as bytes.
+        if size >= 2**20 or float(match[1]) == 0:
+            return size
+    raise CannotRun(f"{setting} takes a size of 1M or more, such as 4G or 512M, not {text!r}.")
+
+
+def format_size(size: int) -> str:
+    if size < 2**30:
+        return f"{size / 2**20:.0f} MiB"
+    return f"{size / 2**30:.2f} GiB"
+
+
+def find_gauges(kind: Kind, card: str | None, root: Path) -> list[Gauge]:
+    """Return the gauges that `--source` and `--card` name. `root` holds /sys and /proc."""
+    if kind is Kind.host:
+        if card is not None:
+            raise CannotRun("--source host has no cards. Leave out --card.")
+        return host_gauges(root)
+
+    cards: dict[str, list[Gauge]] = {}
+    if kind in (Kind.auto, Kind.nvidia):
+        cards |= {gauge.name: [gauge] for gauge in nvidia_gauges()}
+    if kind in (Kind.auto, Kind.amdgpu):
+        cards |= _amdgpu_cards(root)
+    if card is not None and card in cards:
+        return cards[card]
+    if card is not None and cards:
         raise CannotRun(f"There is no card {card!r}. --card takes {', '.join(cards)}.")
-    wanted = kind.value
-    if card:
-        wanted = "such"
-    raise CannotRun(
-        f"Found no {wanted} card that reports its memory, under {root / 'sys/class/drm'} or "
-        "through NVML. For unified memory, or with no GPU, use `--source host` and no --card."
-    )
 
-
-def _read(name: str, gauge: Gauge) -> Reading:
-    try:
-        used, total = gauge()
-    except (OSError, ValueError) as error:
-        raise Unreadable(f"Cannot read {name}: {error}") from error
-    if total <= 0:
-        raise Unreadable(f"Cannot read {name}: it reports a total of {total} bytes")
-    return Reading(name, used, total)
+    gauges = list(chain.from_iterable(cards.values()))
+    if kind is Kind.auto and card is None:
+        gauges += host_gauges(root)
+    if not gauges:
+        raise CannotRun(
+            f"Found no such card that reports its memory, under {root / 'sys/class/drm'} or "
+            "through NVML. For unified memory, or with no GPU, use `--source host` and no --card."
+        )
+    return gauges
 
 
 def nvidia_count() -> int:
@@ -105,13 +142,13 @@ def nvidia_count() -> int:
     return count.value
 
 
-def nvidia_gauges() -> dict[str, Gauge]:
+def nvidia_gauges() -> list[Gauge]:
     """Return a gauge for each NVIDIA GPU that has memory of its own."""
-    gauges: dict[str, Gauge] = {}
+    gauges = []
     for index in range(nvidia_count()):
         with suppress(OSError):
             _read_nvidia(index)
-            gauges[f"gpu{index}"] = partial(_read_nvidia, index)
+            gauges.append(Gauge(f"gpu{index}", Kind.nvidia, partial(_read_nvidia, index)))
     return gauges
 
 
@@ -129,53 +166,57 @@ def _call_nvml(function: str, *arguments: object) -> None:
         raise OSError(f"{function} failed with NVML error {status}")
 
 
-def _amdgpu(root: Path) -> dict[str, Gauge]:
-    gauges: dict[str, Gauge] = {}
+def _amdgpu_cards(root: Path) -> dict[str, list[Gauge]]:
+    """Return the gauges of each card: its GTT, which is host memory, and its VRAM."""
+    cards = {}
     for file in sorted(root.glob("sys/class/drm/card*/device/mem_info_gtt_total")):
         device = file.parent
-        gauges[device.parent.name] = partial(_read_gtt, device)
-    return gauges
+        card = device.parent.name
+        cards[card] = [Gauge(card, Kind.amdgpu, partial(_read_amdgpu, device, "gtt"))]
+        vram = Gauge(f"{card} VRAM", Kind.amdgpu, partial(_read_amdgpu, device, "vram"))
+        with suppress(Unreadable):
+            if vram.read().total > _LARGEST_CARVE_OUT:
+                cards[card].append(vram)
+    return cards
 
 
-def _read_gtt(device: Path) -> tuple[int, int]:
-    return _number(device / "mem_info_gtt_used"), _number(device / "mem_info_gtt_total")
+def _read_amdgpu(device: Path, pool: str) -> tuple[int, int]:
+    return _number(device / f"mem_info_{pool}_used"), _number(device / f"mem_info_{pool}_total")
 
 
-@dataclass(frozen=True)
-class _CgroupFiles:
-    """Where one version of cgroups keeps its figures."""
+def host_gauges(root: Path, *, all_cache_is_free: bool = False) -> list[Gauge]:
+    """Return gauges for the host, and for each cgroup with a limit that this process is in.
 
-    mount: str
-    limit: str
-    usage: str
-    cold_cache: str
-    """This is the entry of memory.stat that the kernel reclaims first."""
-
-
-_CGROUP_V2 = _CgroupFiles("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
-_CGROUP_V1 = _CgroupFiles(
-    "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
-)
-
-
-def _host_gauges(root: Path) -> dict[str, Gauge]:
-    """Return gauges for the host, and for each cgroup with a limit that this process is in."""
-    gauges: dict[str, Gauge] = {"host memory": partial(_read_meminfo, root / "proc/meminfo")}
+    A cgroup's inactive file cache counts as free. With `all_cache_is_free` the active one does too.
+    """
+    gauges = [Gauge("host memory", Kind.host, partial(_read_meminfo, root / "proc/meminfo"))]
     membership = root / "proc/self/cgroup"
     if not membership.is_file():
         return gauges
     for line in membership.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
+        # Version 2 of cgroups has one hierarchy, whose line names no controllers.
         if not controllers:
-            files = _CGROUP_V2
+            mount, limit, usage = "sys/fs/cgroup", "memory.max", "memory.current"
+            caches = ["inactive_file", "active_file"]
         elif "memory" in controllers.split(","):
-            files = _CGROUP_V1
+            mount, limit, usage = (
+                "sys/fs/cgroup/memory",
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+            )
+            caches = ["total_inactive_file", "total_active_file"]
         else:
             continue
+        if not all_cache_is_free:
+            caches.pop()
         for group in (Path(path), *Path(path).parents):
-            folder = root / files.mount / group.relative_to("/")
-            if _has_limit(folder / files.limit):
-                gauges[f"cgroup {group}"] = partial(_read_cgroup, folder, files)
+            folder = root / mount / group.relative_to("/")
+            if _has_limit(folder / limit):
+                files = (folder / limit, folder / usage, folder / "memory.stat")
+                gauges.append(
+                    Gauge(f"cgroup {group}", Kind.host, partial(_read_cgroup, *files, caches))
+                )
     return gauges
 
 
@@ -188,22 +229,36 @@ def _has_limit(file: Path) -> bool:
 
 
 def _read_meminfo(file: Path) -> tuple[int, int]:
-    total = _entry(file, "MemTotal:") * 1024
-    return total - _entry(file, "MemAvailable:") * 1024, total
+    text = _contents(file)
+    total = _entry(text, "MemTotal")
+    available = _entry(text, "MemAvailable")
+    if total is None or available is None:
+        raise ValueError(f"{file} lacks MemTotal or MemAvailable")
+    return (total - available) * 1024, total * 1024
 
 
-def _read_cgroup(folder: Path, files: _CgroupFiles) -> tuple[int, int]:
-    used = _number(folder / files.usage) - _entry(folder / "memory.stat", files.cold_cache)
-    return used, _number(folder / files.limit)
+def _read_cgroup(limit: Path, usage: Path, stat: Path, caches: list[str]) -> tuple[int, int]:
+    text = _contents(stat)
+    cached = sum(_entry(text, cache) or 0 for cache in caches)
+    return _number(usage) - cached, _number(limit)
+
+
+def _contents(file: Path) -> bytes:
+    # The guard reads many times a second, and Path.read_text costs several times as much.
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 16384)
+    finally:
+        os.close(descriptor)
 
 
 def _number(file: Path) -> int:
-    return int(file.read_text())
+    return int(_contents(file))
 
 
-def _entry(file: Path, key: str) -> int:
-    """Return the number on the line of a file that starts with `key`."""
-    for line in file.read_text().splitlines():
-        if line.startswith(f"{key} "):
-            return int(line.split()[1])
-    raise ValueError(f"{file} has no {key.rstrip(':')}")
+def _entry(text: bytes, key: str) -> int | None:
+    """Return the number on the line that starts with `key`, or None if there is no such line."""
+    match = re.search(rf"\n{key}:?\s+(\d+)".encode(), b"\n" + text)
+    if match is None:
+        return None
+    return int(match[1])

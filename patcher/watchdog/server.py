@@ -1,8 +1,10 @@
 """What the watchdog needs from a server, and the HTTP client through which it asks."""
 
 import re
-import time
-from collections.abc import Collection, Mapping
+import ssl
+import threading
+from collections.abc import Callable, Collection, Mapping
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -16,6 +18,7 @@ _LARGEST_ANSWER = 16 * 2**20
 _DAY = 86400
 
 Answer = TypeVar("Answer", bound=BaseModel)
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,17 @@ class Server(Protocol):
     """A llama.cpp router or a vLLM. A failure that is worth another try is a `ServerError`."""
 
     name: str
+    budget: float | None
+    """This is the share of memory that the server fills by design. A router has none."""
 
     def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
         """Return the loaded models that are not in `keep`."""
 
-    def unload(self, model: str) -> str:
-        """Wait until the model's memory is free, and return a sentence on how it comes back."""
+    def unload(self, model: str, level: int, force: bool) -> str:
+        """Wait until the model's memory is free, and return a sentence on how it comes back.
+
+        vLLM sleeps at `level`, and lets its requests finish unless `force` is set.
+        """
 
 
 class ServerError(CannotRun):
@@ -61,8 +69,9 @@ class Client:
         base = _parse_url(url)
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
         self._timeout = timeout
-        # The server shares this host's memory, so a proxy variable is never meant for it.
-        self._http = httpx.Client(base_url=base, headers=_authorization(environ), trust_env=False)
+        self._base = base
+        self._headers = _authorization(environ)
+        self._tls: ssl.SSLContext = httpx.create_ssl_context(trust_env=False)
 
     def get(
         self,
@@ -90,14 +99,20 @@ class Client:
         """Return the text of a successful answer."""
         request = f"{method} {self.url}{path}"
         timeout = timeout or self._timeout
-        deadline = time.monotonic() + timeout
-        try:
-            with self._http.stream(method, path, params=query, json=body, timeout=timeout) as reply:
-                text = _read_text(reply, deadline)
-        except httpx.TimeoutException as error:
-            raise ServerError(f"{request}: no answer in {timeout:g} s") from error
-        except httpx.HTTPError as error:
-            raise ServerError(f"{request}: {error}") from error
+        # The server shares this host's memory, so a proxy variable is never meant for it.
+        http = httpx.Client(
+            base_url=self._base, headers=self._headers, verify=self._tls, trust_env=False
+        )
+        # httpx times each read, so an answer that trickles would outlast its timeout. A thread
+        # does the reading, and closing the client ends it.
+        with http:
+            prepared = http.build_request(method, path, params=query, json=body, timeout=timeout)
+            try:
+                reply, text = in_background(lambda: _exchange(http, prepared)).result(timeout)
+            except (futures.TimeoutError, httpx.TimeoutException) as error:
+                raise ServerError(f"{request}: no answer in {timeout:g} s") from error
+            except httpx.HTTPError as error:
+                raise ServerError(f"{request}: {error}") from error
         if reply.is_success:
             return text
 
@@ -116,16 +131,28 @@ def check_seconds(option: str, seconds: float) -> None:
         raise CannotRun(f"{option} takes seconds, above 0 and up to {_DAY}, not {seconds:g}.")
 
 
-def _read_text(reply: httpx.Response, deadline: float) -> str:
-    # httpx times each read, so an answer that trickles or never ends would outlast its timeout.
+def in_background(work: Callable[[], Result]) -> futures.Future[Result]:
+    """Start `work` in a thread that, unlike an executor's, does not delay the program's exit."""
+    future: futures.Future[Result] = futures.Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _exchange(http: httpx.Client, request: httpx.Request) -> tuple[httpx.Response, str]:
+    reply = http.send(request, stream=True)
     text = ""
     for chunk in reply.iter_text():
         text += chunk
-        if time.monotonic() > deadline:
-            raise httpx.ReadTimeout("the answer trickles")
         if len(text) > _LARGEST_ANSWER:
             raise httpx.ReadError("the answer is too large")
-    return text
+    return reply, text
 
 
 def _parse_url(url: str) -> httpx.URL:

@@ -19,7 +19,10 @@ _INFO_SECONDS = 60.0
 
 _HOW_TO_WAKE = {
     1: "POST /wake_up",
-    2: "POST /wake_up and then reload_weights through /collective_rpc, or restart it",
+    2: (
+        "restart it, or POST /wake_up?tags=weights, then reload_weights through /collective_rpc, "
+        "then /wake_up?tags=kv_cache"
+    ),
 }
 
 
@@ -43,36 +46,63 @@ class _Info(BaseModel):
     sleep_mode: bool | None = Field(
         default=None, validation_alias=AliasPath("vllm_config", "model_config", "enable_sleep_mode")
     )
+    utilization: float | None = Field(
+        default=0.0,
+        validation_alias=AliasPath("vllm_config", "cache_config", "gpu_memory_utilization"),
+    )
+    """This is 0 if the server does not tell. From 0.34 it is None unless the user has set it."""
+    extensible_cache: bool | None = Field(
+        default=True,
+        validation_alias=AliasPath("vllm_config", "cache_config", "enable_extensible_kv_cache"),
+    )
+
+    @property
+    def budget(self) -> float:
+        if self.utilization is not None:
+            return self.utilization
+        if self.extensible_cache is False:
+            return 0.92
+        return 1.0
 
 
 class Vllm:
     """A vLLM that can sleep without harm. The constructor refuses any other."""
 
-    def __init__(self, client: Client, level: int, assumed_version: str | None) -> None:
+    def __init__(self, client: Client, assumed_version: str | None) -> None:
         self._client = client
-        self._level = level
         self._assumed_version = assumed_version
-        self.name = f"vLLM {self._check_fitness()}"
+        self._draining: str | None = None
+        self.name = "vLLM"
+        self.budget: float | None = None
+        self._inspect()
 
     def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
         if self._is_sleeping():
+            # vLLM says that it sleeps as soon as it starts to wait for its requests.
+            if self._draining is not None:
+                return [Model(self._draining, last_used=0, busy=True)]
             return []
+        self._draining = None
+        if under_pressure:
+            # Another server may have taken the port since the start.
+            self._inspect()
         names = [served.id for served in self._client.get("/v1/models", _Listing).data]
         if not set(names).isdisjoint(keep):
             return []
-        # It never counts as busy, because the sleep itself waits for the running requests.
+        # It does not count as busy, because the sleep itself waits for the running requests.
         return [Model(names[0], last_used=0, busy=False)]
 
-    def unload(self, model: str) -> str:
-        # Another server may have taken the port since the start.
-        self._check_fitness()
-        query = {"level": str(self._level), "mode": "wait"}
+    def unload(self, model: str, level: int, force: bool) -> str:
+        query = {"level": str(level), "mode": "wait"}
+        if force:
+            query["mode"] = "abort"
+        self._draining = model
         self._client.send("POST", "/sleep", query, timeout=DRAIN_SECONDS)
-        advice = _HOW_TO_WAKE[self._level]
-        return f"vLLM sleeps at level {self._level}; requests wait until you {advice}."
+        self._draining = None
+        return f"vLLM sleeps at level {level}; requests wait until you {_HOW_TO_WAKE[level]}."
 
-    def _check_fitness(self) -> str:
-        """Return the version of the server, or refuse it if a sleep would do harm."""
+    def _inspect(self) -> None:
+        """Learn the server's version and budget, and refuse it if a sleep would do harm."""
         version = self._client.get("/version", _Version).version
         if not _waits_for_requests(self._assumed_version or version):
             raise CannotRun(
@@ -81,12 +111,14 @@ class Vllm:
                 "that a development build is based on with --vllm-version."
             )
         self._is_sleeping()
-        if self._info().sleep_mode is False:
+        info = self._info()
+        if info.sleep_mode is False:
             raise CannotRun(
                 f"vLLM at {self._client.url} would sleep without freeing its memory. "
                 "Start it with --enable-sleep-mode."
             )
-        return version
+        self.name = f"vLLM {version}"
+        self.budget = info.budget
 
     def _is_sleeping(self) -> bool:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.launch.tree import write_tree
+from tests.watchdog.watching import Machine
 
 RECIPE = Path(__file__).parents[2] / "examples/one-spark"
 
@@ -33,6 +34,8 @@ class Container:
     def __init__(self, folder):
         self.folder = folder
         self.site = write_tree(folder / "site")
+        self.machine = Machine(folder / "machine")
+        self.machine.meminfo(0.1)
         self.write("patcher.toml", (RECIPE / "patcher.toml").read_text())
         self.write("bin/vllm", SERVER).chmod(0o755)
 
@@ -51,7 +54,8 @@ class Container:
 
     def patcher_run(self, *options):
         # The small vLLM has no site for this patch.
-        return [sys.executable, "-m", "patcher", "run", "--skip", "pinned-kv-profiling", *options]
+        usual = ["--skip", "pinned-kv-profiling", "--rootfs", self.machine.root]
+        return [sys.executable, "-m", "patcher", "run", *usual, *options]
 
     def run(self, *flags, options=(), command=("vllm", "serve", "MODEL"), **variables):
         record = self.folder / "started.json"

@@ -46,6 +46,7 @@ def added(container, names):
         ("vllm serve M --chat-template=--no-enable-prefix-caching", None),
         ("wrap --no-enable -- vllm serve M", None),
         ("python -m vllm.entrypoints.openai.api_server --no-enable-prefix-caching", False),
+        ("env A=1 sh -c 'vllm serve M' sh --no-enable-prefix-caching", None),
         ("sh -c 'vllm serve M' sh --no-enable-prefix-caching", None),
         ("""bash -ec 'vllm serve M "$@"' --no-enable-prefix-caching""", None),
         ("""bash -ec 'vllm serve M "$@"' bash --no-enable-prefix-caching""", False),
@@ -77,6 +78,13 @@ def test_false_in_a_config_file_is_ignored_as_vllm_ignores_it(container, names, 
         ("--tensor-parallel-size", "-tp 1", True),
         ("--speculative-config.method", "--speculative-config {}", True),
         ("--speculative-config.method", "--speculative-config.model x", False),
+        ("--speculative-config", "-sc.method=mtp", True),
+        ("--compilation-config.mode", "-cc.mode=0", True),
+        ("--compilation-config.pass_config.fuse", "-cc.pass_config {}", True),
+        ("--compilation-config.custom_ops", "-cc.custom_ops+ all", True),
+        ("--optimization-level", "-O0", True),
+        ("--optimization-level", "-O=0", True),
+        ("--optimization-level", "-O 0", True),
         ("--tokenizer-mode", "--tokenizer x", False),
         ("--chat-template-content-format", "--chat-template x", False),
         ("--async-scheduling", "--async-scheduling-depth 2", False),
@@ -122,3 +130,42 @@ def test_a_bad_entry_is_refused(added, table, cause):
 def test_keys_are_masked():
     shown = masked(["vllm", "--api_key", "a", "b", "--port", "1", "--hf-token=c"])
     assert shown == ["vllm", "--api_key", "***", "***", "--port", "1", "--hf-token=***"]
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (
+            "vllm --api-k S --hf_tok=S --api-server-count 2",
+            "vllm --api-k *** --hf_tok=*** --api-server-count 2",
+        ),
+        (
+            "env 'HF_TOKEN=S S' VLLM_API_KEY=S MAX_TOKENS=5 vllm",
+            "env HF_TOKEN=*** VLLM_API_KEY=*** MAX_TOKENS=5 vllm",
+        ),
+        (
+            "sh -c 'HF_TOKEN=S vllm --api-key S S --port 1'",
+            "sh -c 'HF_TOKEN=*** vllm --api-key *** --port 1'",
+        ),
+        (
+            """sh -c 'export HF_TOKEN="S S"; vllm --api-k="S"'""",
+            "sh -c 'export HF_TOKEN=***; vllm --api-k=***'",
+        ),
+        (
+            "sh -c 'vllm --hf-token \\\n S && echo done'",
+            "sh -c 'vllm --hf-token \\\n *** && echo done'",
+        ),
+        ("docker run --env=HF_TOKEN=S image", "docker run --env=HF_TOKEN=*** image"),
+    ],
+)
+def test_secrets_are_masked_in_every_form(command, shown):
+    assert masked(shlex.split(command)) == shlex.split(shown)
+
+
+def test_a_key_is_added_under_the_spelling_of_the_typed_keys(added):
+    table = '"--speculative-config.num_speculative_tokens" = 3'
+    assert added(table, "-sc.method=mtp") == ["-sc.num_speculative_tokens", "3"]
+
+
+def test_a_key_that_is_true_or_false_gets_a_value(added):
+    assert added('"--compilation-config.a" = false') == ["--compilation-config.a", "false"]

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from patcher.launch.flags import Flags, declared_names
+from patcher.launch.review import configured_flags
+from patcher.launch.rules import Problems
+from patcher.registry.config import Config, Setting
 from patcher.targets.install.locate import locate
 from tests.launch.conftest import RECIPE
 from tests.rig.engine import PATCHER, Rig
@@ -21,6 +24,8 @@ NUMBERS = {
     "--max-num-seqs": 7,
     "--max-num-batched-tokens": 7,
     "--tensor-parallel-size": 7,
+    "--nnodes": 7,
+    "--optimization-level": 1,
 }
 SWITCHES = ["--enable-prefix-caching", "--async-scheduling"]
 FILES = [
@@ -43,6 +48,7 @@ def command_lines(folder):
     for flag, value in (NUMBERS | {"--device-memory-utilization": 0.5}).items():
         for name in abbreviations(flag):
             yield from ([name, str(value)], [flag, "1", f"{name}={value}"])
+    yield from (["-t", "7"], ["-n2"], ["-O1"], ["-O", "1"], ["-O=1"], ["-O1", "--optimization-l=3"])
     yield from (["-tp", "7"], ["-tp=7"], ["--async-scheduling-depth", "2"])
     for flag in [*SWITCHES, "--disable-prefix-caching"]:
         for name in abbreviations(flag) + abbreviations(f"--no-{flag[2:]}"):
@@ -54,13 +60,41 @@ def command_lines(folder):
         yield ["--enable-prefix-caching", "--gpu-memory-util", "0.5", "--config", str(file)]
 
 
+def parsed_by_vllm(rig, folder, lines):
+    results = folder / "results.json"
+    script = [rig.environment.python, Path(__file__).with_name("vllm_parser.py"), results]
+    subprocess.run(script, input=json.dumps(lines), text=True, env=rig.environ(), check=True)
+    return json.loads(results.read_text())
+
+
+@pytest.mark.parametrize("version", ["0.27.1", "0.31.0", "0.35.0"])
+def test_the_command_line_outranks_the_configuration_in_vllms_parser(tmp_path, version):
+    rig = Rig.create(environment(version), tmp_path)
+    names = declared_names(locate(str(rig.tree), "vllm"))
+    values = {
+        "--optimization-level": 3,
+        "--compilation-config.mode": 3,
+        "--speculative-config.num_speculative_tokens": 2,
+        "--max-model-len": "256k",
+    }
+    config = Config(flags={flag: Setting.model_validate(value) for flag, value in values.items()})
+    lines = []
+    for typed in ([], ["-O0", "-cc.mode=0", "-sc.method=mtp", "--max-model-len", "auto"]):
+        added = configured_flags(["vllm", "serve", *typed], config, {}, names, Problems())
+        lines.append([*typed, *added])
+    configured, outranked = parsed_by_vllm(rig, tmp_path, lines)
+    assert (int(configured["optimization_level"]), configured["max_model_len"]) == (3, 256000)
+    assert (int(outranked["optimization_level"]), outranked["max_model_len"]) == (0, -1)
+    assert "'mode': <CompilationMode.VLLM_COMPILE: 3>" in configured["compilation_config"]
+    assert "'mode': <CompilationMode.NONE: 0>" in outranked["compilation_config"]
+    assert outranked["speculative_config"] == {"method": "mtp", "num_speculative_tokens": 2}
+
+
 @pytest.mark.parametrize("version", ["0.27.1", "0.31.0", "0.35.0"])
 def test_flags_are_read_as_vllm_reads_them(tmp_path, version):
     rig = Rig.create(environment(version), tmp_path)
-    lines, results = list(command_lines(tmp_path)), tmp_path / "results.json"
-    script = [rig.environment.python, Path(__file__).with_name("vllm_parser.py"), results]
-    subprocess.run(script, input=json.dumps([[], *lines]), text=True, env=rig.environ(), check=True)
-    defaults, *parsed = json.loads(results.read_text())
+    lines = list(command_lines(tmp_path))
+    defaults, *parsed = parsed_by_vllm(rig, tmp_path, [[], *lines])
     accepted = [(line, theirs) for line, theirs in zip(lines, parsed, strict=True) if theirs]
     assert len(accepted) > 200
 
@@ -71,7 +105,8 @@ def test_flags_are_read_as_vllm_reads_them(tmp_path, version):
         ours |= {flag: flags.value(flag) and float(flags.value(flag)) for flag in NUMBERS}
         for flag, value in ours.items():
             name = flag[2:].replace("-", "_")
-            assert (defaults[name] if value is None else value) == theirs[name], (line, flag)
+            expected = theirs[name] and float(theirs[name])
+            assert (defaults[name] if value is None else value) == expected, (line, flag)
 
 
 def test_the_recipe_starts_a_real_server_that_answers_and_stops(tmp_path):
@@ -82,6 +117,7 @@ def test_the_recipe_starts_a_real_server_that_answers_and_stops(tmp_path):
         "ONE_SPARK_SEQS": 2,
         "ONE_SPARK_MNBT": 64,
         "ONE_SPARK_ASYNC": 0,
+        "ONE_SPARK_MIN_AVAILABLE": "256M",
         "TORCH_MEM_FRACTION": 0.5,
     }
     from_the_recipe = [flag[2:].replace("-", "_") for flag in [*NUMBERS, *SWITCHES]]

@@ -1,5 +1,6 @@
 """The rules of the built-in patches, and of a user's. test_run.py shows a refusal's effect."""
 
+import os
 import shlex
 
 import pytest
@@ -15,13 +16,21 @@ from tests.launch.tree import MAMBA, rewrite
 
 @pytest.fixture
 def reviewed(container, monkeypatch):
-    def problems_of(flags="", skip=(), **variables):
+    def problems_of(flags="", skip=(), floor="4G", **variables):
         command = shlex.split(f"{container.folder}/bin/vllm serve M {flags}")
         usual = {"PATCHER_UNIFIED_MEMORY": "0", "TORCH_MEM_FRACTION": ""}
         for name, value in (usual | variables).items():
             monkeypatch.setenv(name, value)
         registry, skip = discover(container.folder), ["pinned-kv-profiling", *skip]
-        request = Request(command, {}, Config(), registry, skip, ())
+        request = Request(
+            command,
+            os.environ,
+            Config(),
+            registry,
+            skip,
+            min_available=floor,
+            rootfs=container.machine.root,
+        )
         return review(request, locate(str(container.site), "vllm"))
 
     return problems_of
@@ -139,3 +148,24 @@ def test_rules_import_their_own_helpers_and_no_other_patchs(container, own_patch
 def test_broken_rules_refuse_the_launch(own_patch, reviewed, rules):
     own_patch(rules)
     assert "mine/vet.py failed" in reviewed().refusals[0]
+
+
+@pytest.mark.parametrize(
+    ("cap", "floor", "unified", "warns"),
+    [
+        ("", None, "1", True),
+        ("0.85", None, "1", False),
+        ("", "4G", "1", False),
+        ("", None, "0", False),
+    ],
+)
+def test_unified_memory_needs_a_cap_or_a_floor(reviewed, cap, floor, unified, warns):
+    variables = {"TORCH_MEM_FRACTION": cap, "PATCHER_UNIFIED_MEMORY": unified}
+    warnings = reviewed("--gpu-memory-utilization 0.8", floor=floor, **variables).warnings
+    assert ["no cap and no floor" in warning for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(("pin", "left"), [("80G", "10.0"), ("80g", None), (str(2**40), "0.0")])
+def test_a_pin_that_leaves_the_host_too_little_gets_a_warning(reviewed, pin, left):
+    warnings = reviewed(f"--kv-cache-memory-bytes {pin}", PATCHER_UNIFIED_MEMORY="1").warnings
+    assert [f"host {left} GiB of 100.0" in warning for warning in warnings] == [True] * bool(left)

@@ -134,9 +134,44 @@ def test_the_start_script_forwards_every_variable_of_the_recipe(container):
     script = [RECIPE / "start.sh", "MODEL", "--chat-template", "a b"]
     words = subprocess.check_output(script, env=environ, text=True).splitlines()
     variables = re.findall(r'env = "(\w+)"', (RECIPE / "patcher.toml").read_text())
-    assert len(variables) == 8
+    assert len(variables) == 9
     for variable in (*variables, "GLM53_INDEXER_WORKSPACE", "TORCH_MEM_FRACTION"):
         assert words[words.index(variable) - 1] == "--env"
     assert f"{RECIPE}:/recipe:ro" in words
     entry = "run --config /recipe/patcher.toml -- vllm serve MODEL --chat-template 'a b'"
     assert shlex.join(words).endswith(f"--entrypoint patcher one-spark {entry}")
+
+
+@pytest.mark.parametrize("length", ["256k", "auto", "32768"])
+def test_the_recipe_takes_a_context_as_vllm_spells_it(container, length):
+    assert container.run(ONE_SPARK_CTX=length).arguments[:2] == ["--max-model-len", length]
+
+
+def test_a_crash_of_patcher_is_not_taken_for_the_servers(cli, monkeypatch):
+    monkeypatch.setattr("patcher.cli.run.prepare", lambda *_: 1 / 0)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    ended = cli("run", "--", "true")
+    assert ended.code == 97
+    assert "ZeroDivisionError" in ended.err
+
+
+def test_a_log_that_cannot_be_written_is_not_taken_for_the_servers_failure(container):
+    with open("/dev/full", "w") as full:
+        command = container.patcher_run("--", "true")
+        assert subprocess.run(command, env=container.environ(), stderr=full).returncode == 97
+
+
+def test_a_damaged_patch_that_is_not_selected_draws_a_warning(container):
+    assert container.run().code == 0
+    rewrite(container.site, "vllm/v1/worker/gpu_worker.py", "memory_cap.arm(self)", "pass")
+    ended = container.run(options=["--skip", "memory-cap"])
+    assert ended.code == 0
+    assert "warning: memory-cap is damaged" in ended.err
+    assert "its state is damaged" in container.refusal()
+
+
+def test_a_broken_config_file_is_not_quoted(container):
+    container.write("vllm.yaml", "port: 1\napi-key: sekret: x\n")
+    said = container.refusal("--config", "vllm.yaml")
+    assert "line 2" in said
+    assert "sekret" not in said

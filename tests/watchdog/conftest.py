@@ -1,8 +1,9 @@
 import pytest
 
 from patcher.watchdog.log import Log
-from patcher.watchdog.loop import Policy, Watchdog
-from patcher.watchdog.pressure import Kind, find_source
+from patcher.watchdog.loop import Watchdog
+from patcher.watchdog.policy import Policy
+from patcher.watchdog.pressure import Kind, find_gauges
 from patcher.watchdog.server import Client
 from tests.watchdog.stage import Stage, StagedRouter
 from tests.watchdog.watching import Machine, Watch
@@ -31,16 +32,16 @@ def router(stage):
 def watchdog(machine, stage):
     """Makes a watchdog of the stage, and returns a function: one round at a given pressure."""
 
-    def make(force_threshold=None, cooldown=0, keep=(), dry_run=False, vllm_version=None):
-        source = find_source(Kind.amdgpu, None, machine.root)
-        policy = Policy(
-            0.8, force_threshold, frozenset(keep), 2, cooldown, 1, vllm_version, dry_run
-        )
+    def make(kind=Kind.amdgpu, keep=(), **options):
+        source = find_gauges(kind, None, machine.root)
+        usual = {"threshold": 0.8, "cooldown": 0, "min_idle": 0, "interval": 0.01}
+        policy = Policy(keep=frozenset(keep), **usual | options)
         log = Log(as_json=False)
         dog = Watchdog(source, Client(stage.url, 5, {}), policy, log)
 
         def look(pressure):
             machine.gtt(pressure)
+            machine.meminfo(pressure)
             dog.do_round()
             log.end_round()
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+from pathlib import Path
 
 import httpx
 
@@ -52,7 +53,7 @@ class LlamaServer:
             port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
         self._command = [program, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
-        self._command += ["--models-dir", str(folder / "models"), "--api-key", KEY]
+        self._command += ["--api-key", KEY]
         self._folder = folder
         self._process = None
         self._http = httpx.Client(
@@ -63,11 +64,15 @@ class LlamaServer:
         for name in ("ant", "bee", "cat"):
             write_model(folder / "models" / f"{name}.gguf")
 
-    def start(self, *options):
+    def start(self, *options, model=None):
+        """Start a router, or with `model` a plain server of that one."""
+        models = ["--models-dir", self._folder / "models"]
+        if model:
+            models = ["-m", self._folder / f"models/{model}.gguf"]
         environ = {**os.environ, "LLAMA_CACHE": str(self._folder / "cache")}
         with (self._folder / "llama.log").open("a") as log:
             self._process = subprocess.Popen(
-                [*self._command, *options], stdout=log, stderr=log, env=environ
+                [*self._command, *models, *options], stdout=log, stderr=log, env=environ
             )
         until(self._answers)
 
@@ -78,6 +83,20 @@ class LlamaServer:
 
     def states(self):
         return {m["id"]: m["status"]["value"] for m in self._http.get("/models").json()["data"]}
+
+    def load(self, model):
+        self._http.post("/models/load", json={"model": model}).raise_for_status()
+        until(lambda: self.states()[model] == "loaded")
+
+    def resident_bytes(self):
+        """The memory of the router's children, which hold its models."""
+        kibibytes = 0
+        for file in Path("/proc").glob("[0-9]*/status"):
+            with contextlib.suppress(OSError):
+                status = dict(line.split(":", 1) for line in file.read_text().splitlines())
+                if int(status["PPid"]) == self._process.pid:
+                    kibibytes += int(status.get("VmRSS", "0").split()[0])
+        return 1024 * kibibytes
 
     def use(self, model):
         self._http.post("/completion", json=_request(model, n_predict=2)).raise_for_status()

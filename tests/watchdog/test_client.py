@@ -1,5 +1,8 @@
 import itertools
+import socket
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 from pydantic import RootModel
@@ -52,3 +55,17 @@ def test_secrets_stay_out_of_messages(stage):
 def test_a_bad_url_is_answered_with_an_example(url):
     with pytest.raises(CannotRun, match="such as http://localhost:8080"):
         Client(url, 5, {})
+
+
+def test_headers_that_trickle_end_in_time_too():
+    def drip(listener):
+        with listener.accept()[0] as connection, suppress(OSError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\n")
+            for _ in range(400):
+                connection.sendall(b"X-Drip: a\r\n")
+                time.sleep(0.05)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, args=[listener], daemon=True).start()
+        with pytest.raises(ServerError, match="no answer in 1 s"):
+            Client(f"http://127.0.0.1:{listener.getsockname()[1]}", 1, {}).send("GET", "/x")

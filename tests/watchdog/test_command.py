@@ -45,6 +45,8 @@ def test_once_fails_when_the_server_does(stage, once):
         ("--threshold nan", "between 0 and 1"),
         ("--force-threshold 0.7", "between --threshold (0.8) and 1"),
         ("--interval 0", "above 0"),
+        ("--min-idle -1", "above 0"),
+        ("--min-available lots", "such as 4G"),
         ("--cooldown -1", "0 or more"),
         ("--card card9", "card0"),
     ],
@@ -84,3 +86,12 @@ def test_the_command_of_the_systemd_unit_runs(router, once):
     _, command, *options = shlex.split(line)
     assert command == "watch"
     assert once(*options).returncode == 0
+
+
+def test_a_full_log_disk_does_not_end_the_protection(router, stage, machine):
+    router.load("a")
+    machine.gtt(0.9)
+    options = ["--url", stage.url, "--rootfs", machine.root, "--once", "--min-idle", "0"]
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([*COMMAND, *options], stdout=full).returncode == 0
+    assert router.unloaded == ["a"]

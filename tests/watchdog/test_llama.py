@@ -1,5 +1,8 @@
 """The choice of a model, against a scripted router. test_llama_server.py has the real one."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from patcher.watchdog import llama
@@ -39,7 +42,7 @@ def test_the_servers_own_last_used_is_taken_and_saves_the_polls(router, stage, w
     assert router.unloaded == ["b"]
 
 
-def test_a_busy_model_is_spared_up_to_the_force_threshold(router, watchdog, capsys):
+def test_a_busy_model_is_spared_up_to_the_force_threshold(router, watchdog, capfd):
     router.load("a", last_used=100)
     router.load("b", last_used=200)
     router.busy.add("a")
@@ -47,7 +50,7 @@ def test_a_busy_model_is_spared_up_to_the_force_threshold(router, watchdog, caps
     look(CRITICAL)
     look(HIGH)
     assert router.unloaded == ["b"]
-    assert "Nothing to unload; busy: a" in capsys.readouterr().out
+    assert "Nothing to unload; busy: a" in capfd.readouterr().out
     look(CRITICAL)
     assert router.unloaded == ["b", "a"]
 
@@ -64,12 +67,12 @@ def test_a_model_just_loaded_or_used_is_spared_for_a_round(router, watchdog):
     assert router.unloaded == ["a"]
 
 
-def test_keep_takes_names_and_aliases_and_doubts_others(router, watchdog, capsys):
+def test_keep_takes_names_and_aliases_and_doubts_others(router, watchdog, capfd):
     router.load("a")
     router.load("b")
     watchdog(keep=["a", "B", "typo"], force_threshold=0.95)(CRITICAL)
     assert router.unloaded == []
-    assert "--keep typo: the server has no such model" in capsys.readouterr().out
+    assert "--keep typo: the server has no such model" in capfd.readouterr().out
 
 
 def test_only_loaded_models_are_polled_and_never_with_autoload(router, stage, watchdog):
@@ -88,14 +91,14 @@ def test_a_model_with_an_idle_timer_is_left_in_peace(router, stage, watchdog, se
 
 
 @pytest.mark.parametrize("answer", [501, 500, 401, b"<html>", [{"id": 0}]])
-def test_a_model_that_cannot_be_polled_counts_as_busy(router, stage, watchdog, capsys, answer):
+def test_a_model_that_cannot_be_polled_counts_as_busy(router, stage, watchdog, capfd, answer):
     router.load("a")
     stage.routes["/slots"] = answer
     look = watchdog()
     look(HIGH)
     look(HIGH)
     assert router.unloaded == []
-    assert capsys.readouterr().out.count("counts as busy") == 1
+    assert capfd.readouterr().out.count("counts as busy") == 1
 
 
 def test_last_used_alone_is_enough(router, stage, watchdog):
@@ -110,12 +113,12 @@ def test_last_used_alone_is_enough(router, stage, watchdog):
     assert router.unloaded == ["a"]
 
 
-def test_cooldown_and_dry_run(router, watchdog, capsys):
+def test_cooldown_and_dry_run(router, watchdog, capfd):
     router.load("a")
     router.load("b")
     watchdog(dry_run=True)(HIGH)
     assert router.unloaded == []
-    assert "Would unload a (idle): card0 is at 85.0% of 100.0 GiB" in capsys.readouterr().out
+    assert "Would unload a (idle): card0 is at 85.0% of 100.0 GiB" in capfd.readouterr().out
     look = watchdog(cooldown=60)
     look(HIGH)
     look(HIGH)
@@ -134,9 +137,53 @@ def test_an_unload_that_never_ends_is_not_called_done(router, stage, watchdog, m
     ("then", "answer"), [({"value": "unloaded"}, 400), ({"args": ["--port", "2"]}, 200)]
 )
 def test_a_model_that_stopped_first_or_came_back_at_once(
-    router, stage, watchdog, capsys, then, answer
+    router, stage, watchdog, capfd, then, answer
 ):
     router.load("a", args=["--port", "1"])
     stage.routes["/models/unload"] = lambda model: router.load(model, **then) or answer
     watchdog()(HIGH)
-    assert "Unloaded a." in capsys.readouterr().out
+    assert "Unloaded a." in capfd.readouterr().out
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A list whose one item is the time."""
+    now = [time.monotonic()]
+    monkeypatch.setattr(llama, "time", SimpleNamespace(monotonic=lambda: now[0], sleep=time.sleep))
+    return now
+
+
+@pytest.mark.parametrize("args", [[], ["--sleep-idle-seconds", "600"]], ids=["polled", "unpolled"])
+def test_a_model_must_be_seen_idle_for_a_while(router, watchdog, clock, args):
+    router.load("a", args=args)
+    look = watchdog(min_idle=3)
+    look(LOW)
+    clock[0] += 100
+    router.use("a")
+    for _ in range(3):
+        look(HIGH)
+        clock[0] += 1.1
+    assert router.unloaded == []
+    look(HIGH)
+    assert router.unloaded == ["a"]
+
+
+def test_a_model_that_will_not_unload_goes_to_the_back(router, stage, watchdog):
+    router.load("a")
+    router.load("b")
+    unload = stage.routes["/models/unload"]
+    stage.routes["/models/unload"] = lambda model: 500 if model == "a" else unload(model)
+    look = watchdog()
+    with pytest.raises(ServerError, match="status 500"):
+        look(HIGH)
+    look(HIGH)
+    assert router.unloaded == ["a", "b"]
+
+
+def test_a_floor_takes_the_place_of_the_default_threshold(router, watchdog):
+    router.load("a")
+    look = watchdog(threshold=None, min_available="10G")
+    look(HIGH)
+    assert router.unloaded == []
+    look(CRITICAL)
+    assert router.unloaded == ["a"]

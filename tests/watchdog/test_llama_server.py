@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
 
 from tests.watchdog.llama import KEY, LlamaServer
-from tests.watchdog.watching import until
+from tests.watchdog.watching import COMMAND, until
 
 pytestmark = pytest.mark.llama
 
@@ -59,7 +61,7 @@ def test_spares_a_model_that_is_generating(llama, guard, machine, options):
         machine.gtt(0.9)
         dog = guard("--cooldown", "0")
         assert dog.wait("unloaded")["model"] == "bee"
-        assert dog.wait("spared")["models"] == ["ant"]
+        until(lambda: ["ant"] in [event["models"] for event in dog.events("spared")])
         time.sleep(ROUNDS)
         assert llama.states()["ant"] == "loaded"
         assert all('"stop":false' in event for event in islice(events, 100))
@@ -113,3 +115,48 @@ def test_outlives_a_restart_of_the_server(llama, guard, machine):
     assert dog.wait("unloaded")["model"] == "bee"
     dog.process.terminate()
     assert dog.process.wait(10) == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "path", "advice"), [("ant", "", "is no router"), (None, "/v1", "without /v1")]
+)
+def test_a_server_that_cannot_unload_is_refused(llama, model, path, advice):
+    llama.start(model=model)
+    command = [*COMMAND, "--url", llama.url + path]
+    environ = {**os.environ, "PATCHER_API_KEY": KEY}
+    ended = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 2
+    assert advice in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"), [([], "on demand"), (["--no-models-autoload"], "POST /models/load")]
+)
+def test_says_truly_how_a_model_comes_back(llama, guard, machine, options, advice):
+    llama.start(*options)
+    llama.load("ant")
+    machine.gtt(0.9)
+    assert advice in guard().wait("unloaded")["message"]
+
+
+def test_500_requests_under_repeated_pressure_all_succeed(llama, guard, machine):
+    def burst(model):
+        # The pauses are longer than a round, so most polls find no request running.
+        for _ in range(25):
+            llama.use(model)
+            time.sleep(0.1)
+
+    llama.start()
+    dog = guard("--cooldown", "0", "--min-idle", "3")
+    for cycle in range(1, 11):
+        machine.gtt(0.5)
+        with ThreadPoolExecutor() as pool:
+            bursts = pool.map(burst, ["ant", "bee"])
+            until(lambda: list(llama.states().values()).count("loaded") == 2)
+            assert llama.resident_bytes() > 0
+            machine.gtt(0.9)
+            list(bursts)
+        dog.wait("unloaded", 2 * cycle)
+        until(lambda: llama.resident_bytes() == 0)
+    assert len(dog.events("unloading")) == 20
+    assert not dog.events("error")

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.watchdog.pressure import Kind, Unreadable, find_source, nvidia_gauges
+from patcher.watchdog.pressure import Kind, Unreadable, find_gauges, nvidia_gauges, read_all
 from tests.watchdog.watching import GIB, Machine
 
 # GPU 1 answers as a GB10 does: "not supported".
@@ -36,7 +36,8 @@ def driver(tmp_path, monkeypatch):
 
 
 def read(machine, kind=Kind.auto, card=None):
-    reading = find_source(kind, card, machine.root).read()
+    readings = read_all(find_gauges(kind, card, machine.root), print)
+    reading = max(readings, key=lambda reading: reading.pressure)
     return reading.gauge, round(reading.pressure, 2)
 
 
@@ -52,9 +53,12 @@ def test_a_wrong_card_is_answered_with_the_right_ones(machine):
         read(machine, card="card7")
 
 
-def test_nvidia_comes_first(machine, driver):
+def test_nvidia_reads_the_fullest_gpu_or_the_named_one(machine, driver):
     driver(first=0, count=3)
-    assert str(find_source(Kind.auto, None, machine.root)) == "nvidia (gpu0, gpu2)"
+    assert [gauge.name for gauge in find_gauges(Kind.nvidia, None, machine.root)] == [
+        "gpu0",
+        "gpu2",
+    ]
     assert read(machine) == ("gpu2", 0.75)
     assert read(machine, card="gpu0") == ("gpu0", 0.25)
     assert read(machine, card="card0") == ("card0", 0.5)
@@ -110,5 +114,21 @@ def test_a_real_nvidia_driver_agrees_with_nvidia_smi(monkeypatch):
     monkeypatch.undo()
     query = ["--id=0", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     mebibytes = int(subprocess.check_output(["nvidia-smi", *query]))
-    used, total = nvidia_gauges()["gpu0"]()
+    used, total = nvidia_gauges()[0].measure()
     assert 0 <= used < total == pytest.approx(mebibytes * 2**20, rel=0.01)
+
+
+def test_auto_takes_the_highest_of_host_gtt_and_vram(machine):
+    machine.meminfo(0.4)
+    assert read(machine) == ("card0", 0.5)
+    machine.meminfo(0.6)
+    assert read(machine) == ("host memory", 0.6)
+    machine.write("sys/class/drm/card0/device/mem_info_vram_total", 10 * GIB)
+    machine.write("sys/class/drm/card0/device/mem_info_vram_used", 7 * GIB)
+    assert read(machine) == ("card0 VRAM", 0.7)
+
+
+def test_the_small_vram_of_an_apu_does_not_count(machine):
+    machine.write("sys/class/drm/card0/device/mem_info_vram_total", GIB // 2)
+    machine.write("sys/class/drm/card0/device/mem_info_vram_used", GIB // 2)
+    assert read(machine) == ("card0", 0.5)

@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 
 from patcher.errors import CannotRun
+from patcher.watchdog.pressure import Kind
 from patcher.watchdog.server import ServerError
+from tests.watchdog.watching import until
 
 
 @pytest.fixture
@@ -20,7 +24,7 @@ def test_sleeps_once_and_waits_for_running_requests(vllm, watchdog):
     look = watchdog()
     for pressure in (0.5, 0.9, 0.9):
         look(pressure)
-    assert vllm.asked("/sleep") == [{"level": "1", "mode": "wait"}]
+    assert vllm.asked("/sleep") == [{"level": "2", "mode": "wait"}]
 
 
 def test_keep_holds_under_any_served_name(vllm, watchdog):
@@ -63,3 +67,87 @@ def test_an_older_server_that_took_the_port_is_not_put_to_sleep(vllm, watchdog):
     with pytest.raises(CannotRun, match="or later"):
         look(0.9)
     assert vllm.asked("/sleep") == []
+
+
+def with_budget(vllm, utilization):
+    cache = {"gpu_memory_utilization": utilization}
+    vllm.routes["/server_info"] = {"vllm_config": {"cache_config": cache}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "budget", "floor", "pressure", "sleeps"),
+    [
+        (Kind.auto, 0.8, None, 0.85, False),
+        (Kind.auto, 0.92, None, 0.97, False),
+        (Kind.auto, 0.92, None, 0.99, True),
+        (Kind.auto, 0.995, None, 0.99, False),
+        (Kind.auto, None, None, 0.99, True),
+        (Kind.amdgpu, None, None, 0.99, False),
+        (Kind.auto, 0.8, "30G", 0.79, False),
+        (Kind.auto, 0.8, "10G", 0.91, True),
+    ],
+)
+def test_sleeps_under_the_floor_and_never_within_its_budget(
+    vllm, watchdog, kind, budget, floor, pressure, sleeps
+):
+    with_budget(vllm, budget)
+    watchdog(kind, threshold=None, min_available=floor)(pressure)
+    assert bool(vllm.asked("/sleep")) is sleeps
+
+
+@pytest.mark.parametrize("budget", [0.8, 0.9, None])
+def test_a_threshold_within_the_budget_is_refused(vllm, watchdog, budget):
+    with_budget(vllm, budget)
+    with pytest.raises(CannotRun, match=r"--threshold 0\.8 is not above vLLM's own budget"):
+        watchdog()(0.5)
+
+
+def test_a_restart_with_a_larger_budget_is_noticed_before_a_sleep(vllm, watchdog):
+    with_budget(vllm, 0.7)
+    look = watchdog()
+    look(0.5)
+    with_budget(vllm, 0.9)
+    with pytest.raises(CannotRun, match="own budget"):
+        look(0.85)
+    assert vllm.asked("/sleep") == []
+
+
+def test_keeps_reading_while_it_waits_and_aborts_past_the_force_threshold(vllm, machine, watchdog):
+    aborted = threading.Event()
+
+    def sleep(level, mode):
+        if mode == "abort":
+            aborted.set()
+        machine.gtt(0.97)
+        aborted.wait(60)
+        return b""
+
+    vllm.routes["/sleep"] = sleep
+    watchdog(force_threshold=0.95)(0.9)
+    assert [fields["mode"] for fields in vllm.asked("/sleep")] == ["wait", "abort"]
+
+
+def test_a_sleep_that_timed_out_can_still_be_forced(vllm, watchdog):
+    vllm.routes["/sleep"] = lambda level, mode: 504 if mode == "wait" else b""
+    look = watchdog(force_threshold=0.95)
+    with pytest.raises(ServerError):
+        look(0.9)
+    for pressure in (0.9, 0.97, 0.97):
+        look(pressure)
+    assert [fields["mode"] for fields in vllm.asked("/sleep")] == ["wait", "abort"]
+
+
+def test_the_advice_on_waking_is_in_vllms_order(vllm, watchdog, capfd):
+    watchdog()(0.9)
+    said = capfd.readouterr().out
+    assert said.index("tags=weights") < said.index("reload_weights") < said.index("tags=kv_cache")
+
+
+def test_outlives_a_passing_404(vllm, machine, watch):
+    dog = watch(vllm.url)
+    dog.wait("server")
+    routes, vllm.routes = vllm.routes, {}
+    dog.wait("error")
+    vllm.routes = routes
+    machine.gtt(0.99)
+    until(lambda: vllm.asked("/sleep"))

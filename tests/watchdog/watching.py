@@ -45,7 +45,7 @@ class Machine:
 class Watch:
     def __init__(self, machine, url, *options, **environ):
         self._log = machine.root / "watch.log"
-        defaults = ["--source", "amdgpu", "--interval", "0.05", "--json"]
+        defaults = ["--source", "amdgpu", "--interval", "0.05", "--min-idle", "0.2", "--json"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, "--url", url, "--rootfs", machine.root, *defaults, *options],

@@ -60,6 +60,11 @@ class Install(Environment):
                     ) from error
             yield
 
+    def folder_of(self, package: str) -> str | None:
+        if found := self.find(package):
+            return found.folder
+        return None
+
     def write(self, writes: Sequence[Write]) -> None:
         """Make the writes in order, and clean up after any killed run."""
         follows_killed_run = self.has_unfinished_run()
