@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from patcher.registry.patch import Hunk
 from patcher.syntax.text import Lines, first_filled, indentation
@@ -83,16 +83,27 @@ def _defined_in(lines: Iterable[str]) -> list[str]:
 
 
 def _definitions_above(lines: Lines, row: int) -> list[str]:
-    """Return the name of the last function or class above a row, and of those that enclose it."""
+    """Return the name of the last function or class above a row, and of those that enclose it.
+
+    The inner functions of an enclosing function count too, since any of them may have come last.
+    """
     names = []
+    passed = []
     depth = None
     for above in range(row - 1, -1, -1):
         found = _DEFINITION.match(lines[above])
-        if found and (depth is None or len(indentation(lines[above])) < depth):
-            names.append(found[2])
-            depth = len(indentation(lines[above]))
-            if depth == 0:
-                break
+        if not found:
+            continue
+        if depth is not None and len(indentation(lines[above])) >= depth:
+            passed.append(found[2])
+            continue
+        names.append(found[2])
+        if found[1] == "def":
+            names += passed
+        passed = []
+        depth = len(indentation(lines[above]))
+        if depth == 0:
+            break
     return names
 
 
@@ -179,12 +190,15 @@ def removed_but_moved(hunk: Hunk, hunks: Sequence[Hunk], lines: Lines) -> int | 
     added: list[str] = []
     for other in hunks:
         added += _defined_in(text for sign, text in other.lines if sign == "+")
-    for sign, text in hunk.lines:
+    for index, (sign, text) in enumerate(hunk.lines):
         found = _DEFINITION.match(text)
         if sign != "-" or not found or found[2] in added or indentation(text):
             continue
+        # The first line alone could be that of an overload which stays.
+        rest = takewhile(lambda line: line[0] == "-" and line[1].strip(), hunk.lines[index:])
+        start = [text for _, text in rest]
         for row, line in enumerate(lines):
-            if line == text:
+            if line == text and _lies_at(start, lines, row):
                 return row
     return None
 

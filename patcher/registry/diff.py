@@ -226,6 +226,8 @@ def _why_not(section: Section, path: str) -> str:
         return ""
     if not section.hunks and "mode" not in flags:
         return f"no hunk follows the header of {path}. The diff may have been cut short"
+    if section.ending == "mid-line" and section.hunks[-1].old == section.hunks[-1].new:
+        return f"the last hunk of {path} changes nothing. The diff may have been cut short"
     changes_nothing = all(hunk.old == hunk.new for hunk in section.hunks)
     if section.hunks and changes_nothing and not is_python(path):
         return (

@@ -31,6 +31,8 @@ _GIT_FLAGS: dict[str, Flag] = {
 _NAMED_WITHOUT_TEXT = re.compile(r"Only in (.+): (.+)|Binary files .+ and (.+) differ")
 # How `diff -N` dates a file that is not there, in any time zone.
 _EPOCH = re.compile(r"\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}$")
+_EMPTY_BLOBS = ("e69de29", "473a0f4")
+"""Git's SHA-1 and SHA-256 hashes of an empty file."""
 _COMMIT_START = re.compile(r"(From|commit) [0-9a-f]{40}\b")
 _STAT_ROW = re.compile(r" (\S.{0,999}?) +\| +(\d{1,9}|Bin)( [+-]+| \d+ -> \d+ bytes)?")
 _ENCODING = re.compile(r"Content-Transfer-Encoding: *(quoted-printable|base64)", re.I)
@@ -134,7 +136,25 @@ class _Parser:
             else:
                 self.refuse_other_formats(line)
                 self.read_other_line(line)
+        if self.ends_in_a_header():
+            raise self.error("the diff ends inside a header. It was cut short: get it again.")
         return self.commits
+
+    def ends_in_a_header(self) -> bool:
+        """Return whether the text stops where another file's or hunk's lines were to follow."""
+        if not self.current or self.current.ending != "closed":
+            return False
+        last = self.lines[-1]
+        if last.startswith(("diff -", "--- ")):
+            return True
+        if self.ends_mid_line and last and any(start.startswith(last) for start in ("diff ", "@@")):
+            return True
+        # Only an empty file is added or deleted with no hunk.
+        section = self.current
+        if section.flags & {"add", "delete"} and not section.hunks:
+            is_empty = any(blob.startswith(_EMPTY_BLOBS) for blob in section.blobs)
+            return not (is_empty or section.flags & {"no text", "link"})
+        return self.in_git_header and not section.flags
 
     def read_other_line(self, line: str) -> None:
         if self.current and self.in_git_header:

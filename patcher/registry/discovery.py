@@ -12,7 +12,7 @@ from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.patch import Patch
 
 BUILT_IN = Path(import_module("patcher._patches").__file__ or "").parent
-_BUILT_IN_FOR = "vllm"
+BUILT_IN_FOR = "vllm"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def discover(home: Path, patch_dirs: Sequence[Path] = (), package: str = MAIN_PA
     """Load the built-in patches, those in `home/patches` if any, and those in `patch_dirs`."""
     built_in_files = sorted(BUILT_IN.glob(f"*/{PATCH_FILE}"))
     built_in = {}
-    if package == _BUILT_IN_FOR:
+    if package == BUILT_IN_FOR:
         for path in built_in_files:
             built_in[path.parent.name] = load_patch(path, built_in=True)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from patcher.engine.target import Target
 from patcher.registry.config import Config
-from patcher.registry.discovery import Registry
+from patcher.registry.discovery import BUILT_IN_FOR, Registry
 from patcher.report.console import Line
 from patcher.targets.target import TargetOptions
 
@@ -21,7 +21,10 @@ class Setup:
 
     def lines(self) -> list[Line]:
         """Return the lines that name the configuration and the folders of patches."""
-        folders = ", ".join(["built-in", *map(str, self.registry.folders)])
+        sources = list(map(str, self.registry.folders))
+        if self.config.package == BUILT_IN_FOR:
+            sources.insert(0, "built-in")
+        folders = ", ".join(sources) or "none"
         texts = [f"config: {self.config.path or 'none'}", f"patches: {folders}"]
         for patch_id in sorted(self.registry.replaced):
             texts.append(f"{patch_id}: yours replaces the built-in one")

@@ -160,6 +160,16 @@ def test_a_function_to_remove_that_has_only_moved_is_not_upstream(diff):
     patch = diff(OLD + function + TWIN, OLD + TWIN)
     assert state(OLD + TWIN, patch) == "upstream"
     assert state(OLD + TWIN + function, patch) == "drifted"
+    assert state(OLD + TWIN + function.replace("2", "overload"), patch) == "upstream"
+
+
+def test_a_heading_that_names_an_inner_function_stands_for_the_one_around_it(diff):
+    def outer(body, *inner):
+        functions = "".join(f"def {name}():\n    pass\n" for name in inner)
+        return "def outer():\n" + indent(functions + body, " " * 4)
+
+    patch = diff(outer(TWIN, "inner"), outer(CHANGED, "inner"), heading="def inner():")
+    assert state(outer(TWIN, "inner", "newer"), patch) == "pending"
 
 
 def test_gits_hash_of_the_file_tells_twins_apart(diff):
