@@ -18,7 +18,8 @@ from pathlib import Path
 from bench import samples
 from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
-from patcher.authoring.rebase import Stack, rebase_patch
+from patcher.authoring.rebase_anchors import rebase_anchors
+from patcher.authoring.stack import Stack
 from patcher.authoring.toml_text import toml_table
 from patcher.drift.adapt import adapted
 from patcher.drift.candidates import Candidate
@@ -153,10 +154,10 @@ def judged(case: Case, proposal: Candidate | None) -> str:
 
 def is_proved(anchor: Anchor, old: Release, new: Release) -> bool:
     stack = Stack(patch_of(anchor))
-    rebased = rebase_patch(stack, patch_text(anchor), stack.plan(new), stack.first_fit([old]))
-    if not rebased.ok:
-        print(f"not proved: {anchor.function}: {rebased.outcome.detail}", file=sys.stderr)
-    return rebased.ok and bool(rebased.steps and rebased.base_plan)
+    rebased = rebase_anchors(stack, patch_text(anchor), stack.plan(new), stack.plan(old))
+    if not rebased.plan.ok:
+        print(f"not proved: {anchor.function}: {rebased.plan.outcomes[0].detail}", file=sys.stderr)
+    return bool(rebased.steps) and rebased.plan.ok and rebased.stack.plan(old).ok
 
 
 def _with_file(release: Release, file: str, content: bytes) -> Release:

@@ -1,4 +1,5 @@
-# Try the patches on the newest release of vLLM each day, to see drift before you need the bump.
+# Rebase the patches onto the newest release of vLLM each day, to see a bump before you need it.
+# The job's summary has the table, ready for the bump's pull request. Nothing is pushed.
 # Copy this to .github/workflows/, and set the path under `env`.
 name: Patches fit the newest vLLM
 
@@ -25,5 +26,11 @@ jobs:
           python-version: "3.12"
       - name: Install patcher
         run: python -m pip install "./$PATCHER_SOURCE"
-      - name: Check the newest release
-        run: patcher matrix 'vllm>=0.11' --newest 1
+      # The job fails if a patch needs you, or has changed. The log then has the changes.
+      - name: Take the patches to the newest release
+        run: |
+          status=0
+          patcher rebase --write --markdown --target 'vllm>=0.11' >> "$GITHUB_STEP_SUMMARY" || status=$?
+          git add --intent-to-add .
+          git diff --exit-code
+          exit $status

@@ -68,10 +68,12 @@ def written(plan: Plan) -> Snapshot:
 def result_of(plan: Plan) -> Snapshot:
     """Return the code that a plan gives as if someone had typed it, with no markers."""
     replaced: dict[str, bytes | None] = {}
-    for path, document in Inventory(written(plan)).documents.items():
-        lines = apply_blocks(document.baseline, document.blocks)
+    for path, draft in plan.drafts.items():
+        if not plan.ok or not draft.blocks:
+            continue
+        lines = apply_blocks(draft.document.baseline, draft.blocks)
         if lines is None:
             replaced[path] = None
         else:
-            replaced[path] = document.codec.encode(lines)
+            replaced[path] = draft.codec.encode(lines)
     return Snapshot(plan.target, replaced)

@@ -68,6 +68,10 @@ class PatchToml:
     def text(self) -> str:
         return "".join(chunk.as_string() for chunk in self._chunks)
 
+    def set_key(self, key: str, value: str) -> None:
+        """Set a key of the top level."""
+        self._chunks[0][key] = value
+
     def add_file(self, kind: str, index: int, variant: int | None, file: str) -> None:
         """Add a candidate file to the list that the variant has or inherits."""
         _, table = self._find(kind, index)

@@ -2,17 +2,24 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from patcher.authoring.rebase import Stack, destination_of, find_base, rebase_patch, save
+from patcher.authoring.bump import Bump, rebase_all, rebase_one, save
+from patcher.authoring.stack import Stack
 from patcher.cli import options
 from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.load import PATCH_FILE
-from patcher.registry.textfile import read_text
 from patcher.report.rebase import RebaseReport
 from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target, open_target
 
+OneOrAll = Annotated[
+    str | None,
+    Argument(
+        metavar="ID",
+        help="The patch. Default: all that are selected.",
+        autocompletion=options.complete_id,
+    ),
+]
 Base = Annotated[
     str | None,
     Option(
@@ -25,10 +32,11 @@ Base = Annotated[
 
 
 def rebase(
-    patch_id: options.Id,
-    write: Annotated[bool, Option("--write", help="Save the new patch.toml.")] = False,
+    patch_id: OneOrAll = None,
+    write: Annotated[bool, Option("--write", help="Save each patch that is mended.")] = False,
     base: Base = None,
     no_base: Annotated[bool, Option("--no-base", help="Fetch no release to compare with.")] = False,
+    no_type_check: options.NoTypeCheck = False,
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
@@ -37,40 +45,41 @@ def rebase(
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print the table as Markdown.")] = False,
 ) -> None:
-    """Re-anchor a drifted patch, so that it fits both releases."""
+    """Mend the patches that have drifted, and find those that upstream has merged."""
+    if as_json and as_markdown:
+        raise CannotRun("Give --json or --markdown, not both.")
     setup = options.load(config, patch_dirs)
     setup = options.for_images(setup, platform, build_args)
-    stack = _stack(setup, patch_id, skip, assignments)
-    patch = stack.patch
-    text = ""
-    if patch.path.name == PATCH_FILE:
-        text = read_text(patch.path)
+    given = None
+    if base:
+        given = open_target(base, setup.target_options)
     with locked_target(target, setup.target_options, writing=False) as found:
-        planned = stack.plan(found)
-        for lower in planned.outcomes[1:]:
-            raise CannotRun(
-                f"{patch_id} follows {lower.id}, which is {lower.state.value}. Mend that one first."
-            )
-        given = None
-        if base:
-            given = open_target(base, setup.target_options)
-        base_plan, why_no_base = find_base(stack, planned, given, may_fetch=not no_base)
-        rebased = rebase_patch(stack, text, planned, base_plan)
+        bump = Bump(found, given, may_fetch=not no_base, type_check=not no_type_check)
+        if patch_id:
+            stack = _stack(setup, patch_id, skip, assignments)
+            results = [rebase_one(stack, bump)]
+        else:
+            patches = options.selection_of(setup, [], skip, assignments).selected
+            if not patches:
+                raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
+            results = rebase_all(patches, bump)
 
     own_patches = setup.config.home / "patches"
     if patch_dirs:
         own_patches = patch_dirs[0]
-    destination = destination_of(patch, own_patches)
-    is_written = write and rebased.ok and bool(rebased.steps)
-    if is_written:
-        save(rebased, patch.path, destination)
-    report = RebaseReport(setup, patch, rebased, why_no_base, destination, is_written)
-    if as_json:
-        report.print_json()
+    for rebased in results:
+        if write and rebased.ok and rebased.texts:
+            save(rebased, own_patches)
+    report = RebaseReport(setup, own_patches, write)
+    if as_markdown:
+        report.print_markdown(results)
+    elif patch_id:
+        report.print_one(results[0], as_json=as_json)
     else:
-        report.show()
-    if not rebased.ok:
+        report.print_all(results, as_json=as_json)
+    if not all(rebased.ok for rebased in results):
         raise Exit(PatchFailed.exit_code)
 
 

@@ -8,8 +8,10 @@ from patcher.blocks.block import apply_blocks
 from patcher.drift.candidates import Allowance, Diagnosis
 from patcher.drift.corpus import Corpus, stem
 from patcher.drift.lines import diagnose_hunk, diagnose_lost_file
+from patcher.drift.merge import Conflict, conflict_at
 from patcher.drift.scopes import Move
 from patcher.drift.search import diagnose_shapes
+from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Problem
 from patcher.engine.plan import Plan
 from patcher.registry.patch import Edit, FileDiff, Need, Patch, Tripwire
@@ -32,6 +34,21 @@ def diagnose(plan: Plan, base: Plan | None = None) -> Mapping[Problem, Diagnosis
             if outcome.patch and layers[outcome.id] == layer:
                 diagnoses.update(_of_patch(outcome.patch, outcome.problems, corpus, base_corpus))
     return diagnoses
+
+
+def upstream_changes(plan: Plan, base: Plan) -> Iterator[Conflict]:
+    """Yield what upstream did at each site that an edit has in the base and lacks in the plan."""
+    for outcome in plan.outcomes:
+        for problem in outcome.problems:
+            if not isinstance(problem.part, Edit) or not problem.match:
+                continue
+            before = _corpus(base, base.order.layers.get(outcome.id, 0))
+            after = _corpus(plan, plan.order.layers[outcome.id])
+            for shape in problem.part.shapes:
+                old, new = before.source(shape.file), after.source(shape.file)
+                if old and new and (sites := match_shape("", shape, old).sites):
+                    rows = range(old.row(sites[0].start), old.row(sites[0].end - 1) + 1)
+                    yield conflict_at(old, rows, new, f"the site of `{problem.part.name}`")
 
 
 def _corpus(plan: Plan, layer: int) -> Corpus:

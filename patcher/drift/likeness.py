@@ -15,6 +15,8 @@ TOKEN = re.compile(r"\$*\w+|\$+|\S")
 NEAR = 0.5
 """Code that is less alike than this is not worth showing."""
 
+_FIXED_TOKEN = re.compile(r"(?<![$\w])\w+|[^\w\s$]")
+"""A token that is not a hole."""
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _NODES = (ast.AST, Node)
 _MOST_PAIRS = 2500
@@ -40,6 +42,17 @@ def overlap(one: Iterable[Hashable], other: Iterable[Hashable]) -> float:
 
 def of_texts(one: str, other: str) -> float:
     return overlap(TOKEN.findall(one), TOKEN.findall(other))
+
+
+def shows_change(old: str, new: str, found: str) -> bool:
+    """Return whether `found` shows at least half of what `new` adds to `old`, or else drops."""
+    before, after, now = (Counter(_FIXED_TOKEN.findall(text)) for text in (old, new, found))
+    ours, theirs = after - before, now - before
+    if not ours:
+        ours, theirs = before - after, before - now
+    words = Counter({token: times for token, times in ours.items() if re.match(r"\w", token)})
+    ours = words or ours
+    return 2 * (ours & theirs).total() >= ours.total()
 
 
 def of_names(one: str, other: str) -> float:

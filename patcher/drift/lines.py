@@ -47,10 +47,14 @@ def _near_hunk(source: Source | None, hunk: Hunk) -> Iterator[Candidate]:
     if source is None:
         return
     # The old lines come first, so that they win a tie.
-    for lines, is_fix in ((hunk.old, False), (hunk.new, True)):
-        near = nearest_lines(source, range(len(source.lines)), lines)
-        if near and near[0].likeness >= NEAR:
-            yield replace(near[0], is_fix=is_fix)
+    rows = range(len(source.lines))
+    for near in nearest_lines(source, rows, hunk.old)[:1]:
+        if near.likeness >= NEAR:
+            yield near
+    for near in nearest_lines(source, rows, hunk.new)[:1]:
+        is_fix = likeness.shows_change("\n".join(hunk.old), near.wanted, near.found)
+        if is_fix and near.likeness >= NEAR:
+            yield replace(near, is_fix=True)
 
 
 def nearest_text(source: Source, rows: range, text: str) -> list[Candidate]:

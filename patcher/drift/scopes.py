@@ -112,7 +112,7 @@ def remoteness_by_surroundings(
     return min(cost + by_names / 4, by_names + 2)
 
 
-def defined(source: Source, scope: str) -> list[ast.AST]:
+def defined(source: Source, scope: str) -> list[ast.stmt]:
     """Return the classes and functions of that name in a file."""
     if not scope or not is_python(source.path):
         return []
@@ -172,3 +172,50 @@ def _scopes(source: Source) -> Iterator[tuple[str, ast.stmt]]:
         for inner in definitions(place):
             yield prefix + inner.node.name, inner.node
             stack.append((f"{prefix}{inner.node.name}.", inner))
+
+
+def contract_of(source: Source, scope: str) -> tuple[object, ...]:
+    """Return what a function promises its callers, as far as a `return` in it has to know."""
+    for function in defined(source, scope):
+        if isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            results = results_in(function.body)
+            yields = any(not isinstance(result, ast.Return) for result in results)
+            if function.returns:
+                return yields, ast.unparse(function.returns)
+            return yields, frozenset(_form_of(result.value) for result in results) - {"None"}
+    return ()
+
+
+def results_in(code: Iterable[ast.AST]) -> list[ast.Return | ast.Yield | ast.YieldFrom]:
+    """Return the `return`s and `yield`s in some code, but not those of functions inside it."""
+    results = []
+    for node in code:
+        if isinstance(node, (ast.Return, ast.Yield, ast.YieldFrom)):
+            results.append(node)
+        if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+            results += results_in(ast.iter_child_nodes(node))
+    return results
+
+
+def _form_of(value: ast.expr | None) -> str:
+    """Return as much of a returned value's type as its spelling shows."""
+    if value is None:
+        return "None"
+    if isinstance(value, ast.Constant):
+        return type(value.value).__name__.removesuffix("Type")
+    if isinstance(value, ast.Tuple):
+        return f"{len(value.elts)} values"
+    return "a value"
+
+
+def ignores_result_of(source: Source, scope: str, name: str) -> bool:
+    """Return whether a function calls another by that name, and does not return its result."""
+    callers = defined(source, scope)
+    for caller in callers:
+        for result in results_in(ast.iter_child_nodes(caller)):
+            call = result.value
+            if isinstance(call, ast.Await):
+                call = call.value
+            if isinstance(call, ast.Call) and name in _names([call.func]):
+                return False
+    return name in _names(callers)

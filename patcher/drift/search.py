@@ -1,5 +1,7 @@
 """Search for what an edit's or a need's anchor has become, and choose among the candidates."""
 
+import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +11,13 @@ from patcher.drift import scopes
 from patcher.drift.adapt import CannotAdapt, adapted
 from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.corpus import Corpus
-from patcher.drift.likeness import NEAR
+from patcher.drift.likeness import NEAR, of_texts, shows_change
 from patcher.drift.lines import WORD, nearest_lines, nearest_text
 from patcher.drift.nearest import nearest, phrases_in, words_in
 from patcher.drift.scopes import TOO_REMOTE, Move
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit
-from patcher.registry.patch import Binding, EditShape, NeedShape, Shape
+from patcher.registry.patch import Anchor, Binding, EditShape, NeedShape, Shape
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Place, find_scope
 from patcher.syntax.source import Source
@@ -29,6 +31,7 @@ _MOST_SHOWN = 3
 _CLUES = 6
 _LIKE_A_REPLACEMENT = 0.6
 _LIKE_AN_INSERTION = 0.8
+_LIKE_A_NEIGHBOUR = 0.7
 _BESIDE = 3
 """The most rows between inserted code and its site."""
 
@@ -50,11 +53,11 @@ def diagnose_shapes(
             found += stage(search)
         if any(c.is_fix or (not c.doubt and c.remoteness <= near_enough) for c in found):
             break
-    diagnosis = _choose(corpus, found)
+    diagnosis = _choose(corpus, base, found)
     return replace(diagnosis, wants_base=base is None and _could_be_settled(diagnosis.candidates))
 
 
-def _choose(corpus: Corpus, found: Sequence[Candidate]) -> Diagnosis:
+def _choose(corpus: Corpus, base: Corpus | None, found: Sequence[Candidate]) -> Diagnosis:
     """Return the best candidates, with the reason why the first cannot be adopted, if any."""
     ranked = sorted(found, key=lambda candidate: candidate.cost)
     if not ranked:
@@ -72,7 +75,7 @@ def _choose(corpus: Corpus, found: Sequence[Candidate]) -> Diagnosis:
     elif len(near) > 1:
         obstacle = f"{len(near)} candidates are equally near"
     else:
-        obstacle = _why_it_would_not_fit(corpus, best)
+        obstacle = _why_it_would_not_fit(corpus, best) or _other_contract(corpus, base, best)
     return Diagnosis(tuple(near[:_MOST_SHOWN]), obstacle)
 
 
@@ -110,6 +113,33 @@ def _why_it_would_not_fit(corpus: Corpus, candidate: Candidate) -> str:
     return "a name has changed in one part of it, and not in another"
 
 
+def _other_contract(corpus: Corpus, base: Corpus | None, candidate: Candidate) -> str:
+    """Return why a `return` of the new code would mean something else at a candidate, if so."""
+    shape = candidate.shape
+    if not isinstance(shape, EditShape) or _results_of(shape.code) <= _results_of(shape.anchor):
+        return ""
+    old, new = (base or corpus).source(shape.file), corpus.source(candidate.file)
+    if old and new:
+        was = scopes.contract_of(old, shape.scope)
+        if was and was != scopes.contract_of(new, candidate.scope):
+            return f"the new code returns, and {candidate.scope} gives its callers something else"
+    left = corpus.source(shape.file)
+    name = candidate.scope.rpartition(".")[2]
+    is_helper = left and shape.scope != candidate.scope
+    if left and is_helper and scopes.ignores_result_of(left, shape.scope, name):
+        return f"the new code returns, and that would leave {name} but not {shape.scope}"
+    return ""
+
+
+def _results_of(code: Anchor | None) -> set[str]:
+    """Return the `return`s and `yield`s that a pattern or a text spells."""
+    if isinstance(code, Pattern):
+        return set(map(ast.unparse, scopes.results_in(code.nodes)))
+    if isinstance(code, str):
+        return set(re.findall(r"\b(?:return|yield)\b.*", code))
+    return set()
+
+
 @dataclass
 class _Search:
     """The search for one shape."""
@@ -124,7 +154,7 @@ class _Search:
     def in_its_file(self) -> Iterator[Candidate]:
         shape = self.shape
         if source := self.corpus.source(shape.file):
-            yield from map(self._check_against_base, _near(source, shape, shape.scope))
+            yield from map(self._check_against_base, self._near(source, shape.scope))
         yield from self._in_file(shape.file)
         for move in sorted(self.moves):
             if (move.file, move.scope) == (shape.file, shape.scope):
@@ -202,7 +232,7 @@ class _Search:
         if row is not None:
             found = [Candidate(file, row, scope, shape=self.shape)]
         elif may_differ:
-            found = _near(source, self.shape, scope)
+            found = self._near(source, scope)
         for candidate in found:
             candidate = replace(candidate, remoteness=self._remoteness(source, candidate))
             if candidate.remoteness > _UNRELATED:
@@ -213,6 +243,48 @@ class _Search:
                 doubt = "little shows that the code moved there"
                 candidate = replace(candidate, doubt=doubt, is_right_if_new=False)
             yield self._check_against_base(candidate)
+
+    def _near(self, source: Source, scope: str) -> list[Candidate]:
+        """Return what is near to the anchor in one scope, or else a fix that is nearer."""
+        shape = self.shape
+        places: list[Place] = []
+        rows = range(len(source.lines))
+        if is_python(source.path):
+            try:
+                places = find_scope(source, scope)
+            except SyntaxError:
+                return []
+            if not places:
+                return []
+            rows = source.rows(places[0].node)
+        found = []
+        if isinstance(shape.anchor, Pattern):
+            found = nearest(source, places, shape.anchor, shape.under)
+        elif isinstance(shape.anchor, str):
+            found = nearest_text(source, rows, shape.anchor)
+        found = list(filter(_is_worth_showing, found))
+        if isinstance(shape, EditShape):
+            for like_code in _near_new_code(source, places, rows, shape.code)[:1]:
+                is_fix = _is_fix(shape, like_code, next(iter(found), None))
+                if is_fix and not self._is_a_neighbour(source.lines[like_code.row]):
+                    found = [replace(like_code, is_fix=True)]
+        return [replace(candidate, scope=scope, shape=shape) for candidate in found]
+
+    def _is_a_neighbour(self, line: str) -> bool:
+        """Return whether the base shows that a line has come of other code than the site."""
+        source = self.base and self.base.source(self.shape.file)
+        if not source:
+            return False
+        match = match_shape("", self.shape, source)
+        own: set[int] = set()
+        for site in match.sites:
+            own.update(range(source.row(site.start), source.row(site.end - 1) + 1))
+        rows = range(len(source.lines))
+        for node in scopes.defined(source, self.shape.scope):
+            rows = source.rows(node)
+        scores = {row: of_texts(line, source.lines[row]) for row in rows}
+        at_site = max((scores.get(row, 0) for row in own), default=1)
+        return max(scores.values()) > max(at_site, _LIKE_A_NEIGHBOUR)
 
     def _remoteness(self, source: Source, candidate: Candidate) -> float:
         move = Move(self.shape.file, self.shape.scope, candidate.file, candidate.scope)
@@ -255,31 +327,6 @@ def _row_of_site(source: Source, shape: Shape) -> int | None:
     return scopes.first_row(source, shape.scope)
 
 
-def _near(source: Source, shape: Shape, scope: str) -> list[Candidate]:
-    """Return what is near to the anchor in one scope, or else a fix that is nearer."""
-    places: list[Place] = []
-    rows = range(len(source.lines))
-    if is_python(source.path):
-        try:
-            places = find_scope(source, scope)
-        except SyntaxError:
-            return []
-        if not places:
-            return []
-        rows = source.rows(places[0].node)
-    found = []
-    if isinstance(shape.anchor, Pattern):
-        found = nearest(source, places, shape.anchor, shape.under)
-    elif isinstance(shape.anchor, str):
-        found = nearest_text(source, rows, shape.anchor)
-    found = list(filter(_is_worth_showing, found))
-    if isinstance(shape, EditShape):
-        like_code = _near_new_code(source, places, rows, shape.code)
-        if like_code and _is_fix(shape, like_code[0], next(iter(found), None)):
-            found = [replace(like_code[0], is_fix=True)]
-    return [replace(candidate, scope=scope, shape=shape) for candidate in found]
-
-
 def _is_worth_showing(candidate: Candidate) -> bool:
     if candidate.doubt:
         return candidate.likeness >= NEAR
@@ -300,8 +347,13 @@ def _near_new_code(
 def _is_fix(shape: EditShape, like_code: Candidate, like_anchor: Candidate | None) -> bool:
     """Return whether what is nearest to an edit's new code looks like upstream's own fix."""
     if shape.action == "replace":
-        is_nearer = like_anchor is None or like_code.likeness > like_anchor.likeness
-        return is_nearer and like_code.likeness >= _LIKE_A_REPLACEMENT
+        if like_anchor and like_code.likeness <= like_anchor.likeness:
+            return False
+        if like_anchor and not like_anchor.doubt and like_anchor.found not in like_code.found:
+            return like_anchor.row == like_code.row  # Otherwise the site lives on beside it.
+        anchor = str(getattr(shape.anchor, "text", shape.anchor))
+        is_alike = like_code.likeness >= _LIKE_A_REPLACEMENT
+        return is_alike and shows_change(anchor, like_code.wanted, like_code.found)
     if like_anchor:
         reach = _BESIDE + like_code.found.count("\n") + like_anchor.found.count("\n")
         if not 0 < abs(like_anchor.row - like_code.row) <= reach:

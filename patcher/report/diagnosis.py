@@ -1,6 +1,5 @@
 """A diagnosis as people and programs read it: where the code is, and how it differs."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from difflib import SequenceMatcher
@@ -10,6 +9,7 @@ from textwrap import dedent
 from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.likeness import TOKEN
 from patcher.engine.outcome import Kind, Outcome, Problem
+from patcher.registry.patch import FileDiff
 from patcher.report.console import Span
 
 _MOST_LINES = 4
@@ -41,8 +41,17 @@ def advice(
             yield f"Re-anchor with `{rebase}`."
         elif any(diagnosis.wants_base for diagnosis in found):
             yield f"Try `{rebase}`: it compares with the last release that fits."
+        elif _is_diff_that_missed(outcome):
+            yield f"Try `{rebase}`: it merges the diff with what upstream has changed."
         else:
             yield from by_hand(outcome, diagnoses)
+    if len(drifted) > 1:
+        rebase = " ".join(["patcher rebase --write", *arguments])
+        yield f"`{rebase}` mends all that it can, and finds what upstream has merged."
+
+
+def _is_diff_that_missed(outcome: Outcome) -> bool:
+    return any(isinstance(problem.part, FileDiff) for problem in outcome.problems)
 
 
 def diagnoses_of(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> list[Diagnosis]:
@@ -54,7 +63,7 @@ def by_hand(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> Iterato
     patch = outcome.patch
     if patch is None:
         return
-    is_diff = bool(patch.diffs) and any(p.match and not p.match.shape for p in outcome.problems)
+    is_diff = _is_diff_that_missed(outcome)
     looks_fixed = any(diagnosis.looks_fixed for diagnosis in diagnoses_of(outcome, diagnoses))
     if all(problem.kind is Kind.MERGED for problem in outcome.problems):
         yield f"Compare the code above, and settle it in {patch.path}"
@@ -62,12 +71,6 @@ def by_hand(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> Iterato
         yield f"If that is the fix that {patch.id} makes, drop it from the diff: {patch.path}"
     elif looks_fixed:
         yield f"If that is the fix that {patch.id} makes, quote it under `fixed`: {patch.path}"
-    elif is_diff:
-        diff = "FILE"
-        if patch.path.suffix != ".toml":
-            diff = shlex.quote(str(patch.path))
-        yield f"{patch.id} is a diff. Give it anchors on a release that it fits, and rebase those:"
-        yield f"  patcher new NEW-ID --from-diff {diff} --base vllm==VERSION"
     elif patch.built_in:
         yield f"{patch.id} is built in: a newer patcher may know this release."
     else:

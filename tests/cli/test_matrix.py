@@ -160,9 +160,15 @@ def run_last_step(workflow):
 
 
 def test_the_workflow_for_the_newest_release(summary):
-    assert run_last_step("newest-release").returncode == 1
+    for command in ("init -q", "add patches patcher.toml"):
+        subprocess.run(["git", *command.split()], check=True)
+
+    run = run_last_step("newest-release")
+
+    assert run.returncode == 1
+    assert '+merged = "1.2"' in run.stdout
     assert summary.read_text().startswith("An earlier command's.\n")
-    assert "**drifted**" in summary.read_text()
+    assert "| `block` | merged upstream | since 1.2 |" in summary.read_text()
 
 
 @pytest.mark.parametrize(("source", "code"), [(FAULTY, 0), (DRIFTED, 1)])

@@ -250,17 +250,17 @@ def test_it_is_matched_on_the_patch_that_it_follows(cli, tree, toml):
     assert "Mend that one first" in ran.err
 
 
-def test_a_diff_is_told_how_to_get_anchors(cli, tree, tmp_path):
+def test_a_diff_is_sent_to_rebase_which_asks_for_a_base(cli, tree, tmp_path):
     (tmp_path / "patches").mkdir()
     last = OLD.splitlines()[-1]
     header = "--- a/vllm/state.py\n+++ b/vllm/state.py\n@@ -4 +4 @@\n"
     (tmp_path / "patches" / "seed.diff").write_text(f"{header}-{last}\n+        return 0\n")
     new = tree("new", state=RENAMED)
-    for command in ("check", "rebase"):
+    for command, advice in (("check", "Try `patcher rebase seed"), ("rebase", "with --base")):
         ran = cli(command, "seed", "--target", new)
         assert ran.code == 1
         assert "vllm/state.py:4 is the nearest" in ran.out
-        assert "--from-diff" in ran.out
+        assert advice in ran.out
 
 
 @pytest.mark.releases

@@ -240,3 +240,63 @@ def test_only_files_that_could_hold_the_anchor_are_parsed(monkeypatch):
 
 def test_a_file_that_does_not_parse_is_passed_over():
     assert proposed({"vllm/a.py": STATE + "(", OTHER: STATE}, SEED).file == OTHER
+
+
+WANTS = source("""
+    class C:
+        def wants(self) -> bool:
+            if self.model is not None and self.model.is_exotic:
+                self.warn()
+            return False
+""")
+EARLY = {
+    "scope": "C.wants",
+    "find": "if self.model is not None and self.model.is_exotic:",
+    "before": "if self.flag:\n    return True",
+}
+
+
+def extracted(call, returns):
+    header = (
+        f"    def wants(self) -> bool:\n        {call}\n\n    def missing(self) -> {returns}:\n"
+    )
+    return WANTS.replace("    def wants(self) -> bool:\n", header)
+
+
+def with_base(old, new, edit):
+    base, planned = (Memory(text).plan(patch("p", edit)) for text in (old, new))
+    (found,) = diagnose(planned, base).values()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("call", "returns", "obstacle"),
+    [
+        ("return bool(self.missing())", "list[str]", "gives its callers something else"),
+        ("self.missing()\n        return False", "bool", "would leave missing but not C.wants"),
+    ],
+)
+def test_a_return_does_not_follow_its_anchor_into_another_contract(call, returns, obstacle):
+    new = extracted(call, returns)
+    assert obstacle in with_base(WANTS, new, EARLY).obstacle
+    assert obstacle in diagnosis(new, EARLY).obstacle
+    assert with_base(WANTS, new, EARLY | {"before": "self.note()"}).proposal
+
+
+def test_a_return_follows_its_anchor_into_a_helper_whose_result_is_returned():
+    assert with_base(WANTS, extracted("return self.missing()", "bool"), EARLY).proposal
+
+
+TWINS = function("q = scale(a, self.q_norm)", "k = scale(b, self.k_norm)")
+CLAMP = {"find": "q = scale(a, self.q_norm)", "replace": "q = scale(a, self.q_norm, clamp=True)"}
+
+
+def test_a_neighbours_change_is_not_called_the_fix():
+    new = function("k = scale(b, self.k_norm, clamp=True)")
+    assert not with_base(TWINS, new, CLAMP).looks_fixed
+    new = function("q = scale(a, self.q_norm, clamp=1)", "k = scale(b, self.k_norm)")
+    assert with_base(TWINS, new, CLAMP).looks_fixed
+
+
+def test_another_argument_than_the_edits_is_not_called_the_fix():
+    assert not diagnosis(function("q = scale(a, self.q_norm, eps=0)"), CLAMP).looks_fixed

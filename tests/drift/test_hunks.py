@@ -57,3 +57,8 @@ def test_code_that_moved_to_another_file(diagnosis, left):
 
 def test_nothing_near(diagnosis):
     assert diagnosis("x = 1\n").candidates == ()
+
+
+def test_a_neighbours_change_does_not_look_upstreamed(diagnosis):
+    changed = OLD.replace("config.reserve_bytes", "round_up(config.reserve_bytes, 2)")
+    assert not diagnosis(changed).looks_fixed

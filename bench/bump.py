@@ -1,0 +1,137 @@
+"""Diffs on real history: how many `rebase` carries to the next release, beside git and patch.
+
+    python -m bench.bump [--seed N] [--each N] [OLD:NEW ...]
+
+The merge was tuned on even seeds. Odd ones, which share no file with them, are for reporting.
+"""
+
+import argparse
+import gc
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from bench.diff_samples import Sample, drifting, fault_of, only_context_changed, text_of
+from bench.history import PAIRS
+from patcher.authoring.bump import Bump, rebase_one, save
+from patcher.authoring.snapshot import result_of
+from patcher.authoring.stack import Stack
+from patcher.engine.target import Target
+from patcher.errors import CannotRun
+from patcher.registry.load import load_patch
+from patcher.report.diffs import file_diff
+from patcher.targets.releases.fetch import fetch_release
+
+Tally = Counter[tuple[str, ...]]
+Result = dict[str, str] | None
+"""The new text of each file that a tool changed, or None if it gave up."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="OLD:NEW")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--each", type=int, default=30, help="diffs in a pair")
+    options = parser.parse_args()
+    gc.set_threshold(200_000)
+    tally = Tally()
+    for pair in options.pairs:
+        old, new = (fetch_release(f"vllm=={version}") for version in pair.split(":"))
+        for release in (old, new):
+            release.files = cache(release.files)  # Every plan lists the files again.
+        rng = random.Random(f"{options.seed} {pair}")
+        samples = drifting(old, new, options.seed, rng)
+        wanted = tally["all",] + options.each
+        while tally["all",] < wanted:
+            try:
+                tally += measure(next(samples), old, new)
+            except CannotRun as error:  # It is no patch of its own release, so it cannot drift.
+                print(f"left out: {error}", file=sys.stderr)
+                tally["left out",] += 1
+        gc.collect()
+        print(f"{pair} is done, after {time.process_time():.0f} s of CPU", file=sys.stderr)
+    print("\n".join(report(tally)))
+
+
+def measure(sample: Sample, old: Target, new: Target) -> Tally:
+    """Carry one diff with each tool, and count what came of it."""
+    kind = "edited lines"
+    if only_context_changed(sample, text_of(new, sample.file)):
+        kind = "context"
+    tally = Tally([("all",), (kind,)])
+    for name, tool in TOOLS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            result = tool(sample, old, new, Path(folder))
+        if result is None:
+            verdict, fault = "refused", ""
+        elif fault := fault_of(sample, old, new, result):
+            verdict = "wrong"
+        else:
+            verdict = "right"
+        tally[kind, name, verdict] += 1
+        if tool is by_rebase and (fault or (kind, verdict) == ("context", "refused")):
+            print(f"{verdict} on {new.location}: {fault}\n{sample.diff}", file=sys.stderr)
+            for file, text in (result or {}).items():
+                sys.stderr.writelines(file_diff(file, new.read(file), text.encode()))
+    return tally
+
+
+def by_rebase(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
+    """Rebase and save the diff, with every check, and return what the saved file then does."""
+    path = folder / "sample.diff"
+    path.write_text(sample.diff)
+    stack = Stack(load_patch(path))
+    rebased = rebase_one(stack, Bump(new, old, may_fetch=False))
+    if not rebased.ok:
+        return None
+    save(rebased, folder)
+    result = result_of(Stack(load_patch(path)).plan(new))
+    return {file: text_of(result, file) for file in result.replaced}
+
+
+def by_git(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
+    sides = {"theirs": text_of(new, sample.file), "base": sample.old, "ours": sample.patched}
+    for name, text in sides.items():
+        (folder / name).write_text(text)
+    return _run(["git", "merge-file", *sides], folder, sample)
+
+
+def by_patch(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
+    (folder / "theirs").write_text(text_of(new, sample.file))
+    (folder / "diff").write_text(sample.diff)
+    return _run(["patch", "-F2", "--forward", "--batch", "theirs", "diff"], folder, sample)
+
+
+def _run(command: list[str], folder: Path, sample: Sample) -> Result:
+    """Run a tool that changes the file `theirs` in place."""
+    if subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode:
+        return None
+    return {sample.file: (folder / "theirs").read_text()}
+
+
+TOOLS = {"patcher rebase": by_rebase, "git merge-file": by_git, "patch -F2": by_patch}
+
+
+def report(tally: Tally) -> Iterator[str]:
+    def share(number: int, total: int) -> str:
+        return f"{number} ({number / max(total, 1):.1%})"
+
+    context, total = tally["context",], tally["all",]
+    yield f"| Tool | Right, of all {total} | Right, of {context} with new context alone | Wrong |"
+    yield "|---|---|---|---|"
+    for name in TOOLS:
+        in_context = tally["context", name, "right"]
+        right = in_context + tally["edited lines", name, "right"]
+        wrong = tally["context", name, "wrong"] + tally["edited lines", name, "wrong"]
+        yield f"| `{name}` | {share(right, total)} | {share(in_context, context)} | {wrong} |"
+    yield f"\nLeft out, since patcher refuses them on their own release: {tally['left out',]}."
+
+
+if __name__ == "__main__":
+    main()

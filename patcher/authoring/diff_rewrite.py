@@ -1,0 +1,231 @@
+"""Put new hunks into the text of a diff, and keep its header, its prose and its other files."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from patcher.engine.phrases import count
+from patcher.errors import CannotRun
+from patcher.registry.diff_text import Section, parse_sections
+from patcher.syntax.text import with_newlines
+
+_CONTEXTS = (3, 5, 8, 16, 64)
+_HEADING = re.compile(r"[A-Za-z_$].{0,79}")
+"""What git shows after a hunk's `@@`: the last line above it that starts like a definition."""
+_INDEX = re.compile(r"^index ([0-9a-f]+)\.\.[0-9a-f]+", re.M)
+_DIFFSTAT = re.compile(r"^(?: \S.* \| +(?:\d+|Bin).*\n)+ \d+ files? changed.*\n", re.M)
+_APPLIED = re.compile(r"^Applied-Upstream:[ \t]*", re.M | re.I)
+_END_OF_MESSAGE = re.compile(r"^(---|diff |Index: )", re.M)
+_WIDEST_BAR = 40
+
+
+class CannotRewrite(CannotRun):
+    """The diff's text has no way to say the new change. The message says why."""
+
+
+@dataclass(frozen=True)
+class NewHunks:
+    """What takes the place of the hunks of one file. Paths are the installed ones."""
+
+    was: str
+    file: str
+    """The file that the hunks are for. It is another than `was` where code has moved."""
+    old: Sequence[str]
+    new: Sequence[str]
+    """All of the file before and after, without line ends."""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """One file's part of a diff, and the prose that stands above it."""
+
+    prose: str
+    name: str
+    head: str
+    hunks: str
+
+
+def with_new_hunks(text: str, path: Path, files: Sequence[str], new: Sequence[NewHunks]) -> str:
+    """Return a diff with new hunks for some files. `files` are all that it changes."""
+    pieces, tail = _pieces(text, path)
+    names = [piece.name for piece in pieces]
+    for file in dict.fromkeys(hunks.was for hunks in new):
+        name = _name_in_diff(file, names, files)
+        # A file that several commits change gets all of its hunks in the first of them.
+        first, *later = [at for at, piece in enumerate(pieces) if piece.name == name]
+        for at in later:
+            pieces[at] = _Piece(pieces[at].prose, "", "", "")
+        old = pieces[first]
+        made = [_rewritten(old, hunks) for hunks in new if hunks.was == file]
+        pieces[first : first + 1] = [_Piece(old.prose, "", "", ""), *made]
+    return _as_saved(_joined(pieces) + tail, text)
+
+
+def with_applied_upstream(text: str, path: Path, version: str) -> str:
+    """Return a diff whose header says, as DEP-3 spells it, which release has merged it."""
+    (first, *rest), tail = _pieces(text, path)
+    header = first.prose
+    if _APPLIED.search(header):
+        header = _APPLIED.sub(f"Applied-Upstream: {version}, ", header, count=1)
+    else:
+        end = len(header)
+        if found := _END_OF_MESSAGE.search(header):
+            end = found.start()
+        header = f"{header[:end]}Applied-Upstream: {version}\n{header[end:]}"
+    pieces = [replace(first, prose=header), *rest]
+    return _as_saved("".join(p.prose + p.head + p.hunks for p in pieces) + tail, text)
+
+
+def _as_saved(new: str, old: str) -> str:
+    if old.partition("\n")[0].endswith("\r"):
+        return with_newlines(new, "\r\n")
+    return new
+
+
+def _pieces(text: str, path: Path) -> tuple[list[_Piece], str]:
+    """Cut a diff into its files' parts, and the prose after the last of them."""
+    text = with_newlines(text.replace("\r\r\n", "\n"))
+    lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
+    pieces = []
+    row = 0
+    for section in parse_sections(text, path):
+        start = section.line - 1
+        first_hunk, stop = _rows_of_hunks(section, lines)
+        parts = lines[row:start], lines[start:first_hunk], lines[first_hunk:stop]
+        prose, head, hunks = map("".join, parts)
+        pieces.append(_Piece(prose, section.names[1], head, hunks))
+        row = stop
+    return pieces, "".join(lines[row:])
+
+
+def _rows_of_hunks(section: Section, lines: Sequence[str]) -> tuple[int, int]:
+    first = row = section.line
+    for hunk in section.hunks:
+        while not lines[row].startswith("@@"):
+            row += 1
+        if hunk is section.hunks[0]:
+            first = row
+        for _ in range(1 + len(hunk.lines)):
+            row += 1
+            if row < len(lines) and lines[row].startswith("\\"):  # No newline at end of file.
+                row += 1
+    return first, row
+
+
+def _shared_end(one: str, other: str) -> str:
+    """Return the last steps that two paths have in common."""
+    shared: list[str] = []
+    for step, other_step in zip(one.split("/")[::-1], other.split("/")[::-1], strict=False):
+        if step != other_step:
+            break
+        shared.insert(0, step)
+    return "/".join(shared)
+
+
+def _name_in_diff(file: str, names: Sequence[str], files: Sequence[str]) -> str:
+    """Return how the diff spells an installed path."""
+    lengths = {name: len(_shared_end(name, file)) for name in names}
+    best = [name for name, length in lengths.items() if length == max(lengths.values())]
+    name = min(best, key=len)
+    if not lengths[name] or max(files, key=lambda f: len(_shared_end(name, f))) != file:
+        raise CannotRewrite(f"the diff does not name {file} plainly enough to be rewritten")
+    return name
+
+
+def _rewritten(old: _Piece, new: NewHunks) -> _Piece:
+    if new.old == new.new:
+        return _Piece("", "", "", "")
+    name, head = old.name, old.head
+    if new.file != new.was:
+        shared = _shared_end(name, new.was)
+        root = new.was.removesuffix(shared)
+        if not new.file.startswith(root):
+            raise CannotRewrite(f"the code has moved to {new.file}, outside the diff's {root}")
+        moved = new.file.removeprefix(root)
+        name, head = name.removesuffix(shared) + moved, head.replace(shared, moved)
+    if index := _INDEX.search(head):
+        before, after = (_blob(lines)[: len(index[1])] for lines in (new.old, new.new))
+        head = head.replace(index[0], f"index {before}..{after}")
+    return _Piece("", name, head, _hunks(new.old, new.new))
+
+
+def _blob(lines: Sequence[str]) -> str:
+    data = "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _hunks(old: Sequence[str], new: Sequence[str]) -> str:
+    """Return the hunks from one text to another, with enough context that each fits only once."""
+    whole = "\n".join(["", *old, ""])
+    for context in _CONTEXTS:
+        text = ""
+        is_unique = True
+        for group in SequenceMatcher(None, old, new).get_grouped_opcodes(context):
+            _, start, _, new_start, _ = group[0]
+            _, _, stop, _, new_stop = group[-1]
+            is_unique &= whole.count("\n".join(["", *old[start:stop], ""])) == 1
+            ranges = f"-{_range(start, stop)} +{_range(new_start, new_stop)}"
+            text += f"@@ {ranges} @@ {_heading(old[:start])}".rstrip() + "\n"
+            for tag, first, last, new_first, new_last in group:
+                if tag == "equal":
+                    text += _signed(" ", old[first:last])
+                else:
+                    text += _signed("-", old[first:last]) + _signed("+", new[new_first:new_last])
+        if is_unique:
+            break
+    return text
+
+
+def _signed(sign: str, lines: Sequence[str]) -> str:
+    return "".join(f"{sign}{line}\n" for line in lines)
+
+
+def _range(start: int, stop: int) -> str:
+    if start == stop:  # An empty range states the line before it.
+        return f"{start},0"
+    return f"{start + 1},{stop - start}"
+
+
+def _heading(above: Sequence[str]) -> str:
+    for line in reversed(above):
+        if found := _HEADING.match(line):
+            return found[0]
+    return ""
+
+
+def _joined(pieces: Sequence[_Piece]) -> str:
+    """Return the text of the pieces, with each commit's diffstat counted anew."""
+    text = ""
+    commit: list[_Piece] = []
+    for piece in reversed(pieces):
+        if piece.head:
+            commit.insert(0, piece)
+        prose = piece.prose
+        if found := _DIFFSTAT.search(prose):
+            prose = prose.replace(found[0], _diffstat(commit))
+            commit = []
+        text = prose + piece.head + piece.hunks + text
+    return text
+
+
+def _diffstat(pieces: Sequence[_Piece]) -> str:
+    if not pieces:
+        return ""
+    names = [piece.name.removeprefix("b/") for piece in pieces]
+    text = ""
+    insertions = deletions = 0
+    for name, piece in zip(names, pieces, strict=True):
+        added, removed = piece.hunks.count("\n+"), piece.hunks.count("\n-")
+        bar = "+" * min(added, _WIDEST_BAR) + "-" * min(removed, _WIDEST_BAR)
+        text += f" {name:{max(map(len, names))}} | {added + removed} {bar}".rstrip() + "\n"
+        insertions += added
+        deletions += removed
+    totals = [f"{count(len(pieces), 'file')} changed"]
+    if insertions:
+        totals.append(f"{count(insertions, 'insertion')}(+)")
+    if deletions:
+        totals.append(f"{count(deletions, 'deletion')}(-)")
+    return f"{text} {', '.join(totals)}\n"

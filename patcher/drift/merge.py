@@ -1,0 +1,306 @@
+"""Carry a diff's changes from a base's version of a file to a target's, by a three-way merge.
+
+A change is carried only if upstream left its lines alone, and it stays in the same kind of place.
+It may touch a change of upstream's, which `git merge-file` does not allow.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import cached_property
+
+from patcher.drift.likeness import of_texts
+from patcher.drift.scopes import contract_of, defined
+from patcher.syntax.source import Source
+from patcher.syntax.text import indentation, is_python
+
+_LIKE_OURS = 0.6
+_TELLING = 12
+"""A shorter line, such as `return None`, says little about who wrote it."""
+_DEFINITION = re.compile(r"\s*(?:async )?(?:def|class) (\w+)")
+_COMPOUND = re.compile(r"\s*(?:async |el(?=if))?(if|else|for|while|with|try|except|finally|case)\b")
+_CLAUSE = re.compile(r"\s*(elif|else|except|finally)\b")
+_IMPORT = re.compile(r"(import|from) ")
+_LEAVES = re.compile(r"\b(return|yield)\b")
+
+
+@dataclass(frozen=True)
+class LineChange:
+    """Lines that take the place of the rows from `start` up to `stop`. They have no line ends."""
+
+    start: int
+    stop: int
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    file: str
+    change: LineChange
+    """The diff's change, on the rows of the base."""
+    reason: str
+    row: int
+    """Where upstream's lines start in the target."""
+    base: tuple[str, ...]
+    ours: tuple[str, ...]
+    theirs: tuple[str, ...]
+    """One stretch of the file: in the base, with the diff's change, and in the target."""
+    may_be_fix: bool = False
+    """Whether upstream may have made the change its own way, so that it must not go in again."""
+
+
+@dataclass(frozen=True)
+class Merge:
+    carried: Mapping[LineChange, LineChange]
+    """For each change that the target still needs, the same change on the target's rows."""
+    undoing: tuple[LineChange, ...]
+    """For each change that upstream has made too, the change that takes it out of the target."""
+    conflicts: tuple[Conflict, ...]
+
+
+def bare_lines(source: Source) -> list[str]:
+    return [line.rstrip("\r\n") for line in source.lines]
+
+
+def changes_between(old: Sequence[str], new: Sequence[str]) -> list[LineChange]:
+    changes = []
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
+        if tag != "equal":
+            changes.append(LineChange(start, stop, tuple(new[new_start:new_stop])))
+    return changes
+
+
+def with_changes(lines: Sequence[str], changes: Iterable[LineChange]) -> list[str]:
+    result = list(lines)
+    for change in sorted(changes, key=lambda change: (change.start, change.stop), reverse=True):
+        result[change.start : change.stop] = change.lines
+    return result
+
+
+def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
+    """Return where in the target each change of the base belongs, or why it has no place."""
+    merger = _Merger(base, changes, target)
+    carried = {}
+    undoing = []
+    conflicts = []
+    for change in changes:
+        if undo := merger.made_upstream(change):
+            undoing.append(undo)
+        elif not merger.is_spare_import(change):
+            placed = merger.place(change)
+            if isinstance(placed, Conflict):
+                conflicts.append(placed)
+            else:
+                carried[change] = placed
+    return Merge(carried, tuple(undoing), tuple(conflicts))
+
+
+def conflict_at(base: Source, rows: range, target: Source, reason: str) -> Conflict:
+    """Return a conflict that only shows what upstream did to some rows of the base."""
+    unchanged = LineChange(rows.start, rows.stop, tuple(bare_lines(base)[rows.start : rows.stop]))
+    return _Merger(base, [unchanged], target).conflict(unchanged, reason)
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Rows of one text that are unchanged in another, where they lie `shift` rows further on."""
+
+    rows: range
+    shift: int
+
+
+def _kept(old: Sequence[str], new: Sequence[str]) -> list[_Kept]:
+    blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()[:-1]
+    return [_Kept(range(row, row + size), new_row - row) for row, new_row, size in blocks]
+
+
+class _Merger:
+    def __init__(self, base: Source, changes: Sequence[LineChange], target: Source) -> None:
+        self.base = base
+        self.changes = changes
+        self.target = target
+        self.old = bare_lines(base)
+        self.new = bare_lines(target)
+        self.kept = _kept(self.old, self.new)
+        self.old_code = set(map(str.strip, self.old))
+        self.new_code = set(map(str.strip, self.new))
+
+    @cached_property
+    def kept_of_ours(self) -> list[_Kept]:
+        """What the target shares with the base once all the changes are made to that."""
+        return _kept(with_changes(self.old, self.changes), self.new)
+
+    def made_upstream(self, change: LineChange) -> LineChange | None:
+        """Return how to take a change out of the target, if upstream made the very same one."""
+        if not self.new_code.issuperset(map(str.strip, change.lines)):
+            return None
+        if change.start < change.stop and self._holding(change):
+            return None
+        start = change.start
+        for earlier in self.changes[: self.changes.index(change)]:
+            start += len(earlier.lines) - (earlier.stop - earlier.start)
+        stop = start + len(change.lines)
+        for kept in self.kept_of_ours:
+            if not (kept.rows.start <= start and stop <= kept.rows.stop):
+                continue
+            # A removal is known by what is on both sides of it, and new lines by one side.
+            sides = (kept.rows.start < start) + (stop < kept.rows.stop)
+            if sides < 2 and not (sides and any(map(str.strip, change.lines))):
+                continue
+            removed = tuple(self.old[change.start : change.stop])
+            undo = LineChange(start + kept.shift, stop + kept.shift, removed)
+            if self._is_upstreams_work(undo) and not self._why_astray(change, undo.start):
+                return undo
+        return None
+
+    def _is_upstreams_work(self, undo: LineChange) -> bool:
+        """Return whether the rows differ from the base, so that they are no old look-alike."""
+        for kept in self.kept:
+            start, stop = kept.rows.start + kept.shift, kept.rows.stop + kept.shift
+            if undo.start < undo.stop and start <= undo.start and undo.stop <= stop:
+                return False
+        return True
+
+    def is_spare_import(self, change: LineChange) -> bool:
+        """Return whether a change only adds top-level imports that the target has by now."""
+        added = list(filter(None, change.lines))
+        if change.start < change.stop or not added or not is_python(self.base.path):
+            return False
+        return all(_IMPORT.match(line) and line in self.new for line in added)
+
+    def place(self, change: LineChange) -> LineChange | Conflict:
+        """Return the change on the rows of the target, or the conflict that it is in."""
+        if reason := self._why_it_may_be_fixed(change):
+            return replace(self.conflict(change, reason), may_be_fix=True)
+        holding = self._holding(change)
+        if len(holding) > 1 and holding[0].shift != holding[1].shift:
+            return self.conflict(change, "upstream added lines at the same point")
+        sure = list(filter(self._is_unique, holding))
+        if not sure:
+            return self.conflict(change, "upstream changed these lines")
+        shift = sure[0].shift
+        placed = LineChange(change.start + shift, change.stop + shift, change.lines)
+        if reason := self._why_astray(change, placed.start):
+            return self.conflict(change, reason)
+        if self._splits_a_statement(change, placed):
+            return self.conflict(change, "the statement that it follows goes on in the target")
+        return placed
+
+    def _holding(self, change: LineChange) -> list[_Kept]:
+        """Return the kept rows that hold a change. An insertion may touch two such stretches."""
+        return [k for k in self.kept if k.rows.start <= change.start and change.stop <= k.rows.stop]
+
+    def _is_unique(self, kept: _Kept) -> bool:
+        """Return whether both files have the rows once, so that they were not paired by chance."""
+        text = "\n".join(["", *self.old[kept.rows.start : kept.rows.stop], ""])
+        if not re.search(r"\w", text):
+            return False
+        return all("\n".join(["", *lines, ""]).count(text) == 1 for lines in (self.old, self.new))
+
+    def _why_it_may_be_fixed(self, change: LineChange) -> str:
+        """Return the sign, if there is one, that upstream has made a change in its own way."""
+        telling = set()
+        for line in map(str.strip, change.lines):
+            definition = _DEFINITION.match(line)
+            if definition and _defines(self.new, definition[1]) > _defines(self.old, definition[1]):
+                return f"upstream now defines `{definition[1]}` itself"
+            if len(line) >= _TELLING and line not in self.old_code and not _IMPORT.match(line):
+                telling.add(line)
+        if telling and 2 * len(telling & self.new_code) >= len(telling):
+            return "upstream has added much of this code itself"
+        if change.start == change.stop and telling:
+            around = self.conflict(change, "")
+            gained = "\n".join(line for line in around.theirs if line not in around.base)
+            likeness = of_texts("\n".join(change.lines), gained)
+            if likeness >= _LIKE_OURS and likeness > of_texts("\n".join(around.base), gained):
+                return "upstream has added code like this at the same point"
+        return ""
+
+    def _why_astray(self, change: LineChange, row: int) -> str:
+        """Return how the place at a row of the target differs from the change's own, if it does."""
+        code = [*change.lines, *self.old[change.start : change.stop]]
+        first = next(filter(str.strip, code), "")
+        if not first or not is_python(self.base.path):
+            return ""
+        # Earlier changes of the diff are in neither text, so both sides lack their headers alike.
+        old_scope, old_blocks = _headers_above(self.base, change.start, len(indentation(first)))
+        new_scope, new_blocks = _headers_above(self.target, row, len(indentation(first)))
+        if old_scope != new_scope:
+            is_renamed = not defined(self.target, old_scope) and not defined(self.base, new_scope)
+            if not (is_renamed and old_scope and new_scope):
+                return f"these lines are now in {new_scope or 'the module'}"
+        if old_blocks != new_blocks:
+            return "upstream changed the statements around these lines"
+        has_same_contract = contract_of(self.base, old_scope) == contract_of(self.target, new_scope)
+        if not has_same_contract and any(map(_LEAVES.search, change.lines)):
+            return f"{new_scope} no longer returns what it did"
+        return ""
+
+    def _splits_a_statement(self, change: LineChange, placed: LineChange) -> bool:
+        """Return whether the code below a change now continues the statement above it."""
+        was_next = _first_code(self.base, change.stop)
+        is_next = _first_code(self.target, placed.stop)
+        if was_next == is_next or not is_python(self.base.path):
+            return False
+        added = [len(indentation(line)) for line in change.lines if line.strip()]
+        depth = max(len(indentation(was_next)), min(added, default=0))
+        if _CLAUSE.match(is_next) and not _CLAUSE.match(was_next):
+            return len(indentation(is_next)) >= depth
+        return len(indentation(is_next)) > depth
+
+    def conflict(self, change: LineChange, reason: str) -> Conflict:
+        """Return a conflict that shows a change's rows, and those beside it that have changed."""
+        start = new_start = 0
+        stop, new_stop = len(self.old), len(self.new)
+        for kept in self.kept:
+            if kept.rows.start < change.start:
+                start = min(kept.rows.stop, change.start)
+                new_start = start + kept.shift
+            if kept.rows.stop > change.stop:
+                stop = max(kept.rows.start, change.stop)
+                new_stop = stop + kept.shift
+                break
+        ours = (*self.old[start : change.start], *change.lines, *self.old[change.stop : stop])
+        base, theirs = tuple(self.old[start:stop]), tuple(self.new[new_start:new_stop])
+        return Conflict(self.target.path, change, reason, new_start, base, ours, theirs)
+
+
+def _defines(lines: Sequence[str], name: str) -> int:
+    """Return how many classes and functions have that name."""
+    return sum(found[1] == name for found in filter(None, map(_DEFINITION.match, lines)))
+
+
+def _code_on(source: Source, row: int) -> str:
+    """Return a row with its strings blotted out, or nothing if it starts with no code."""
+    line = source.masked[source.starts[row] : source.starts[row + 1]].rstrip()
+    if line.lstrip()[:1] in ("", "#", '"'):
+        return ""
+    return line
+
+
+def _first_code(source: Source, row: int) -> str:
+    for at in range(row, len(source.lines)):
+        if line := _code_on(source, at):
+            return line
+    return ""
+
+
+def _headers_above(source: Source, row: int, depth: int) -> tuple[str, list[str]]:
+    """Return the scope that code of some depth would be in at a row, and the keywords above it.
+
+    It goes by indentation, since a change need not be a whole statement.
+    """
+    names: list[str] = []
+    keywords = []
+    for at in reversed(range(row)):
+        line = _code_on(source, at)
+        if not line or line.lstrip()[0] in ")]}" or len(indentation(line)) >= depth:
+            continue
+        depth = len(indentation(line))
+        if definition := _DEFINITION.match(line):
+            names.insert(0, definition[1])
+        elif compound := _COMPOUND.match(line):
+            keywords.append(compound[1])
+    return ".".join(names), keywords

@@ -1,0 +1,141 @@
+"""The three-way merge: this base, this diff's result, this release, this outcome."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patcher.drift.merge import changes_between, merge, with_changes
+from patcher.syntax.source import Source
+from tests.memory import FILE, source
+
+BASE = source("""
+    import os
+
+
+    class Pool:
+        def take(self, size) -> int:
+            self.check(size)
+            if size > self.free:
+                self.grow(size)
+            self.free -= size
+            return self.free
+""")
+GUARD = "        self.log_request(size, level=2)\n"
+GUARDED = BASE.replace("        self.free -=", GUARD + "        self.free -=")
+CAPPED = BASE.replace("self.grow(size)", "self.grow(min(size, 64))")
+
+
+def merged(ours, theirs, base=BASE):
+    changes = changes_between(base.splitlines(), ours.splitlines())
+    old, new = (Source(FILE, text.splitlines(keepends=True)) for text in (base, theirs))
+    return merge(old, changes, new)
+
+
+def result(ours, theirs, base=BASE):
+    made = merged(ours, theirs, base)
+    assert not made.conflicts
+    return "\n".join(with_changes(theirs.splitlines(), made.carried.values())) + "\n"
+
+
+@pytest.mark.parametrize("ours", [GUARDED, CAPPED])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("self.free -= size", "self.free -= size + 1"),
+        ("size > self.free", "size >= self.free"),
+        ("        self.check(size)\n", ""),
+        ("def take", "def acquire"),
+    ],
+)
+def test_a_change_may_touch_one_of_upstreams(ours, old, new):
+    assert result(ours, BASE.replace(old, new)) == ours.replace(old, new)
+
+
+@pytest.mark.parametrize(
+    ("ours", "old", "new", "reason"),
+    [
+        (CAPPED, "self.grow(size)", "self.grow(size, 2)", "changed these lines"),
+        (GUARDED, "        self.free -=", "        tick()\n        self.free -=", "same point"),
+        (CAPPED, "if size > self.free:", "for size in sizes:", "statements around"),
+        (CAPPED, "        if size", "\n    def fill(self, size):\n        if size", "in Pool.fill"),
+        (GUARDED, "        self.free -= size", "        else:\n            self.stay()", "goes on"),
+        (GUARDED, "        self.free -= size", "            self.more()", "goes on"),
+    ],
+)
+def test_a_conflict_says_why(ours, old, new, reason):
+    (conflict,) = merged(ours, BASE.replace(old, new)).conflicts
+    assert reason in conflict.reason
+    assert not conflict.may_be_fix
+
+
+def test_a_conflict_has_all_three_sides():
+    theirs = "# new\n" + BASE.replace("self.grow(size)", "self.grow(size, 2)")
+    (conflict,) = merged(CAPPED, theirs).conflicts
+    sides = [line.strip() for (line,) in (conflict.base, conflict.ours, conflict.theirs)]
+    assert sides == ["self.grow(size)", "self.grow(min(size, 64))", "self.grow(size, 2)"]
+    assert theirs.splitlines()[conflict.row] == conflict.theirs[0]
+
+
+def test_a_return_is_not_carried_into_another_contract():
+    ours = BASE.replace("        self.free -=", "        return 0\n        self.free -=")
+    (conflict,) = merged(ours, BASE.replace("-> int", "-> list[int]")).conflicts
+    assert "no longer returns" in conflict.reason
+
+
+@pytest.mark.parametrize("ours", [GUARDED, CAPPED, BASE.replace("        self.check(size)\n", "")])
+def test_the_same_change_is_found_upstream_and_can_be_taken_out(ours):
+    made = merged(ours, ours.replace("return self.free", "return self.left"))
+    assert not made.carried and not made.conflicts
+    undone = with_changes(ours.splitlines(), made.undoing)
+    assert undone == BASE.splitlines()
+
+
+def test_a_line_that_went_with_its_neighbours_was_not_removed_by_the_fix():
+    ours = BASE.replace("        self.free -= size\n", "")
+    made = merged(ours, ours.replace("return self.free", "return self.spend(size)"))
+    assert not made.undoing
+    assert made.conflicts
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (GUARDED, BASE.replace("        self.check", GUARD + "        self.check")),
+        (GUARDED, GUARDED.replace("level=2", "level=3")),
+        (
+            BASE + "\n    def reset(self):\n        self.free = 0\n",
+            BASE.replace("Pool:\n", "Pool:\n    def reset(self, to=0):\n        pass\n\n"),
+        ),
+    ],
+    ids=["elsewhere", "reworded", "defined"],
+)
+def test_what_upstream_added_its_own_way_does_not_go_in_again(ours, theirs):
+    (conflict,) = merged(ours, theirs).conflicts
+    assert conflict.may_be_fix
+
+
+def test_an_import_that_upstream_has_added_is_left_out():
+    theirs = "import sys\n" + BASE
+    assert result(CAPPED.replace("os\n", "os\nimport sys\n"), theirs) == "import sys\n" + CAPPED
+
+
+def test_the_twin_of_a_deleted_line_is_not_changed():
+    base = "def f():\n    q = 1\n    go()\n    k = 1\n    go()\n    return\n"
+    ours = base.replace("go()", "go(2)", 1)
+    assert merged(ours, "def f():\n    key = 1\n    go()\n    return 0\n", base).conflicts
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["", "ours", "theirs", "drop"]), min_size=1, max_size=12))
+def test_changes_to_different_lines_all_arrive(whose):
+    def text(*sides):
+        lines = []
+        for row, side in enumerate(whose):
+            if side not in sides:
+                lines.append(f"name_{row} = {row}\n")
+            elif side != "drop":
+                lines.append(f"{side}_{row} = None\n")
+        return "".join(lines) + "end = 1\n"
+
+    both = text("ours", "theirs", "drop")
+    assert result(text("ours"), text("theirs", "drop"), text()) == both
