@@ -46,6 +46,7 @@ PAIRS = (
     "0.19.0:0.19.1",
     "0.20.0:0.20.1",
     "0.20.1:0.20.2",
+    "0.20.0:0.20.2",
     "0.22.0:0.22.1",
     "0.25.0:0.25.1",
     "0.27.0:0.27.1",
@@ -83,7 +84,7 @@ def score(pair: str, way: str, folder: Path) -> Score:
     result, make = Score(changed), maker(way, base, new, changed, folder)
     while True:
         try:
-            selection = Selection((make(sorted(result.refused)),))
+            selection = Selection((make(sorted(result.refused)),), type_check=False)
             on_older, on_newer = checked_plan(base, selection), checked_plan(new, selection)
             reasons = problems_of(on_older) + problems_of(on_newer)
         except PatchFailed as refusal:

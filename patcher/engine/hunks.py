@@ -88,7 +88,7 @@ def _definitions_above(lines: Lines, row: int) -> list[str]:
     The inner functions of an enclosing function count too, since any of them may have come last.
     """
     names = []
-    passed = []
+    passed: list[str] = []
     depth = None
     for above in range(row - 1, -1, -1):
         found = _DEFINITION.match(lines[above])
