@@ -1,22 +1,44 @@
-"""The engine's side of an out-of-memory error: fail one request, and recompute the others."""
+"""The engine's side of an out-of-memory error: fail one request, and recompute the others.
+
+A "step" here is vLLM's `SchedulerOutput`: the work of one forward pass.
+"""
 
 import logging
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
-from vllm._patcher import oom_support, oom_worker
+from vllm._patcher import oom_steps, oom_support, oom_worker
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.executor.multiproc_executor import MultiprocExecutor
 from vllm.v1.outputs import ModelRunnerOutput
-from vllm.v1.request import RequestStatus
+from vllm.v1.request import Request, RequestStatus
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.core import EngineCore
 
 logger = logging.getLogger(__name__)
 
-Outputs = dict[int, EngineCoreOutputs]  # by client
+OutputsByClient = dict[int, EngineCoreOutputs]
 
 
-def install(core: Any) -> None:
-    """Guard an engine's steps where recovery is proved, and say so either way."""
+@dataclass(frozen=True)
+class Chunk:
+    """One request's part of a step: `width` tokens, after `start` that are already computed."""
+
+    request_id: str
+    start: int
+    width: int
+
+    @property
+    def attention_size(self) -> int:
+        """Return the chunk's length times its context, which scratch memory grows with."""
+        return self.width * (self.start + self.width)
+
+
+def install(core: "EngineCore") -> None:
+    """Turn recovery on if it is proved for this engine, and log whether it is on."""
     obstacles = oom_support.obstacles(core)
     if obstacles:
         logger.warning(
@@ -24,11 +46,13 @@ def install(core: Any) -> None:
             ", ".join(obstacles),
         )
         if isinstance(core.model_executor, MultiprocExecutor):
+            # The guards still stop every rank, so that none is left waiting in a collective.
             core.model_executor.collective_rpc(oom_worker.install, args=(False,))
         return
     core.model_executor.collective_rpc(oom_worker.install, args=(True,))
     recovery = Recovery(core)
-    core.step_fn, core.scheduler.update_from_output = recovery.step, recovery.update_from_output
+    core.step_fn = recovery.step
+    core.scheduler.update_from_output = recovery.update_from_output
     logger.info(
         "An out-of-memory error in a step fails one request. It stays fatal while a request has "
         "media, prompt embeddings or streamed input, and where ranks do not all run out at the "
@@ -37,144 +61,158 @@ def install(core: Any) -> None:
 
 
 class Recovery:
-    """Stands around the engine's step, and between the workers' outputs and the scheduler."""
+    """Wraps the engine's step, and keeps the outputs of lost steps from the scheduler."""
 
-    def __init__(self, core: Any) -> None:
+    def __init__(self, core: "EngineCore") -> None:
         self._core = core
         self._scheduler = core.scheduler
-        self._step = core.step_fn
-        self._update = core.scheduler.update_from_output
-        self._full_budget = core.scheduler.max_num_scheduled_tokens
-        self._lost: list[Any] = []  # the step that failed, then those the workers skipped
-        self._catching_up: dict[Any, int] = {}  # requests, with the tokens that they had made
+        self._run_step = core.step_fn
+        self._update_scheduler = core.scheduler.update_from_output
+        self._step_sizes = oom_steps.StepSizes(core.scheduler)
+        # The step that failed, followed by those that the workers skipped.
+        self._lost_steps: list[SchedulerOutput] = []
+        # Each request that is being recomputed, with the number of tokens it had generated.
+        self._recomputing: dict[Request, int] = {}
 
-    def update_from_output(self, step: Any, output: Any) -> Outputs:
+    def update_from_output(
+        self, step: SchedulerOutput, output: ModelRunnerOutput | oom_worker.Lost
+    ) -> OutputsByClient:
+        """Pass a step's output to the scheduler, or put the step aside if it was lost."""
         if isinstance(output, oom_worker.Lost):
-            self._lost.append(step)
+            self._lost_steps.append(step)
             return {}
-        outputs: Outputs = self._update(step, output)
+        outputs: OutputsByClient = self._update_scheduler(step, output)
         return outputs
 
-    def step(self) -> tuple[Outputs | None, bool]:
-        result: tuple[Outputs | None, bool] = self._step()
-        if self._lost:
-            # Not "executed", or the engine would fetch the lost step's draft tokens.
+    def step(self) -> tuple[OutputsByClient | None, bool]:
+        """Run one step, and recover if it was lost. Return the outputs, and whether it ran."""
+        result: tuple[OutputsByClient | None, bool] = self._run_step()
+        if self._lost_steps:
+            # If told that the model ran, the engine would fetch the lost step's draft tokens.
             return self._recover(), False
-        if self._catching_up:
-            self._widen_once_caught_up()
+        if self._recomputing:
+            self._restore_budget_once_recomputed()
         return result
 
-    def _recover(self) -> Outputs:
-        failed, *skipped = [*self._lost, *self._take_queued_steps()]
-        self._lost.clear()
-        if obstacle := oom_support.request_obstacle(self._scheduler.requests.values(), failed):
+    def _recover(self) -> OutputsByClient:
+        """Undo the lost steps, and return what the clients must be told."""
+        failed, *skipped = self._lost_steps + self._take_queued_steps()
+        self._lost_steps.clear()
+        obstacle = oom_support.request_obstacle(self._scheduler.requests.values(), failed)
+        if obstacle:
             raise torch.OutOfMemoryError(f"Out of memory, and fatal beside {obstacle}.")
         self._core.model_executor.collective_rpc(oom_worker.resume)
 
-        outputs = self._blame(failed)
+        outputs = self._make_room(_largest_chunk(failed))
         for step in (failed, *skipped):
-            # With no tokens: this only settles the scheduler's count of what is in flight.
-            for client, more in self._update(step, _no_tokens(step)).items():
+            # An output with no tokens only tells the scheduler that the step has ended.
+            for client, more in self._update_scheduler(step, _empty_output(step)).items():
                 outputs.setdefault(client, EngineCoreOutputs()).outputs.extend(more.outputs)
         self._restart_requests()
         for step in skipped:
-            self._send_again(step)
+            self._repeat_request_changes(step)
         return outputs
 
-    def _take_queued_steps(self) -> list[Any]:
-        """The steps that were sent before the failure was known, oldest first."""
+    def _take_queued_steps(self) -> list[SchedulerOutput]:
+        """Remove and return the steps that were sent before the failure was known, oldest first."""
         steps = []
         while self._core.batch_queue:
             future, step, _ = self._core.batch_queue.pop()
             future.result()
             steps.append(step)
-        if deferred := getattr(self._core, "deferred_step", None):
+        deferred = getattr(self._core, "deferred_step", None)
+        if deferred:
             self._core.deferred_step = None
             steps.append(deferred[0])
         return steps
 
-    def _blame(self, step: Any) -> Outputs:
-        """Fail the step's largest request, unless the next try will be smaller without that."""
-        request_id, start, width = _largest(step)
-        request = self._scheduler.requests.get(request_id)
+    def _make_room(self, chunk: Chunk) -> OutputsByClient:
+        """Make the next try smaller: halve the steps if that can help, or else fail the request."""
+        request = self._scheduler.requests.get(chunk.request_id)
         if request is None:
-            logger.error("Out of memory: request %s has ended; recomputing the rest.", request_id)
+            logger.error(
+                "Out of memory: request %s has ended; recomputing the rest.", chunk.request_id
+            )
             return {}
-        if self._narrow_for(request, start, width):
+
+        # Tokens that fitted one at a time may not fit when they are recomputed in a chunk.
+        is_recomputing = request.num_output_tokens > 0 and chunk.start < request.num_tokens - 1
+        if is_recomputing and (budget := self._step_sizes.halve(chunk.width)):
+            logger.error(
+                "Out of memory recomputing request %s: trying steps of %d tokens.",
+                chunk.request_id,
+                budget,
+            )
             return {}
-        self._scheduler.finish_requests(request_id, RequestStatus.FINISHED_ERROR)
+
+        self._scheduler.finish_requests(chunk.request_id, RequestStatus.FINISHED_ERROR)
         logger.error(
             "Out of memory: failing request %s, at %d tokens after %d; recomputing the other %d.",
-            *(request_id, width, start, len(self._scheduler.running)),
+            chunk.request_id,
+            chunk.width,
+            chunk.start,
+            len(self._scheduler.running),
         )
-        error = EngineCoreOutput(request_id, [], finish_reason=FinishReason.ERROR)
+        error = EngineCoreOutput(chunk.request_id, [], finish_reason=FinishReason.ERROR)
         return {request.client_index: EngineCoreOutputs(outputs=[error])}
 
-    def _narrow_for(self, request: Any, start: int, width: int) -> bool:
-        """Tokens that fitted one at a time may not fit as a chunk when they are recomputed."""
-        is_recomputing = request.num_output_tokens > 0 and start < request.num_tokens - 1
-        # A hybrid model's chunks end on blocks, so a smaller budget might schedule nothing.
-        budget = max(width // 2, self._scheduler.block_size)
-        can_split = self._scheduler.scheduler_config.enable_chunked_prefill
-        if not (is_recomputing and can_split and budget < width):
-            return False
-        logger.error(
-            "Out of memory recomputing request %s: trying steps of %d tokens.",
-            *(request.request_id, budget),
-        )
-        self._scheduler.max_num_scheduled_tokens = budget
-        return True
-
-    def _widen_once_caught_up(self) -> None:
-        self._catching_up = {
-            request: made
-            for request, made in self._catching_up.items()
-            if request.num_output_tokens == made and not request.is_finished()
-        }
-        if not self._catching_up:
-            self._scheduler.max_num_scheduled_tokens = self._full_budget
+    def _restore_budget_once_recomputed(self) -> None:
+        """Go back to full steps when each recomputed request has a new token or has ended."""
+        for request, generated in list(self._recomputing.items()):
+            if request.num_output_tokens != generated or request.is_finished():
+                del self._recomputing[request]
+        if not self._recomputing:
+            self._step_sizes.restore()
 
     def _restart_requests(self) -> None:
-        """Blocks enter the prefix cache when scheduled, and mamba states change in place.
+        """Empty the prefix cache, and have every running request computed from its first token.
 
-        So nothing that was computed can be trusted. vLLM raises if a block is still held.
+        Nothing in the cache can be trusted: blocks enter it when they are scheduled, before they
+        are computed, and mamba states change in place. vLLM raises if a block is still held.
         """
         self._scheduler.reset_prefix_cache(reset_running_requests=True)
-        requests = self._scheduler.requests.values()
-        self._catching_up = {
-            request: request.num_output_tokens for request in requests if request.num_output_tokens
-        }
-        self._widen_once_caught_up()
-        for request in requests:
-            # Older releases now expect outputs in flight to drop, and would drop good ones.
-            for expectation in ("discard_latest_async_tokens", "async_tokens_to_discard"):
-                if hasattr(request, expectation):
-                    setattr(request, expectation, 0)
+        self._recomputing = {}
+        for request in self._scheduler.requests.values():
+            if request.num_output_tokens:
+                self._recomputing[request] = request.num_output_tokens
+            # After a reset, older releases drop a request's next outputs as stale. None is in
+            # flight here, so they would drop good ones.
+            for stale_count in ("discard_latest_async_tokens", "async_tokens_to_discard"):
+                if hasattr(request, stale_count):
+                    setattr(request, stale_count, 0)
+        self._restore_budget_once_recomputed()
 
-    def _send_again(self, skipped: Any) -> None:
-        """The workers never read which requests that step added and removed."""
+    def _repeat_request_changes(self, skipped: SchedulerOutput) -> None:
+        """Have the next step tell the workers which requests a skipped step added and removed."""
         scheduler = self._scheduler
         scheduler.finished_req_ids |= skipped.finished_req_ids
         if oom_support.uses_v2_runner(scheduler):
             scheduler.reset_preempted_req_ids |= skipped.preempted_req_ids
             return
         for new in skipped.scheduled_new_reqs:
-            if request := scheduler.requests.get(new.req_id):
+            # The V1 runner has never heard of this request, so it must be sent as new again.
+            request = scheduler.requests.get(new.req_id)
+            if request is not None:
                 request.status = RequestStatus.WAITING
 
 
-def _largest(step: Any) -> tuple[str, int, int]:
-    """The ID, first position and width of the chunk with the most pairs of tokens to attend."""
+def _largest_chunk(step: SchedulerOutput) -> Chunk:
+    """Return the step's chunk that is likely to have taken the most memory."""
     cached = step.scheduled_cached_reqs
     starts = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
-    starts.update((new.req_id, new.num_computed_tokens) for new in step.scheduled_new_reqs)
-    chunks = [(name, starts[name], width) for name, width in step.num_scheduled_tokens.items()]
-    return max(chunks, key=lambda chunk: (chunk[1] + chunk[2]) * chunk[2])
+    for new in step.scheduled_new_reqs:
+        starts[new.req_id] = new.num_computed_tokens
+    chunks = []
+    for request_id, width in step.num_scheduled_tokens.items():
+        chunks.append(Chunk(request_id, starts[request_id], width))
+    return max(chunks, key=lambda chunk: chunk.attention_size)
 
 
-def _no_tokens(step: Any) -> ModelRunnerOutput:
-    names = list(step.num_scheduled_tokens)
-    fields: dict[str, Any] = {"req_ids": names, "sampled_token_ids": [[] for _ in names]}
+def _empty_output(step: SchedulerOutput) -> ModelRunnerOutput:
+    """Return an output for the step in which no request has a token."""
+    request_ids = list(step.num_scheduled_tokens)
+    fields: dict[str, object] = {"req_ids": request_ids}
+    fields["sampled_token_ids"] = [[] for _ in request_ids]
     if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
-        fields["req_id_to_index"] = {name: index for index, name in enumerate(names)}
+        fields["req_id_to_index"] = {name: index for index, name in enumerate(request_ids)}
     return ModelRunnerOutput(**fields)

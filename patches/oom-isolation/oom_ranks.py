@@ -1,6 +1,6 @@
-"""After an out-of-memory error, have all ranks agree on it, or else stop them all.
+"""After an out-of-memory error, check that every rank had the same one, or else stop them all.
 
-They talk through torch's key-value store, since a rank may be waiting in a collective.
+The ranks talk through torch's key-value store, because one may be blocked in a collective.
 """
 
 import contextlib
@@ -21,15 +21,17 @@ STOP_KEY = "oom-isolation/stop"
 
 
 class Ranks:
+    """One rank's link to the others."""
+
     def __init__(self) -> None:
         self._store = torch.distributed.distributed_c10d._get_default_store()
-        threading.Thread(target=self._watch, name="oom-watch", daemon=True).start()
+        threading.Thread(target=self._exit_when_told, name="oom-watch", daemon=True).start()
 
     def agree(self, place: str) -> None:
-        """Return only if every rank failed at this place, with no collective half done.
+        """Wait until every rank has failed at this place. Stop them all if that takes too long.
 
-        A rank that got further has begun a collective that will never be answered. Its device
-        does not drain, so it does not arrive.
+        A rank reports only once its device is idle. If the device is stuck in a collective that
+        another rank never joined, the rank does not report, and so all are stopped.
         """
         deadline = threading.Timer(AGREE_SECONDS, self.stop, ["other ranks did not fail with it"])
         deadline.start()
@@ -42,14 +44,15 @@ class Ranks:
         deadline.cancel()
 
     def stop(self, why: str) -> NoReturn:
-        """End every rank's process, on other nodes too: no exception reaches into a collective."""
+        """End every rank's process, on all nodes. An exception cannot interrupt a collective."""
         message = f"rank {torch.distributed.get_rank()} ran out of memory, and {why}"
         try:
             self._store.set(STOP_KEY, message)
         finally:
             _exit(message)
 
-    def _watch(self) -> None:
+    def _exit_when_told(self) -> None:
+        """End this process once any rank has called `stop`."""
         # The store goes away when the server shuts down.
         with contextlib.suppress(RuntimeError):
             while not self._store.check([STOP_KEY]):
@@ -58,7 +61,8 @@ class Ranks:
 
 
 def _exit(message: str) -> NoReturn:
+    """Log the reason, and end this process."""
     logger.critical("Stopping all ranks: %s.", message)
-    # The store may live in this process, and the others have yet to read it.
+    # The store may live in this process, so give the other ranks time to read the message.
     time.sleep(2 * WATCH_SECONDS)
     os._exit(1)

@@ -1,5 +1,6 @@
 """What oom-isolation decides without an engine. Recovery itself is tested on the rig."""
 
+import ast
 import threading
 from importlib import import_module
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from tests.conftest import fetched
 from tests.patches.stand_ins import OutOfMemoryError, built_in, fake_torch, helpers_of, in_memory
 
 
@@ -20,7 +22,10 @@ class MambaBase:
 
 class UniProcExecutor:
     def __init__(self, config):
-        self.wrapper = SimpleNamespace(worker=SimpleNamespace(vllm_config=config))
+        self.modules = [SimpleNamespace(specialized_decode=None)]
+        model = SimpleNamespace(modules=lambda: self.modules)
+        worker = SimpleNamespace(vllm_config=config, get_model=lambda: model)
+        self.wrapper = SimpleNamespace(worker=worker)
 
     def collective_rpc(self, function):
         return [function(self.wrapper)]
@@ -29,10 +34,11 @@ class UniProcExecutor:
 @pytest.fixture
 def torch():
     vllm = mock.Mock(Scheduler=Scheduler, UniProcExecutor=UniProcExecutor)
-    names = "core.sched.async_scheduler core.sched.scheduler executor.uniproc_executor"
+    names = "core.sched.async_scheduler core.sched.scheduler executor.uniproc_executor request"
     modules = {f"vllm.v1.{name}": vllm for name in [*names.split(), "executor.multiproc_executor"]}
     modules["vllm.model_executor.layers.mamba.abstract"] = mock.Mock(MambaBase=MambaBase)
     modules["torch"] = fake_torch()
+    modules["torch"].accelerator.memory_stats.return_value = {"num_ooms": 3}
     with helpers_of("oom-isolation", modules), mock.patch("gc.collect"):
         yield modules["torch"]
 
@@ -92,7 +98,7 @@ def layers(*names):
 
 
 def test_kernels_that_have_run_recover(support):
-    proved = layers("MambaMixer2", "QwenGatedDeltaNetAttention")
+    proved = layers("MambaMixer2", "QwenGatedDeltaNetAttention", "Glm5NextLinearAttention")
     engine = core(compilation_config={"mode": 3, "static_forward_context": proved})
     assert support.obstacles(engine) == []
 
@@ -104,6 +110,14 @@ def test_kernels_that_have_not_run_stay_fatal_unless_allowed(support, monkeypatc
     assert obstacle.startswith("compilation mode 1 and ShortConv layers (set OOM_ISOLATION_OTHER")
     monkeypatch.setenv("OOM_ISOLATION_OTHER_KERNELS", "1")
     assert support.obstacles(engine) == []
+
+
+def test_a_specialized_decode_stays_fatal_even_if_other_kernels_are_allowed(support, monkeypatch):
+    monkeypatch.setenv("OOM_ISOLATION_OTHER_KERNELS", "1")
+    engine = core()
+    engine.model_executor.modules.append(SimpleNamespace(specialized_decode=object()))
+    (obstacle,) = support.obstacles(engine)
+    assert "set decode_backend to stock" in obstacle
 
 
 @pytest.mark.parametrize(
@@ -161,6 +175,123 @@ def test_some_errors_stay_fatal(recoverable, step, guard):
         guarded(guard, recoverable, execute_model=step).worker.execute_model(1)
 
 
+STABLE_ABI_ERROR = RuntimeError('torch_call_dispatcher( "aten::new_empty") API call failed at')
+
+
+def test_a_stable_abi_error_counts_only_after_a_new_refusal_of_memory(guard, torch):
+    wrapper = guarded(guard, execute_model=mock.Mock(side_effect=STABLE_ABI_ERROR))
+    with pytest.raises(RuntimeError):
+        wrapper.worker.execute_model(1)
+
+    torch.accelerator.memory_stats.return_value = {"num_ooms": 4}
+    assert isinstance(wrapper.worker.execute_model(2), guard.Lost)
+
+    guard.resume(wrapper)
+    with pytest.raises(RuntimeError):
+        wrapper.worker.execute_model(3)
+
+
+def test_another_error_stays_fatal_after_a_refusal_of_memory(guard, torch):
+    wrapper = guarded(guard, execute_model=mock.Mock(side_effect=RuntimeError("illegal access")))
+    torch.accelerator.memory_stats.return_value = {"num_ooms": 4}
+    with pytest.raises(RuntimeError, match="illegal access"):
+        wrapper.worker.execute_model(1)
+
+
+SPARK_BLOCK = 7168
+
+
+def real_split(version):
+    """Return the method by which that release's scheduler shortens a hybrid model's chunks."""
+    source = fetched(version).read("vllm/v1/core/sched/scheduler.py")
+    for node in ast.walk(ast.parse(source)):
+        if getattr(node, "name", None) == "_mamba_block_aligned_split":
+            names = {"Request": object, "get_mamba_prefill_checkpoint_position": mock.Mock()}
+            exec(ast.unparse(node), names)
+            return names[node.name]
+    raise AssertionError(f"{version} has no such method")
+
+
+def spark(version, pool=None, caching=True, drafter_block=SPARK_BLOCK):
+    """Return a scheduler whose budget is one block, as on one Spark, and its `StepSizes`."""
+    scheduler = SimpleNamespace(
+        vllm_config=mock.Mock(**{"model_config.hf_text_config.index_kpool": pool}),
+        scheduler_config=mock.Mock(enable_chunked_prefill=True, long_prefill_token_threshold=0),
+        cache_config=mock.Mock(block_size=drafter_block),
+        block_size=SPARK_BLOCK,
+        hash_block_size=SPARK_BLOCK,
+        max_num_scheduled_tokens=SPARK_BLOCK,
+        need_mamba_block_aligned_split=caching,
+        use_eagle=False,
+        use_eagle_block_drop=False,
+        mamba_has_prefill_checkpoint_blocks=False,
+        mamba_partial_cache_hit=False,
+        mamba_shared_prefix_checkpoint=False,
+    )
+    scheduler._mamba_block_aligned_split = real_split(version).__get__(scheduler)
+    return scheduler, import_module("vllm._patcher.oom_steps").StepSizes(scheduler)
+
+
+def chunk_ends(scheduler, length, decoding=0):
+    """Return where a prompt's chunks end, while other requests take `decoding` tokens a step."""
+    request = SimpleNamespace(num_tokens=length, num_prompt_tokens=length, shared_prefix_boundary=0)
+    ends = [0]
+    while ends[-1] < length:
+        request.num_computed_tokens = ends[-1]
+        width = min(length - ends[-1], scheduler.max_num_scheduled_tokens - decoding)
+        if scheduler.need_mamba_block_aligned_split:
+            width = scheduler._mamba_block_aligned_split(request, width)
+        assert width > 0
+        ends.append(ends[-1] + width)
+    return ends[1:]
+
+
+@pytest.mark.parametrize("version", ["0.27.0", "0.31.0"])
+def test_steps_are_halved_below_the_block(version, torch):
+    scheduler, sizes = spark(version)
+    assert sizes.halve(SPARK_BLOCK) == 3584
+    assert chunk_ends(scheduler, 9000) == [3584, 7168, 9000]
+    assert [sizes.halve(width) for width in (40, 20, 16)] == [20, 16, None]
+    sizes.restore()
+    assert chunk_ends(scheduler, 9000) == [7168, 9000]
+
+
+def test_steps_stay_a_block_where_less_would_schedule_nothing(torch):
+    scheduler, sizes = spark("0.25.0")
+    assert sizes.halve(SPARK_BLOCK) is None
+    scheduler.max_num_scheduled_tokens = 3584
+    with pytest.raises(AssertionError):
+        chunk_ends(scheduler, 9000)
+
+
+def test_without_a_prefix_cache_any_release_goes_below_the_block(torch):
+    _, sizes = spark("0.25.0", caching=False)
+    assert sizes.halve(SPARK_BLOCK) == 3584
+
+
+@pytest.mark.parametrize(
+    ("caching", "ends"), [(True, [3580, 7160, 7168, 9001]), (False, [3580, 7160, 9001])]
+)
+def test_glm_chunks_start_on_whole_pools_beside_decoding_requests(caching, ends, torch):
+    scheduler, sizes = spark("0.31.0", pool=4, caching=caching)
+    sizes.halve(SPARK_BLOCK)
+    assert chunk_ends(scheduler, 9001, decoding=3) == ends
+
+
+def test_halved_chunks_end_on_the_block_beside_a_drafter_with_a_smaller_one(torch):
+    scheduler, sizes = spark("0.31.0", drafter_block=64)
+    sizes.halve(5000)
+    assert chunk_ends(scheduler, 9000) == [2496, 4992, 7168, 8960, 9000]
+
+
+def test_a_waiting_request_starts_after_its_cache_hits(torch):
+    scheduler, _ = spark("0.25.0", pool=4, caching=False)
+    request = SimpleNamespace(num_tokens=100, num_computed_tokens=0)
+    local_hit, remote_hit, uncached_common_prefix = 64, 16, 1
+    arguments = request, 11, local_hit, remote_hit, uncached_common_prefix
+    assert scheduler._mamba_block_aligned_split(*arguments) == 8
+
+
 def test_ranks_that_fail_at_one_place_go_on(ranks):
     other = threading.Thread(target=ranks.Ranks().agree, args=["step 3"])
     other.start()
@@ -184,6 +315,7 @@ def test_ranks_that_fail_at_different_places_are_stopped(ranks, caplog):
     ("file", "old", "new"),
     [
         ("v1/core/sched/scheduler.py", "reset_running_requests", "also_running"),
+        ("v1/core/sched/scheduler.py", "_mamba_block_aligned_split", "_aligned_split"),
         ("v1/worker/gpu/model_runner.py", "add_requests", "admit_requests"),
     ],
 )

@@ -1,5 +1,6 @@
 """What the rig's tests choose their engines by."""
 
+import json
 import os
 
 import pytest
@@ -61,3 +62,101 @@ def drafting(rig, method):
     if method not in ("mtp", "ngram"):
         config["model"] = rig.model("dense" if method == "draft_model" else method)
     return {"speculative_config": config}
+
+
+# One linear layer and one sparse one. A token attends to 16 others, so the indexer's choice counts.
+TINY_GLM = {
+    "vocab_size": 256,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "max_position_embeddings": 1024,
+    "pad_token_id": None,
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "deepseek_sparse_attention"],
+    "mlp_layer_types": ["dense", "sparse"],
+    "num_nextn_predict_layers": 1,
+    "index_share_for_mtp_iteration": True,
+    "linear_num_heads": 2,
+    "linear_head_dim": 16,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "q_lora_rank": 32,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 16,
+    "v_head_dim": 16,
+    "index_topk": 16,
+    "index_kpool": 4,
+    "index_n_heads": 2,
+    "index_head_dim": 128,
+    "n_routed_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "scoring_func": "sigmoid",
+    "topk_method": "noaux_tc",
+    "mla_use_nope": True,
+    "mhc": True,
+    "indexer_rope_interleave": True,
+    "hc_sinkhorn_iters": 2,
+    "swiglu_limit": 10.0,
+}
+TINY_KIMI = {
+    "model_type": "kimi_linear",
+    "architectures": ["KimiLinearForCausalLM"],
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "intermediate_size": 64,
+    "eos_token_id": None,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    # vLLM insists on these, though the rig replaces the layer that reads them.
+    "mla_use_nope": True,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 64,
+}
+
+
+def glm(rig, drafter=False):
+    """Return the folder of a tiny GLM-5.3, and the options to run it, with `mtp` if asked."""
+    require(rig, "models/glm5next")
+    config = {
+        "model_type": "glm5_next",
+        "architectures": ["Glm5NextForConditionalGeneration"],
+        "text_config": TINY_GLM,
+        "vision_config": {"depth": 1},
+    }
+    options = _seeded_model(rig, "glm", config)
+    # The smallest block that the indexer takes is 32 pools.
+    options |= {"block_size": 128, "language_model_only": True}
+    if drafter:
+        options["speculative_config"] = {"method": "mtp", "num_speculative_tokens": 2}
+    return rig.folder / "glm", options
+
+
+def kimi(rig, layer):
+    """Return the folder of a tiny Kimi whose linear layer is "linear" or "k3", and its options."""
+    require(rig, "models/kimi_k3")
+    linear_layer = {
+        "kda_layers": [1],
+        "full_attn_layers": [2],
+        "num_heads": 2,
+        "head_dim": 16,
+        "short_conv_kernel_size": 4,
+    }
+    if layer == "k3":
+        linear_layer |= {"use_full_rank_gate": True, "gate_lower_bound": -5.0}
+    config = TINY_KIMI | {"linear_attn_config": linear_layer}
+    return rig.folder / f"kimi-{layer}", _seeded_model(rig, f"kimi-{layer}", config)
+
+
+def _seeded_model(rig, name, config):
+    """Write a model that has no weights, and return the options by which the rig makes some."""
+    (rig.folder / name).mkdir(exist_ok=True)
+    (rig.folder / name / "config.json").write_text(json.dumps(config))
+    return {
+        "tokenizer": rig.model("dense"),
+        "load_format": "seeded",
+        "additional_config": {"kda_prefill_backend": "triton"},
+        "kernel_config": {"enable_jit_warmup": False},
+    }

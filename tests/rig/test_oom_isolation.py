@@ -114,6 +114,14 @@ def test_an_error_on_one_rank_stops_both(patched, site, rank):
 
 
 @thorough
+def test_a_stable_abi_error_with_another_cause_stays_fatal(patched):
+    run = patched.run("faults:fail_once", site="attention", at=[3], error="stable ABI bug")
+    assert run.code != 0
+    assert "API call failed" in run.log
+    assert "A step ran out of memory" not in run.log
+
+
+@thorough
 def test_an_error_in_bookkeeping_stays_fatal(patched):
     run = patched.run("faults:fail_once", site="bookkeeping", at=[1])
     assert run.code != 0

@@ -4,6 +4,7 @@ import os
 import weakref
 from types import SimpleNamespace
 
+import fake_vision
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -158,4 +159,5 @@ def plugin():
     """vLLM's platform entry point."""
     if torch.Event is not Event:
         install()
+        fake_vision.install()
     return "fake_platform.FakePlatform"

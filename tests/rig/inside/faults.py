@@ -34,9 +34,10 @@ def _close(ours, theirs):
     return len(ours) == len(theirs) and all(math.isclose(*p, abs_tol=TOLERANCE) for p in pairs)
 
 
-def workload(seeded):
-    """Five requests for four seats: short and chunked, with and without a shared prefix."""
-    shared, short, long, middling = (prompt(length) for length in (33, 7, 50, 12))
+def workload(seeded, block_size=16):
+    """Return five requests: short and chunked, with and without a shared prefix of two blocks."""
+    shared, long = prompt(2 * block_size + 1), prompt(3 * block_size + 2)
+    short, middling = prompt(7), prompt(12)
     greedy = {"temperature": 0, "logprobs": 0, "max_tokens": 3}
     sampled = {"temperature": 1, "seed": 7} if seeded else {}
     grammar = {"structured_outputs": StructuredOutputsParams(regex="[a-z]+")}
@@ -114,12 +115,14 @@ def _start_clean(llm, **fault):
     llm.collective_rpc("arm", kwargs=fault)
 
 
-def _cases(visits, sweeps, spot_checks):
+def _cases(visits, sweeps, spot_checks, stride):
     """(site, visits that fail, cancellation): every step in each sweep, then bad luck at random."""
     draw = random.Random(0)
     sites = [site for site in SITES if site in visits]
     steps = visits["logits"]
-    for sweep, step in itertools.product(range(min(sweeps, len(sites))), range(1, steps + 1)):
+    for sweep, step in itertools.product(
+        range(min(sweeps, len(sites))), range(1, steps + 1, stride)
+    ):
         site = sites[(sweep + step) % len(sites)]
         yield site, [math.ceil(step * visits[site] / steps)], None
     for _ in range(spot_checks):
@@ -130,17 +133,22 @@ def _cases(visits, sweeps, spot_checks):
     yield "attention", list(range(1, 100)), None
 
 
-def inject(llm, sweeps, spot_checks, seeded):
-    """Returns the count of errors injected and of requests failed, and all that went wrong."""
-    requests = workload(seeded)
+def inject(llm, sweeps, spot_checks, seeded, block_size=16, stride=1):
+    """Return the count of errors injected and of requests failed, and all that went wrong.
+
+    A sweep fails every `stride`th step.
+    The cases take turns at raising torch's own error and a stable-ABI kernel's.
+    """
+    requests = workload(seeded, block_size)
+    kinds = itertools.cycle(["OutOfMemoryError", "stable ABI"])
     # These would hit whatever a failed step left in the prefix cache.
     again = [(tokens, {**settings, "max_tokens": 1}) for tokens, settings in requests[1:3]]
     _start_clean(llm, site="operator")
     right = answer(llm, requests)
     visits = llm.collective_rpc("arm")[0]
     report = {"errors": 0, "failed": 0, "wrong": []}
-    for site, at, cancel in _cases(visits, sweeps, spot_checks):
-        _start_clean(llm, site=site, at=at)
+    for site, at, cancel in _cases(visits, sweeps, spot_checks, stride):
+        _start_clean(llm, site=site, at=at, error=next(kinds))
         answers = answer(llm, requests, cancel)
         errors = llm.collective_rpc("arm")[0].get("faults", 0)
         failed = sum(each.reason == "error" for each in answers)

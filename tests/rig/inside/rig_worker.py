@@ -22,13 +22,21 @@ STABLE_ABI_MESSAGE = (
 
 
 class RigWorker(Worker):
+    def init_device(self):
+        if self.load_config.load_format == "seeded":
+            import seeded_weights
+
+            seeded_weights.prepare(self.model_config)
+        super().init_device()
+
     def load_model(self, *args, **kwargs):
         super().load_model(*args, **kwargs)
         self.arm(**json.loads(os.environ.get("RIG_FAULT", "{}")))
         runner = self.model_runner
         for layer in self._layers():
             if hasattr(layer, "impl"):
-                self._before(layer.impl, "forward", self._attention)
+                method = "forward_mqa" if hasattr(layer.impl, "forward_mqa") else "forward"
+                self._before(layer.impl, method, self._attention)
         for module in runner.get_model().modules():
             if hasattr(module, "w2_weight"):
                 self._after(module.quant_method, "apply", "experts")
@@ -58,6 +66,7 @@ class RigWorker(Worker):
         self._visits[site] += 1
         if site == self._site and self._visits[site] in self._at:
             self._visits["faults"] += 1
+            self._visits["faults since scrambling"] += 1
             self._raise(f"injected at {site} {self._visits[site]}")
 
     def _raise(self, place):
@@ -73,6 +82,9 @@ class RigWorker(Worker):
             torch.empty(1 << 46, dtype=torch.uint8, device=self.device)
 
     def execute_model(self, *args):
+        if self._visits.pop("faults since scrambling", 0):
+            # A recomputed request may get its old blocks back, with the right values in them.
+            self.scramble_cache()
         return self._watching_operators(super().execute_model, *args)
 
     def sample_tokens(self, *args):
@@ -83,7 +95,10 @@ class RigWorker(Worker):
         """So that a block which was never computed cannot hold the right answer by luck."""
         for layer in self._layers():
             for cache in torch.utils._pytree.tree_leaves(getattr(layer, "kv_cache", ())):
-                cache.normal_()
+                if cache.is_floating_point():
+                    cache.normal_()
+                else:
+                    cache.random_(100)  # As fp8 or float32, such bytes are finite.
 
     def known_requests(self):
         runner = self.model_runner
@@ -103,7 +118,7 @@ class RigWorker(Worker):
     def _attention(self):
         if layers := get_forward_context().attn_metadata:
             self.visit("attention")
-            shape = next(each for each in layers.values() if hasattr(each, "max_seq_len"))
+            shape = next(each for each in layers.values() if hasattr(each, "max_query_len"))
             size = SCRATCH * shape.max_query_len * shape.max_seq_len
             torch.empty(size, dtype=torch.uint8, device=self.device)
 

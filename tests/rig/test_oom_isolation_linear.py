@@ -1,0 +1,60 @@
+"""oom-isolation on tiny models with the layers of GLM-5.3 and of Kimi."""
+
+import pytest
+
+from tests.rig.cases import STEPS, TWO_RANKS, glm, on_runner, ran_as, thorough
+
+# A small pool, so that blocks are reused all the time.
+SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 256, "max_num_batched_tokens": 48}
+# These layers are slow in Triton's interpreter, so most tests fail only every third step.
+SPARSE_SWEEP = {"sweeps": 1, "stride": 3, "spot_checks": 1}
+
+
+def assert_recovers(run, errors):
+    report = run.result
+    print(f"{report['errors']} errors failed {report['failed']} requests")
+    assert report["wrong"] == []
+    assert report["errors"] >= errors
+    assert report["failed"] > report["errors"] / 2
+    assert "API call failed" in run.log
+
+
+@pytest.mark.parametrize(
+    ("changes", "steps", "effort"),
+    [
+        pytest.param({}, "eager", SPARSE_SWEEP, id="async"),
+        pytest.param({}, "eager", {"sweeps": 2, "spot_checks": 2}, id="every-step", marks=thorough),
+        pytest.param({"async_scheduling": False}, "eager", SPARSE_SWEEP, id="sync", marks=thorough),
+        pytest.param(TWO_RANKS, "eager", SPARSE_SWEEP, id="2-rank", marks=thorough),
+        pytest.param({}, "breakable", SPARSE_SWEEP, id="breakable", marks=thorough),
+    ],
+)
+def test_glm_with_a_drafter_gives_no_wrong_token(patched, changes, steps, effort):
+    model, options = glm(patched, drafter=True)
+    step_options, variables = STEPS[steps]
+    options |= SMALL | step_options | {"async_scheduling": True} | changes
+    variables = variables | on_runner(patched, "V2")
+    run = patched.run("faults:inject", model, options, variables, seeded=False, **effort)
+    assert_recovers(run, errors=8)
+    assert patched.environment.gpu or ran_as(run.log) == steps
+
+
+def recompute_glm(rig, align_pools):
+    """Run a recomputation that does not fit, where the whole budget is little more than a block."""
+    model, options = glm(rig, drafter=True)
+    options |= SMALL | {"max_num_batched_tokens": 160}
+    scenario, variables = "halving:recompute_in_halved_steps", on_runner(rig, "V2")
+    return rig.run(scenario, model, options, variables, length=150, align_pools=align_pools).result
+
+
+@pytest.mark.sample
+def test_glm_is_recomputed_in_steps_of_less_than_a_block(patched):
+    report = recompute_glm(patched, align_pools=True)
+    assert (report["wrong"], report["newcomer"], report["leftovers"]) == ([], "error", {})
+    full, halved, halved_again, restored = report["budgets"]
+    assert halved_again < halved < 128 < full == restored, report
+
+
+@thorough
+def test_glm_goes_wrong_if_those_steps_start_inside_a_pool(patched):
+    assert recompute_glm(patched, align_pools=False)["wrong"] == ["long"]
