@@ -27,10 +27,14 @@ def expected(version):
         "memory-cap": "applied",
         "oom-isolation": "applied",
         "pinned-kv-profiling": "applied",
+        "profile-free-memory": "applied",
+        "queue-spin-wait": "applied",
     }
     if minor < 15:
         states["mamba-chunk-align"] = "unaffected"
         del states["oom-isolation"]
+    if minor < 18:
+        del states["queue-spin-wait"]
     if minor < 25:
         states["mamba-seed-fix"] = "unaffected"
     if minor >= 32:
