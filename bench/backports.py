@@ -1,0 +1,167 @@
+"""Does a backport go in a second time, once upstream has merged and then reworded it?
+
+    python bench/backports.py [--tuning] [--each N] [--verbose]
+
+A backport is what one release changed in one file, if that is at most 60 lines. It is taken if a
+later release has reworded some of those lines and undone none. Each becomes a patch twice: by
+`patcher new`, and as a diff. On the later release neither may be `pending`. On the release before
+the change, on the one before that, and on the release that made the change, neither may be refused
+as merged. The type check is off, so that it refuses nothing in the other checks' place.
+"""
+
+import argparse
+import difflib
+import gc
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from patcher.authoring.new_patch import make_patch
+from patcher.authoring.snapshot import Snapshot
+from patcher.authoring.wanted import from_hand_edit
+from patcher.checks import checked_plan
+from patcher.engine.outcome import Kind, Outcome, State
+from patcher.engine.target import Target
+from patcher.errors import PatcherError
+from patcher.registry.load import parse_patch
+from patcher.registry.patch import Patch, Selection
+from patcher.syntax.text import is_python, split_lines
+from patcher.targets.releases.fetch import fetch_release
+
+# Each row is the release before the base, the base, the one with the change, and a later one.
+TUNING = (
+    ("0.17.0", "0.18.0", "0.19.0", "0.21.0"),
+    ("0.22.0", "0.23.0", "0.24.0", "0.26.0"),
+    ("0.27.0", "0.28.0", "0.29.0", "0.31.0"),
+)
+REPORTED = (
+    ("0.13.0", "0.14.0", "0.15.0", "0.17.0"),
+    ("0.19.0", "0.20.0", "0.21.0", "0.23.0"),
+    ("0.24.0", "0.25.0", "0.26.0", "0.28.0"),
+    ("0.29.0", "0.30.0", "0.31.0", "0.33.0"),
+    ("0.31.0", "0.32.0", "0.33.0", "0.35.0"),
+)
+MOST_LINES = 60
+GOAL = 0.01
+
+release = cache(lambda version: fetch_release(f"vllm=={version}"))
+
+
+@dataclass(frozen=True)
+class Backport:
+    path: str
+    versions: tuple[str, ...]
+
+    def lines(self, number: int) -> list[str]:
+        return split_lines((release(self.versions[number]).read(self.path) or b"").decode())
+
+    @property
+    def is_reworded(self) -> bool:
+        """Whether the later release has changed what the backport adds, and has undone nothing."""
+        old, new, later = (_code(self.lines(number)) for number in (1, 2, 3))
+        if old == new or new == later or not (old and later):
+            return False
+        size = 0
+        is_changed = False
+        later_text, later_lines = "\n".join(["", *later, ""]), set(later)
+        for tag, a, b, c, d in difflib.SequenceMatcher(None, old, new).get_opcodes():
+            if tag == "equal":
+                continue
+            size += (b - a) + (d - c)
+            is_changed |= "\n".join(["", *new[c:d], ""]) not in later_text
+            fresh = set(new[c:d]) - set(old)
+            survives = 2 * len(fresh & later_lines) > len(fresh)
+            with_neighbours = "\n".join(["", *old[max(a - 1, 0) : b + 1], ""])
+            if with_neighbours in later_text and not survives:
+                return False
+        return is_changed and size <= MOST_LINES
+
+    def as_diff(self) -> Patch:
+        names = f"a/{self.path}", f"b/{self.path}"
+        text = "".join(difflib.unified_diff(self.lines(1), self.lines(2), *names))
+        return parse_patch(text, Path("backport.diff"))
+
+    def by_new(self) -> Patch:
+        base = release(self.versions[1])
+        edited = Snapshot(base, {self.path: release(self.versions[2]).read(self.path)})
+        files = make_patch("backport", from_hand_edit(base, edited, (), (), ())).files
+        return parse_patch(files["patch.toml"].decode(), Path("backport/patch.toml"), files=files)
+
+
+def _code(lines: list[str]) -> list[str]:
+    """Return the lines that are neither blank nor comments, without their indentation."""
+    return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
+def backports(versions: tuple[str, ...]) -> Iterator[Backport]:
+    paths = list(filter(is_python, release(versions[2]).files("vllm")))
+    random.Random(0).shuffle(paths)
+    for path in paths:
+        backport = Backport(path, versions)
+        if backport.is_reworded:
+            yield backport
+
+
+def judge(patch: Patch, target: Target) -> Outcome:
+    return checked_plan(target, Selection((patch,), type_check=False)).outcomes[0]
+
+
+def is_refused_as_merged(outcome: Outcome) -> bool:
+    return {problem.kind for problem in outcome.problems} == {Kind.MERGED}
+
+
+def score(backport: Backport, way: str, patch: Patch, tally: Counter[str], verbose: bool) -> None:
+    *earlier, later = (judge(patch, release(version)) for version in backport.versions)
+    faults = [("refused", outcome) for outcome in earlier if is_refused_as_merged(outcome)]
+    if later.state is State.PENDING:
+        faults.append(("again, with a warning" if later.warnings else "again", later))
+    tally[way] += 1
+    tally[f"{way}: stopped as merged"] += is_refused_as_merged(later)
+    tally[f"{way}: warned where right"] += any(outcome.warnings for outcome in earlier[1:])
+    for fault, outcome in faults:
+        tally[f"{way}: {fault}"] += 1
+        if verbose:
+            print(way, fault, backport.path, *backport.versions, outcome.detail, flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tuning", action="store_true", help="use the bumps that were tuned on")
+    parser.add_argument("--each", type=int, default=40, help="backports for each bump")
+    parser.add_argument("--verbose", action="store_true", help="print each fault")
+    arguments = parser.parse_args()
+    gc.set_threshold(200_000)
+
+    tally: Counter[str] = Counter()
+    for versions in TUNING if arguments.tuning else REPORTED:
+        taken = 0
+        for backport in backports(versions):
+            diff = backport.as_diff()
+            on_base = judge(diff, release(versions[1]))
+            if on_base.problems and not is_refused_as_merged(on_base):
+                continue  # it needs what the same release added to another file
+            score(backport, "diff", diff, tally, arguments.verbose)
+            try:
+                score(backport, "new", backport.by_new(), tally, arguments.verbose)
+            except PatcherError as error:
+                tally["new: refused"] += 1
+                print("new refused", backport.path, *versions, error, flush=True)
+            taken += 1
+            if taken == arguments.each:
+                break
+        release.cache_clear()
+
+    for name, number in sorted(tally.items()):
+        print(f"{name}: {number}")
+    is_met = True
+    for way in ("diff", "new"):
+        again = tally[f"{way}: again"] + tally[f"{way}: again, with a warning"]
+        is_met &= again <= GOAL * tally[way] and not tally[f"{way}: refused"]
+    return int(not is_met)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
