@@ -14,7 +14,7 @@ import difflib
 import gc
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -84,10 +84,14 @@ class Backport:
         text = "".join(difflib.unified_diff(self.lines(1), self.lines(2), *names))
         return parse_patch(text, Path("backport.diff"))
 
-    def by_new(self) -> Patch:
+    def files_by_new(self) -> Mapping[str, bytes]:
         base = release(self.versions[1])
         edited = Snapshot(base, {self.path: release(self.versions[2]).read(self.path)})
-        files = make_patch("backport", from_hand_edit(base, edited, (), (), ())).files
+        others = ["*[!y]", "*[!p]y"]  # to compare a data file, it would have to be fetched
+        return make_patch("backport", from_hand_edit(base, edited, (), (), others)).files
+
+    def by_new(self) -> Patch:
+        files = self.files_by_new()
         return parse_patch(files["patch.toml"].decode(), Path("backport/patch.toml"), files=files)
 
 

@@ -54,9 +54,10 @@ class Memory(OpenTarget):
         """Each patch's outcome, as planned."""
         return self.write(self.plan(*patches, **selection))
 
-    def revert(self, *ids, force=False):
-        inventory = Inventory(self)
-        return self.write(plan_revert(inventory, ids or inventory.in_place(), force=force))
+    def revert(self, *ids, force=False, known=()):
+        inventory = Inventory(self, known)
+        ids = ids or inventory.in_place()
+        return self.write(plan_revert(inventory, ids, force=force, known=known))
 
     def write(self, planned):
         for write in planned.writes:

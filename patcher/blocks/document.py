@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from patcher.blocks.block import Block, apply_blocks, by_layer
-from patcher.blocks.markers import Damage, unweave, weave
 from patcher.blocks.undo import UndoFile, make_undo, unweave_by_undo
+from patcher.blocks.weave import Damage, unweave, weave
 from patcher.syntax.text import Codec, Lines, decode, is_python
 
 

@@ -6,23 +6,22 @@ a run replaces it the old and the new one lie side by side, and one of them fits
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from patcher.blocks.block import differences
 from patcher.blocks.markers import (
     Marker,
-    Unwoven,
     digest,
     find_markers,
     from_base64,
     outermost_gap,
     to_base64,
-    unweave,
 )
+from patcher.blocks.weave import Unwoven, unweave
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, check_path
-from patcher.syntax.text import Codec, Lines
+from patcher.syntax.text import Codec, Lines, newline_of, with_newlines
 
 FORMAT = 1
 
@@ -77,12 +76,34 @@ def unweave_by_undo(path: str, lines: Lines, undo_files: Sequence[UndoFile]) -> 
             return replace(unweave(path, undo.marked), marker_rows=())
     if not undo_files or any(unweave(path, undo.marked).baseline == lines for undo in undo_files):
         return Unwoven(lines)
-    found = unweave(path, _with_markers(path, undo_files[0].marked, lines))
+    marked = undo_files[0].marked
+    newline = newline_of(lines)
+    converts = newline != newline_of(_without_markers(path, marked))
+    if converts:  # someone has changed the file's line ends
+        marked = _converted(marked, newline)
+    found = unweave(path, _with_markers(path, marked, lines))
+    if converts and found.baseline:
+        blocks = tuple(replace(block, old=_converted(block.old, newline)) for block in found.blocks)
+        found = replace(found, baseline=_converted(found.baseline, newline), blocks=blocks)
     # A block that holds its old lines again was undone by hand, or by a fresh copy of the file.
     blocks = tuple(block for block in found.blocks if block.new != block.old)
     in_place = {block.patch for block in blocks}
     damage = tuple(harm for harm in found.damage if harm.patch in in_place)
     return Unwoven(found.baseline, blocks, damage)
+
+
+def _converted(lines: Lines, newline: str) -> tuple[str, ...]:
+    return tuple(with_newlines(line, newline) for line in lines)
+
+
+def _line_by_line(changed: list[tuple[range, range]]) -> Iterator[tuple[range, range]]:
+    """Split each stretch that kept its length, so that no block takes in a neighbouring line."""
+    for old_rows, new_rows in changed:
+        if len(old_rows) != len(new_rows):
+            yield old_rows, new_rows
+            continue
+        for old_row, new_row in zip(old_rows, new_rows, strict=True):
+            yield range(old_row, old_row + 1), range(new_row, new_row + 1)
 
 
 def _without_markers(path: str, marked: Lines) -> list[str]:
@@ -107,7 +128,7 @@ def _with_markers(path: str, marked: Lines, edited: Lines) -> list[str]:
             result.append(plain[row])
 
     cursor = 0
-    for old_rows, new_rows in differences(plain, edited):
+    for old_rows, new_rows in _line_by_line(differences(plain, edited)):
         copy(cursor, old_rows.start)
         adjacent = above[old_rows.start]
         # Lines that were only inserted go outside our blocks, where they can.

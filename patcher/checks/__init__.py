@@ -4,12 +4,14 @@ Commands plan through the functions here, so that no plan goes unchecked.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 
 from patcher.checks.duplicates import duplicate_definitions
 from patcher.checks.imports import missing_imports
 from patcher.checks.merged import reworded_copies
 from patcher.checks.names import unbound_names
 from patcher.checks.prebuilt import prebuilt_kernels
+from patcher.checks.removal import unsafe_removals
 from patcher.checks.upstream import surviving_anchors
 from patcher.engine.inventory import Inventory
 from patcher.engine.optional import edits_that_yield, without_edits
@@ -17,7 +19,8 @@ from patcher.engine.outcome import Problem
 from patcher.engine.plan import Plan, plan
 from patcher.engine.rewrite import FileCheck, Revision
 from patcher.engine.target import Target
-from patcher.registry.patch import Selection
+from patcher.errors import CannotRun
+from patcher.registry.patch import Patch, Selection
 
 FILE_CHECKS: list[FileCheck] = [unbound_names, duplicate_definitions]
 """These read one changed file. They run while its trees are at hand, since parsing is slow."""
@@ -27,6 +30,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     reworded_copies,
     surviving_anchors,
     prebuilt_kernels,
+    unsafe_removals,
 ]
 """These read the finished plan, with every file as it will be."""
 
@@ -36,7 +40,8 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
 
     If the new code of an optional edit is objected to, the plan is made again without that edit.
     """
-    inventory = Inventory(target)
+    inventory = Inventory(target, (*selection.selected, *selection.others))
+    _look_into_damage(inventory, [patch for patch in selection.others if not patch.parameters])
     made = _checked(plan(inventory, selection, check_file))
     yielding = dict(edits_that_yield(made))
     if yielding:
@@ -46,15 +51,34 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
     return made
 
 
-def plan_revert(inventory: Inventory, ids: Collection[str], *, force: bool = False) -> Plan:
-    """Plan to take patches out. With `force`, even blocks that someone has edited go."""
+def plan_revert(
+    inventory: Inventory, ids: Collection[str], *, force: bool = False, known: Iterable[Patch] = ()
+) -> Plan:
+    """Plan to take patches out. With `force`, even blocks that someone has edited go.
+
+    The `known` patches show what a block was meant to hold. Reverting does not need them otherwise.
+    """
+    _look_into_damage(inventory, known)
     selection = Selection(unwanted=frozenset(ids))
     return _checked(plan(inventory, selection, check_file, named=ids, force=force))
 
 
-def plan_report(inventory: Inventory, ids: Collection[str]) -> Plan:
+def plan_report(inventory: Inventory, ids: Collection[str], known: Iterable[Patch] = ()) -> Plan:
     """Plan no change, to report what is in place."""
+    _look_into_damage(inventory, known)
     return plan(inventory, Selection(), check_file, named=ids)
+
+
+def _look_into_damage(inventory: Inventory, patches: Iterable[Patch]) -> None:
+    """Plan each damaged patch afresh. That notes in the inventory if only its layout changed."""
+    damaged: set[str] = set()
+    for document in inventory.documents.values():
+        damaged.update(damage.patch for damage in document.damage)
+    if not damaged:
+        return
+    if to_plan := tuple(patch for patch in patches if patch.id in damaged):
+        with suppress(CannotRun):
+            plan(inventory, Selection(to_plan), lambda _: ())
 
 
 def check_file(revision: Revision) -> Iterator[Problem]:

@@ -36,7 +36,7 @@ def unbound_names(revision: Revision) -> Iterator[Problem]:
     for node, context in reads:
         patch, message = _who_is_to_blame(node, context, new, revision.added, lost)
         if patch and "NameError" not in context.caught and not new.is_bound(node, context):
-            problem = Problem(patch, Kind.BAD_CODE, message, _where(node, revision))
+            problem = Problem(patch, Kind.BAD_CODE, message, _where(node, revision), name=node.id)
             first_of_each.setdefault((patch, message), problem)
     yield from first_of_each.values()
 

@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,10 +13,11 @@ from typer import Argument, Option
 
 from patcher.errors import CannotRun, PatcherError
 from patcher.registry.config import load_config
-from patcher.registry.discovery import discover
-from patcher.registry.patch import Selection
+from patcher.registry.discovery import Registry, discover
+from patcher.registry.patch import Patch, Selection
 from patcher.registry.paths import package_of
 from patcher.registry.selection import select
+from patcher.report.console import print_warning
 from patcher.report.setup import Setup
 from patcher.targets.network import without_secrets
 from patcher.targets.target import TargetOptions
@@ -88,6 +91,24 @@ def load(
     registry = discover(config.home, patch_dirs or (), config.package)
     arguments = repeated(config_path, patch_dirs, target)
     return Setup(config, registry, TargetOptions(config.package), arguments)
+
+
+def load_for_revert(config_path: Path | None, patch_dirs: list[Path] | None) -> Setup:
+    """Load as `load` does, but go on without the patches if one of them is broken."""
+    config = load_config(config_path, os.environ)
+    try:
+        return load(config_path, patch_dirs)
+    except CannotRun as error:
+        print_warning(f"The patches cannot be read, but reverting does not need them. {error}")
+    arguments = repeated(config_path, patch_dirs)
+    return Setup(config, Registry({}), TargetOptions(config.package), arguments)
+
+
+def as_configured(setup: Setup, ids: Collection[str]) -> Iterator[Patch]:
+    """Yield those of the patches whose parameters the configuration settles."""
+    for patch_id in ids:
+        with suppress(CannotRun):
+            yield from selection_of(setup, [patch_id], None, None).selected
 
 
 def for_images(setup: Setup, platform: str | None, build_args: list[str] | None) -> Setup:

@@ -10,6 +10,7 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
 from patcher.errors import PatchFailed
 from patcher.registry.selection import select_in_place
+from patcher.report.console import work_is_done
 from patcher.report.plan import Check, print_check, print_in_place, print_result
 from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target
@@ -84,9 +85,9 @@ def diff(
     setup = options.load(config, patch_dirs)
     setup = options.for_images(setup, platform, build_args)
     with locked_target(target, setup.target_options, writing=False) as opened:
-        inventory = Inventory(opened)
+        inventory = Inventory(opened, setup.registry.patches.values())
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
-        planned = plan_report(inventory, chosen)
+        planned = plan_report(inventory, chosen, options.as_configured(setup, chosen))
     print_in_place(planned, chosen, setup, as_json=as_json)
     _exit_unless(planned.ok)
 
@@ -94,7 +95,9 @@ def diff(
 def revert(
     ids: options.Ids = None,
     dry_run: options.DryRun = False,
-    force: Annotated[bool, Option("--force", help="Drop edited blocks, edits and all.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Also take out blocks that were edited.")
+    ] = False,
     target: options.TargetOption = None,
     skip: options.Skip = None,
     patch_dirs: options.PatchDirs = None,
@@ -103,11 +106,12 @@ def revert(
     _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Take patches out; with no ID, all that are in place."""
-    setup = options.load(config, patch_dirs)
+    setup = options.load_for_revert(config, patch_dirs)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
-        inventory = Inventory(opened)
+        inventory = Inventory(opened, setup.registry.patches.values())
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
-        planned = plan_revert(inventory, chosen, force=force)
+        known = options.as_configured(setup, chosen)
+        planned = plan_revert(inventory, chosen, force=force, known=known)
         _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
 
 
@@ -116,6 +120,9 @@ def _write_and_report(
 ) -> None:
     if planned.ok and not dry_run:
         target.write(planned.writes)
+        with work_is_done():
+            print_result(planned, setup, dry_run=False, as_json=as_json)
+        return
     print_result(planned, setup, dry_run=dry_run, as_json=as_json)
     _exit_unless(planned.ok)
 

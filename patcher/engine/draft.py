@@ -1,7 +1,7 @@
 """The files of a plan as they take shape, layer by layer, and the writes that save them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 
@@ -10,8 +10,9 @@ from patcher.blocks.document import Document, Write
 from patcher.blocks.undo import undo_folder
 from patcher.engine.inventory import Inventory
 from patcher.registry.paths import OWN_FOLDER
+from patcher.syntax.layout import is_same_program, statements_and_comments
 from patcher.syntax.source import Source
-from patcher.syntax.text import Codec, Lines
+from patcher.syntax.text import Codec, Lines, without_ends
 
 _FLAG = b"patcher 1: this package holds patches. `patcher revert` takes them out.\n"
 
@@ -51,15 +52,35 @@ class Draft:
                 by_patch[block.patch].append(moved_block)
         return by_patch
 
-    def add_layer(self, layer: int, blocks: list[Block]) -> None:
+    def add_layer(self, layer: int, blocks: list[Block], inventory: Inventory) -> None:
+        damaged = {harm.patch for harm in self.document.damage if harm.is_edit}
         planned = defaultdict(list)
         for block in blocks:
             planned[block.patch].append(block)
         for patch, old_blocks in self.in_place(layer).items():
             if old_blocks == planned[patch]:
                 self._unchanged.add((patch, layer))
+            elif planned[patch] and None not in old_blocks:
+                found = list(filter(None, old_blocks))
+                if _differ_in_line_ends_alone(found, planned[patch]):
+                    self._unchanged.add((patch, layer))
+                elif patch in damaged:
+                    self._look_into_damage(found, planned[patch], inventory)
         self.blocks += blocks
         self.lines = apply_blocks(self.lines, blocks)
+
+    def _look_into_damage(
+        self, found: list[Block], planned: list[Block], inventory: Inventory
+    ) -> None:
+        """Tell a formatter's work from an edit, and an edit of our code from code added to it."""
+        patch = planned[0].patch
+        ours = Source(self.path, apply_blocks(self.lines, planned) or ())
+        theirs = Source(self.path, apply_blocks(self.lines, found) or ())
+        if is_same_program(ours, theirs):
+            self._unchanged.add((patch, planned[0].layer))
+            inventory.reformatted.add((self.path, patch))
+        elif statements_and_comments(theirs) > statements_and_comments(ours):
+            inventory.mixed.add((self.path, patch))
 
     def changed_patches(self) -> set[str]:
         """Return the patches whose blocks in this file would come, go or change."""
@@ -70,8 +91,22 @@ class Draft:
 
     def owners(self) -> Lines:
         """Return for each row the ID of the patch that wrote it, or "" if none did."""
-        signed = [replace(block, new=(block.patch,) * len(block.new)) for block in self.blocks]
+        return self._owners(self.blocks)
+
+    def owners_on_disk(self) -> Lines:
+        """Return the same for the text as it is on disk, less its markers."""
+        return self._owners(self.document.blocks)
+
+    def _owners(self, blocks: Sequence[Block]) -> Lines:
+        signed = [replace(block, new=(block.patch,) * len(block.new)) for block in blocks]
         return apply_blocks([""] * len(self.document.baseline or ()), signed) or ()
+
+
+def _differ_in_line_ends_alone(found: list[Block], planned: list[Block]) -> bool:
+    def plain(block: Block) -> Block:
+        return replace(block, new=tuple(without_ends(block.new)))
+
+    return list(map(plain, found)) == list(map(plain, planned))
 
 
 class Drafts(dict[str, Draft]):

@@ -8,6 +8,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
+from patcher.blocks.block import Block
 from patcher.engine.change import Change, Intent, NewCode, change_text, rank_of
 from patcher.engine.gap import Gap, gap_atop, gap_before
 from patcher.registry.patch import AppendEdit, PatternEdit
@@ -78,15 +79,23 @@ def lacking_imports(imports: Sequence[Pattern], source: Source) -> list[Pattern]
     return [wanted for wanted in unique if _imported(wanted.nodes) - _imported(source.tree.body)]
 
 
-def import_changes(imports: Sequence[Pattern], source: Source, pins: Sequence[int]) -> list[Change]:
+def import_changes(
+    imports: Sequence[Pattern], source: Source, in_place: Sequence[Block]
+) -> list[Change]:
     """Return the changes that add the lacking imports, below those that the module opens with."""
     gap = gap_atop(source, Place(source.tree))
     while _imported(gap.suite[gap.index : gap.index + 1]):
         gap = gap.further(1)
     lacking = lacking_imports(imports, source)
+    blocks = [block for block in in_place if block.edit == IMPORTS and not block.old]
+    # An import sorter may have put the blocks in another order, which they then keep.
+    spelled = ["".join("".join(block.new).split()) for block in blocks]
+    order = {"".join(code.text.split()): code for code in lacking}
+    if sorted(spelled) == sorted(order):
+        lacking = [order[text] for text in spelled]
     changes = []
     for number, code in enumerate(lacking):
-        pin = pins[number] if len(pins) == len(lacking) else None
+        pin = blocks[number].row if len(blocks) == len(lacking) else None
         changes += _statements(_without_anchor(IMPORTS, code, source, Site(0, 0)), gap, pin)
     return changes
 

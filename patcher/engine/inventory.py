@@ -1,12 +1,14 @@
 """What a target holds: its files, the blocks on them, and its code without those blocks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from patcher.blocks.document import Document, open_document
 from patcher.blocks.markers import PREFIX
 from patcher.blocks.undo import UndoFile, read_undo, undo_folder
+from patcher.engine.stray_copies import copies_among
 from patcher.engine.target import Target
+from patcher.registry.patch import Patch
 from patcher.registry.paths import package_of
 from patcher.syntax.text import is_python
 
@@ -14,7 +16,8 @@ from patcher.syntax.text import is_python
 class Inventory:
     """Reads each source once, so that a whole plan is about one state of the target."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, known: Iterable[Patch] = ()) -> None:
+        """`known` are the registry's patches. They show which marked files are only copies."""
         self.target = target
         self.documents: dict[str, Document] = {}
         """Every file that has blocks, and any other file that has been asked for."""
@@ -24,6 +27,14 @@ class Inventory:
         self._undo_files: dict[str, list[UndoFile]] = defaultdict(list)
         for package in target.patched_packages():
             self._find_blocks(package)
+        self.reformatted: set[tuple[str, str]] = set()
+        """Each file and patch whose blocks were found to differ from the plan in layout alone."""
+        self.mixed: set[tuple[str, str]] = set()
+        """Each file and patch whose damaged blocks were found to hold someone else's code too."""
+        self.copies = copies_among(list(self.documents.values()), known, self.document)
+        """Someone's copies of patched files. No plan changes them, nor counts their blocks."""
+        for path in self.copies:
+            del self.documents[path]
 
     def files(self, package: str) -> Sequence[str]:
         if package not in self._files:
@@ -38,7 +49,7 @@ class Inventory:
 
     def baseline(self, path: str) -> bytes | None:
         """Return a file's bytes with our blocks undone."""
-        document = self.documents.get(path)
+        document = self.documents.get(path) or self.copies.get(path)
         if document and document.blocks:
             return document.baseline_bytes
         return self._read(path)

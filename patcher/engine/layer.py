@@ -13,7 +13,7 @@ from patcher.engine.change import Change
 from patcher.engine.draft import Draft, Drafts
 from patcher.engine.fence import in_text_order
 from patcher.engine.files import Matched, match_diff, match_file
-from patcher.engine.insertion import IMPORTS, import_changes
+from patcher.engine.insertion import import_changes
 from patcher.engine.match import changes_for, match_shape
 from patcher.engine.order import Order
 from patcher.engine.outcome import HELPER, Fit, Goal, Kind, Match, Outcome, Problem
@@ -66,7 +66,7 @@ class Layer:
         for problem in self._problems:
             self.outcomes[problem.patch].add(problem)
         for path, blocks in self._blocks.items():
-            self.drafts[path].add_layer(self.number, blocks)
+            self.drafts[path].add_layer(self.number, blocks, self.drafts.inventory)
 
     def _line(self, path: str, row: int) -> int:
         return self.drafts[path].document.line_on_disk(self.number, row)
@@ -132,7 +132,7 @@ class Layer:
             self._problems.append(cannot_stand(source, patch.id, error.msg))
             return []
         if imports:
-            changes += import_changes(imports, source, _pins(in_place, IMPORTS))
+            changes += import_changes(imports, source, in_place)
         return changes
 
     def _match_files(self, patch: Patch, draft: Draft, in_place: list[Block]) -> list[Change]:

@@ -118,6 +118,8 @@ class Kind(Enum):
     """The patch touches the code of a rival, and neither says which of the two comes first."""
     CLASH = auto()
     """Any other conflict between patches, or between the edits of one."""
+    IN_USE = auto()
+    """Someone's edit relies on a block that is to go."""
     DAMAGE = auto()
     MERGED = auto()
     """It cannot be told for sure whether upstream has made the change."""
@@ -128,7 +130,7 @@ class Kind(Enum):
     def state(self) -> State:
         if self is Kind.DAMAGE:
             return State.DAMAGED
-        if self in (Kind.NO_ORDER, Kind.CLASH):
+        if self in (Kind.NO_ORDER, Kind.CLASH, Kind.IN_USE):
             return State.CONFLICT
         return State.DRIFTED
 
@@ -146,6 +148,8 @@ class Problem:
     """What that part found, where its anchor missed."""
     rival: str = ""
     """The other patch, where no order is declared."""
+    name: str = ""
+    """The name that is unbound, where that is the problem."""
     file: str = ""
     """The file whose new code has the problem, where it is a single one."""
 

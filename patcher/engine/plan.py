@@ -14,8 +14,9 @@ from patcher.engine.phrases import some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
 from patcher.engine.roots import place_diffs
-from patcher.engine.target import Target
+from patcher.engine.target import Target, size_limit
 from patcher.engine.versions import is_merged
+from patcher.errors import CannotRun
 from patcher.registry.patch import Patch, Selection
 from patcher.syntax.source import Source
 
@@ -123,6 +124,9 @@ def plan(
         made.add(problem)
     if made.ok:
         made._writes.extend(_writes(made))
+    for path, copy in inventory.copies.items():
+        for name in {block.patch for block in copy.blocks} & outcomes.keys():
+            outcomes[name].notes.append(f"{path} is a copy of a patched file, and is left alone")
     for patch in selection.selected:
         outcomes[patch.id].notes += _notes_on_diff(patch)
         for warning in patch.warnings:
@@ -180,6 +184,11 @@ def _damage(made: Plan, force: bool) -> Iterator[Problem]:
         staying = set()
         for damage in draft.document.damage:
             outcome = made.by_id[damage.patch]
+            place = (draft.path, damage.patch)
+            if place in made.inventory.reformatted and damage.is_edit:
+                continue
+            if place in made.inventory.mixed and damage.is_edit:
+                damage = replace(damage, can_undo=False)
             if force and damage.can_undo and outcome.managed:
                 outcome.notes += dropped_lines(damage, draft)
             else:
@@ -205,8 +214,18 @@ def _writes(made: Plan) -> Iterator[Write]:
             continue
         try:
             package = made.inventory.package_of(path)
-            yield from writes_for(document, draft.blocks, draft.codec, package)
+            yield from map(_readable, writes_for(document, draft.blocks, draft.codec, package))
         except ValueError as error:
             for name in changed:
                 made.add(Problem(name, Kind.BAD_CODE, f"{path} cannot be written safely: {error}"))
     yield from made.drafts.flag_writes()
+
+
+def _readable(write: Write) -> Write:
+    """Return a write, unless its file would be too large for a later run to read."""
+    if len(write.new or b"") > size_limit(write.path):
+        raise CannotRun(
+            f"{write.path} would be larger than {size_limit(write.path) >> 20} MiB, so that no "
+            "later run could read or revert it. Copy so large a file in by other means."
+        )
+    return write

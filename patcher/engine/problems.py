@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from patcher.blocks.block import differences
-from patcher.blocks.markers import Damage
+from patcher.blocks.weave import Damage
 from patcher.engine.draft import Draft
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Fit, Kind, Match, Problem
@@ -14,6 +14,8 @@ from patcher.registry.patch import Edit, Need, Patch, Tripwire
 
 LineOf = Callable[[str, int], int]
 """Gives the line on disk, from a file and a row that was matched."""
+
+REINSTALL = "reinstall the package: `pip install --force-reinstall --no-deps NAME==VERSION`"
 
 _EXCERPT_WIDTH = 64
 _MOST_DAMAGED_LINES = 20
@@ -119,17 +121,20 @@ def damaged(damage: Damage, draft: Draft) -> Problem:
     shown = _what_was_edited(damage, draft)
     if len(shown) > _MOST_DAMAGED_LINES:
         shown[_MOST_DAMAGED_LINES:] = [f"  and {len(shown) - _MOST_DAMAGED_LINES} more lines"]
-    advice = "Its old lines cannot be told for sure. Restore the marker, or reinstall the package."
+    advice = f"Its old lines cannot be told for sure. Restore the marker, or {REINSTALL}."
     if damage.can_undo:
-        advice = (
-            f"Undo that by hand, or drop the block with `patcher revert --force {damage.patch}`."
-        )
+        force = f"`patcher revert --force {damage.patch}`"
+        advice = f"Undo that by hand, or drop the block with {force}."
+    elif damage.is_edit:
+        advice = f"Not every line in it is surely ours. Undo the edit by hand, or {REINSTALL}."
     lines = (f"{draft.path}:{damage.line}", *shown, advice)
     return Problem(damage.patch, Kind.DAMAGE, f"its block `{damage.edit}` {damage.reason}", lines)
 
 
 def dropped_lines(damage: Damage, draft: Draft) -> list[str]:
     """Quote the block that `--force` takes out, since the edit in it is kept nowhere else."""
+    if damage.only_gained_lines:
+        return [f"the lines that someone added to the block at {draft.path}:{damage.line} stay"]
     return [f"the damaged block at {draft.path}:{damage.line} goes with it:", *_quoted(damage)]
 
 

@@ -3,6 +3,17 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from patcher.registry.paths import OWN_FOLDER
+
+MAX_FILE_BYTES = 16 * 2**20
+
+
+def size_limit(path: str) -> int:
+    """Return the size up to which a file is read. An undo file holds two texts, and in base64."""
+    if f"/{OWN_FOLDER}/undo/" in path:
+        return 4 * MAX_FILE_BYTES
+    return MAX_FILE_BYTES
+
 
 class Target(Protocol):
     """Packages to read. Paths are POSIX and start with the package: `pkg/sub/module.py`.

@@ -3,9 +3,11 @@
 Nothing is wrapped or read as markup. Colour is the only difference, and rich is loaded only then.
 """
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 Span = str | tuple[str, str]
@@ -29,6 +31,23 @@ def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     else:
         stream.writelines(_escape(plain(line)) + "\n" for line in lines)
     stream.flush()
+
+
+def print_warning(message: str) -> None:
+    show([[("warning: ", "yellow"), message]], sys.stderr)
+
+
+@contextmanager
+def work_is_done() -> Iterator[None]:
+    """Print the report of work that is done. If that fails, the command still succeeds."""
+    try:
+        yield
+    except OSError as error:
+        with suppress(OSError):
+            print_warning(f"The work is done, but its report cannot be written: {error.strerror}.")
+        # What is still in a buffer would fail again as Python exits, and change the exit code.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def plain(line: Line) -> str:

@@ -227,3 +227,28 @@ def test_a_terminal_gets_colour_and_whole_paths(site, no_color, monkeypatch):
     os.close(ours)
     assert f"{site}/vllm" in shown and "['[bold]']" in shown
     assert ("\x1b[32m" in shown) == (not no_color)
+
+
+def test_revert_does_not_need_patches_that_can_be_read(cli, site, tmp_path):
+    before = contents(site)
+    cli("apply", "mine")
+    write(tmp_path, {"patches/draft/patch.toml": "[[edit"})
+    assert cli("revert").code == 0
+    assert contents(site) == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_report_that_cannot_be_written_fails_no_finished_run(cli, site):
+    command = [sys.executable, "-m", "patcher", "apply", "mine"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "The work is done" in done.stderr) == (0, True)
+    assert cli("check", "--applied", "mine").code == 0
+
+
+def test_strict_fails_on_a_warning(cli, site, tmp_path):
+    missing = '[[edit]]\nfile = "vllm/none.py"\nappend = "x = 1"\noptional = true\n'
+    write(tmp_path, {"patches/maybe/patch.toml": f"format = 1\n{missing}"})
+    lenient, strict = cli("apply", "maybe", "--json"), cli("apply", "maybe", "--strict")
+    assert (lenient.code, len(lenient.json["warnings"])) == (0, 1)
+    assert (strict.code, "--strict fails" in strict.out) == (1, True)

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from patcher.engine.target import MAX_FILE_BYTES
 from patcher.errors import CannotRun
-from patcher.targets.install.disk import MAX_FILE_BYTES
 from patcher.targets.install.locate import locate
 from tests.targets.trees import SOURCES, distribution, lay_out
 

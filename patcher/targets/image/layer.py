@@ -14,12 +14,12 @@ from typing import IO
 
 import zstandard
 
+from patcher.engine.target import size_limit
 from patcher.errors import CannotRun
 from patcher.syntax.text import is_python
 from patcher.targets import cache
 from patcher.targets.image.manifest import Descriptor, Image
 from patcher.targets.image.stream import Tar, check_limit, members, stream_layer
-from patcher.targets.install.disk import MAX_FILE_BYTES
 
 MAX_TEXT_BYTES = 8 * 2**30
 MAX_NAMES = 1_000_000
@@ -124,7 +124,7 @@ def _write_layer(tar: Tar, file: IO[bytes]) -> Index:
 
     def file_entry(member: tarfile.TarInfo, path: str) -> str:
         nonlocal text_bytes
-        if member.size > MAX_FILE_BYTES or member.issparse():
+        if member.size > size_limit(path) or member.issparse():
             return HUGE
         tar.seek(member.offset_data)
         content = tar.read(min(member.size, 1024))

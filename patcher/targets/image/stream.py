@@ -11,9 +11,9 @@ from typing import IO, Protocol, TypeVar, cast
 
 import zstandard
 
+from patcher.engine.target import MAX_FILE_BYTES
 from patcher.errors import CannotRun
 from patcher.targets.image.manifest import Descriptor, Image
-from patcher.targets.install.disk import MAX_FILE_BYTES
 from patcher.targets.progress import Transfer, transferring
 
 MAX_LAYER_BYTES = 128 * 2**30

@@ -6,9 +6,8 @@ import stat
 from collections.abc import Iterator
 from typing import Protocol
 
+from patcher.engine.target import size_limit
 from patcher.errors import CannotRun
-
-MAX_FILE_BYTES = 16 * 2**20
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 _OUT_OF_REACH = (*_ABSENT, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
@@ -121,7 +120,7 @@ def unreadable(file: str, error: OSError) -> CannotRun:
 
 def too_large(file: str) -> CannotRun:
     return CannotRun(
-        f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a source file. "
+        f"{file} is larger than {size_limit(file) >> 20} MiB, the limit for a source file. "
         "Leave out the patch that reads it."
     )
 
@@ -132,7 +131,7 @@ def _content(file: str, descriptor: int) -> bytes | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         raise CannotRun(f"{file} is not a regular file. Remove it or reinstall its package.")
-    if status.st_size > MAX_FILE_BYTES:
+    if status.st_size > size_limit(file):
         raise too_large(file)
     content = b""
     while chunk := os.read(descriptor, status.st_size + 1):
