@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tomlkit
 
-from patcher.authoring.diff_rewrite import CannotRewrite, with_applied_upstream, with_new_hunks
+from patcher.authoring.diff_rewrite import with_applied_upstream, with_new_hunks
 from patcher.authoring.rebase_anchors import Step, rebase_anchors
 from patcher.authoring.rebase_diff import DiffOnBase
 from patcher.authoring.stack import Past, Stack, trace
@@ -208,12 +208,13 @@ def _follow_the_code(stack: Stack, rebased: Rebased, diff: DiffOnBase | None) ->
     past = rebased.past
     if diff:
         try:
-            rebased = _carry_diff(stack, rebased, diff)
-        except CannotRewrite as error:
-            rebased = replace(rebased, objection=str(error))
-    if rebased.texts:
-        stack = replace(stack, patch=_reloaded(rebased))
-        rebased = replace(rebased, plan=stack.plan(rebased.plan.target))
+            carried = _carry_diff(stack, rebased, diff)
+            if carried.texts:
+                stack = replace(stack, patch=_reloaded(carried))
+                carried = replace(carried, plan=stack.plan(rebased.plan.target))
+            rebased = carried
+        except CannotRun as error:  # The other patches of a bump can still be mended.
+            return replace(rebased, objection=f"its new hunks cannot be saved: {error}")
     if stack.patch.path.name != PATCH_FILE:
         return replace(rebased, diagnoses=diagnose(rebased.plan, past.base))
 

@@ -19,11 +19,8 @@ _INDEX = re.compile(r"^index ([0-9a-f]+)\.\.[0-9a-f]+", re.M)
 _DIFFSTAT = re.compile(r"^(?: \S.* \| +(?:\d+|Bin).*\n)+ \d+ files? changed.*\n", re.M)
 _APPLIED = re.compile(r"^Applied-Upstream:[ \t]*", re.M | re.I)
 _END_OF_MESSAGE = re.compile(r"^(---|diff |Index: )", re.M)
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _WIDEST_BAR = 40
-
-
-class CannotRewrite(CannotRun):
-    """The diff's text has no way to say the new change. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,10 @@ def with_new_hunks(text: str, path: Path, files: Sequence[str], new: Sequence[Ne
         old = pieces[first]
         made = [_rewritten(old, hunks) for hunks in new if hunks.was == file]
         pieces[first : first + 1] = [_Piece(old.prose, "", "", ""), *made]
-    return _as_saved(_joined(pieces) + tail, text)
+    new_text = _joined(pieces) + tail
+    if _NOT_UTF8.search(new_text):
+        raise CannotRun("the lines around a hunk are not UTF-8, so a diff cannot quote them")
+    return _as_saved(new_text, text)
 
 
 def with_applied_upstream(text: str, path: Path, version: str) -> str:
@@ -131,7 +131,7 @@ def _name_in_diff(file: str, names: Sequence[str], files: Sequence[str]) -> str:
     best = [name for name, length in lengths.items() if length == max(lengths.values())]
     name = min(best, key=len)
     if not lengths[name] or max(files, key=lambda f: len(_shared_end(name, f))) != file:
-        raise CannotRewrite(f"the diff does not name {file} plainly enough to be rewritten")
+        raise CannotRun(f"the diff does not name {file} plainly enough to be rewritten")
     return name
 
 
@@ -143,7 +143,7 @@ def _rewritten(old: _Piece, new: NewHunks) -> _Piece:
         shared = _shared_end(name, new.was)
         root = new.was.removesuffix(shared)
         if not new.file.startswith(root):
-            raise CannotRewrite(f"the code has moved to {new.file}, outside the diff's {root}")
+            raise CannotRun(f"the code has moved to {new.file}, outside the diff's {root}")
         moved = new.file.removeprefix(root)
         name, head = name.removesuffix(shared) + moved, head.replace(shared, moved)
     if index := _INDEX.search(head):

@@ -164,11 +164,12 @@ class _Merger:
         return True
 
     def is_spare_import(self, change: LineChange) -> bool:
-        """Return whether a change only adds top-level imports that the target has by now."""
+        """Return whether a change only adds top-level imports that upstream has added too."""
         added = list(filter(None, change.lines))
         if change.start < change.stop or not added or not is_python(self.base.path):
             return False
-        return all(_IMPORT.match(line) and line in self.new for line in added)
+        gained = set(self.new) - set(self.old)
+        return all(_IMPORT.match(line) and line in gained for line in added)
 
     def place(self, change: LineChange) -> LineChange | Conflict:
         """Return the change on the rows of the target, or the conflict that it is in."""

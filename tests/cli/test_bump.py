@@ -148,6 +148,37 @@ def test_any_way_of_saving_the_diff(cli, tree, put, text):
     )
 
 
+def test_two_commits_of_one_file_become_one_and_the_diffstats_follow(cli, tree, put):
+    def commit(number, hunk):
+        return (
+            f"From {str(number) * 40} Mon Sep 17 00:00:00 2001\nSubject: Step {number}\n\n---\n"
+            " vllm/pool.py | 2 +-\n 1 file changed, 1 insertion(+), 1 deletion(-)\n\n"
+            f"diff --git a/vllm/pool.py b/vllm/pool.py\n{hunk}{SIGNATURE}\n"
+        )
+
+    second = HUNK.replace("-        self.grow(size)\n+", " ")
+    second = second.replace(
+        "         return self.free", "-        return self.free\n+        return 0"
+    )
+    path = put("cap.patch", commit(1, HUNK) + commit(2, second))
+    old, new = tree("old", pool=POOL), tree("new", pool=NEW_CONTEXT)
+    assert cli("rebase", "cap", "--write", "--target", new, "--base", old).code == 0
+    text = path.read_text()
+    assert " vllm/pool.py | 4 ++--\n 1 file changed, 2 insertions(+), 2 deletions(-)\n" in text
+    assert (text.count("file changed"), text.count("Subject: Step")) == (1, 2)
+    assert applied(cli, new, "cap").endswith("64))\n        self.free -= size\n        return 0\n")
+
+
+def test_context_that_is_not_utf8_leaves_the_diff_as_it_was(cli, tree, put):
+    path = put("cap.diff", HUNK.replace(".py", ".cu"))
+    old, new = tree("old"), tree("new")
+    (old / "vllm/pool.cu").write_text(POOL)
+    (new / "vllm/pool.cu").write_bytes(POOL.replace("check", "pr\xfcfe").encode("latin-1"))
+    ran = cli("rebase", "cap", "--write", "--target", new, "--base", old)
+    assert (ran.code, path.read_text()) == (1, HUNK.replace(".py", ".cu"))
+    assert "not UTF-8" in ran.out
+
+
 def test_a_folders_diff_and_its_edits_are_both_mended(cli, tree, put):
     put("cap/cap.diff", HUNK)
     edit = '[[edit]]\nfile = "vllm/b.py"\nfind = "limit(rows, 1)"\nreplace = "limit(rows, 2)"\n'

@@ -119,6 +119,12 @@ def test_an_import_that_upstream_has_added_is_left_out():
     assert result(CAPPED.replace("os\n", "os\nimport sys\n"), theirs) == "import sys\n" + CAPPED
 
 
+def test_an_import_that_the_diff_moves_is_kept():
+    base = "import a\nimport b\nimport c\n\nx = 1\n"
+    ours = "import b\nimport c\nimport a\n\nx = 1\n"
+    assert result(ours, base + "y = 2\n", base) == ours + "y = 2\n"
+
+
 def test_the_twin_of_a_deleted_line_is_not_changed():
     base = "def f():\n    q = 1\n    go()\n    k = 1\n    go()\n    return\n"
     ours = base.replace("go()", "go(2)", 1)
