@@ -23,7 +23,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from patcher.authoring.new_patch import make_patch, save
+from patcher.authoring.new_patch import make_patch
+from patcher.authoring.saving import save
 from patcher.authoring.snapshot import Snapshot, written
 from patcher.authoring.wanted import from_hand_edit, problems_of
 from patcher.checks import checked_plan, plan_revert

@@ -2,29 +2,32 @@
 
 import hashlib
 import re
-import tempfile
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from patcher.authoring.pattern_edits import pattern_edits
+from patcher.authoring.forms import Form, Forms
 from patcher.authoring.snapshot import result_of
-from patcher.authoring.toml_text import Keys, Value, toml_table
-from patcher.authoring.trial import Trial, text_edits
-from patcher.authoring.wanted import Revision, Wanted, from_hand_edit, problems_of, source_of
+from patcher.authoring.toml_text import Keys, PatchToml, Value, toml_table
+from patcher.authoring.update import OldPatch, standing_alone
+from patcher.authoring.wanted import (
+    Revision,
+    Wanted,
+    lost_comments,
+    problems_of,
+    quick_plan,
+    source_of,
+)
 from patcher.checks import checked_plan
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.target import Target
-from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.discovery import Registry
-from patcher.registry.load import PATCH_FILE, check_id, parse_patch
-from patcher.registry.patch import Selection
+from patcher.errors import PatchFailed
+from patcher.registry.load import PATCH_FILE, parse_patch
+from patcher.registry.patch import Edit, Patch, Selection
 from patcher.registry.textfile import FORMAT
 from patcher.syntax.source import Source, unparsable
-from patcher.syntax.text import COMMENT, is_python
-from patcher.targets.releases.fetch import fetch_release
-from patcher.targets.target import OpenTarget
+from patcher.syntax.text import is_python
 
 _DELETIONS = "deletions.diff"
 _README = """\
@@ -46,69 +49,29 @@ The issue or pull request, if there is one, and when this patch can go.
 
 @dataclass(frozen=True)
 class NewPatch:
+    patch: Patch
     files: Mapping[str, bytes]
     """The patch's own files, by their paths in its folder."""
     ways: Mapping[str, str]
     """How the patch changes each file of the target: `patterns`, `text`, `overlay` and so on."""
-    lost_comments: Sequence[str]
-    """The files where the patch lacks a comment of the edit."""
     on_base: Outcome
     on_edited: State
+    lost_comments: Sequence[str] = ()
+    """The files where the patch lacks a comment of the edit."""
+    dropped_edits: Sequence[str] = ()
+    """For an update, the names of the earlier edits that are gone or made anew."""
+    dropped_files: Collection[str] = ()
+    """For an update, the files of the patch's folder that are no longer used."""
 
 
 @dataclass
-class _Parts:
-    """What a patch is put together from, collected file by file."""
+class _Folder:
+    """A patch's folder as it is put together."""
 
-    edits: list[Keys] = field(default_factory=list)
-    whole_files: list[Keys] = field(default_factory=list)
-    files: dict[str, bytes] = field(default_factory=dict)
-    ways: dict[str, str] = field(default_factory=dict)
-    tried: dict[str, str] = field(default_factory=dict)
-    """For each file with edits, the text that they gave in a trial. It means the wanted code."""
-
-
-def free_folder(home: Path, patch_id: str, registry: Registry) -> Path:
-    """Return the folder for a new patch. Raise CannotRun if its ID is taken."""
-    folder = home / check_id(patch_id, home)
-    twin = registry.patches.get(patch_id)
-    if twin and twin.built_in:
-        holder = "a built-in patch"
-    elif twin:
-        holder = str(twin.path)
-    elif folder.exists() or folder.is_symlink():
-        holder = str(folder)
-    else:
-        return folder
-    raise CannotRun(f"`{patch_id}` is taken by {holder}. Choose another ID.")
-
-
-def release_of(target: Target) -> OpenTarget:
-    """Return the release of a target's version, to compare the target with."""
-    version = (target.version(target.package) or "").partition("+")[0]
-    hint = "Give --base the image, commit or wheel that it came from, or a copy of it."
-    if not version[:1].isdigit() or "dev" in version:
-        name = f"{target.package} {version or 'with no version'}"
-        raise CannotRun(f"{name} at {target.location} is no release to compare with. {hint}")
-    try:
-        return fetch_release(f"{target.package}=={version}", target.package)
-    except CannotRun as error:
-        raise CannotRun(f"{error}\n{hint}") from None
-
-
-def unsaved_edits(
-    base: OpenTarget,
-    target: Target,
-    registry: Registry,
-    packages: Sequence[str],
-    exclude: list[str],
-) -> Wanted:
-    """Return the edits of a target that none of the user's patches makes."""
-    earlier = []
-    for patch in registry.patches.values():
-        if not patch.built_in and not patch.parameters:
-            earlier.append(patch)
-    return from_hand_edit(base, target, earlier, packages, exclude, registry.patches)
+    toml: PatchToml
+    files: dict[str, bytes]
+    edits: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For the name of each new edit, its file and its index among that form's edits."""
 
 
 def with_summary(wanted: Wanted, patch_id: str) -> Wanted:
@@ -116,96 +79,155 @@ def with_summary(wanted: Wanted, patch_id: str) -> Wanted:
     return replace(wanted, summary=wanted.summary or re.sub("[-_]", " ", patch_id).capitalize())
 
 
-def make_patch(patch_id: str, wanted: Wanted) -> NewPatch:
-    """Return the patch that makes the wanted change. Raise PatchFailed for files that none can."""
-    made = _make(patch_id, wanted, needs_evidence=False)
-    if made.on_edited is State.UPSTREAM:
-        return made
-    # A patch of removals alone is known to be upstream only by what surrounds them.
-    return _make(patch_id, wanted, needs_evidence=True)
+def make_patch(
+    patch_id: str,
+    wanted: Wanted,
+    old: OldPatch | None = None,
+    *,
+    keep_comments: bool = False,
+    type_check: bool = True,
+) -> NewPatch:
+    """Return the patch that makes the wanted change. Raise PatchFailed for files that none can.
 
-
-def save(folder: Path, patch: NewPatch) -> None:
-    """Make the folder appear whole, since half a patch would stop every other command."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as hidden:
-        draft = Path(hidden, folder.name)
-        for name, content in patch.files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        draft.rename(folder)
-
-
-def _make(patch_id: str, wanted: Wanted, needs_evidence: bool) -> NewPatch:
-    parts = _Parts()
-    unreadable = []
+    `old` is the patch's earlier text, of which all stays that still holds.
+    """
+    choices = {}
     for revision in wanted.revisions:
-        try:
-            parts.ways[revision.path] = _add(parts, revision, needs_evidence)
-        except SyntaxError as error:
-            unreadable.append(unparsable(Source(revision.path, ()), error))
-    _refuse(patch_id, unreadable)
+        choices[revision.path] = Forms(revision, keep_comments)
+        if old:
+            choices[revision.path] = Forms(revision, keep_comments, old.shapes_in(revision.path))
+    forms = _best_forms(patch_id, choices)
 
-    package = wanted.base.package
-    version = wanted.base.version(package) or "of no known version"
-    readme = _README.format(id=patch_id, package=package, version=version)
-    toml = _toml(wanted, parts)
-    files = {PATCH_FILE: toml.encode(), "README.md": readme.encode(), **parts.files}
-    patch = parse_patch(toml, Path(patch_id, PATCH_FILE), package=package, files=files)
+    # Each round gives a doubted edit a `fixed`, or its file a later form, so the rounds end.
+    while True:
+        folder = _put_together(patch_id, wanted, forms, old, type_check)
+        files = {**folder.files, PATCH_FILE: folder.toml.text.encode()}
+        path = Path(patch_id, PATCH_FILE)
+        patch = parse_patch(folder.toml.text, path, package=wanted.base.package, files=files)
+        # The edited target has no helpers, and with them the patch would not read as made.
+        without_helpers = replace(standing_alone(patch), helpers={})
+        on_edited = quick_plan(wanted.edited, [without_helpers]).outcomes[0]
+        doubted = _doubted_edits(on_edited, folder)
+        if not doubted:
+            break
+        for file, indexes in doubted.items():
+            forms[file] = choices[file].clearer(forms[file], indexes)
 
-    on_base = checked_plan(wanted.base, Selection((patch,)))
+    on_base = checked_plan(wanted.base, Selection((standing_alone(patch),)))
     _refuse(patch_id, problems_of(on_base))
-    lost_comments = _check_result(patch_id, result_of(on_base), wanted, parts)
-    on_edited = checked_plan(wanted.edited, Selection((patch,)))
-    return NewPatch(
-        files, parts.ways, lost_comments, on_base.outcomes[0], on_edited.outcomes[0].state
-    )
+    lost = _check_result(patch_id, result_of(on_base), wanted, forms)
+    ways = {file: form.way for file, form in forms.items()}
+    made = NewPatch(patch, files, ways, on_base.outcomes[0], on_edited.state, lost)
+    if old is None:
+        return made
+    dropped = [edit.name for edit in old.dropped_edits(forms)]
+    return replace(made, dropped_edits=dropped, dropped_files=old.files.keys() - files.keys())
 
 
-def _check_result(patch_id: str, result: Target, wanted: Wanted, parts: _Parts) -> list[str]:
+def readme_of(patch_id: str, base: Target) -> bytes:
+    """Return a README for the author to fill in."""
+    version = base.version(base.package) or "of no known version"
+    return _README.format(id=patch_id, package=base.package, version=version).encode()
+
+
+def _best_forms(patch_id: str, choices: Mapping[str, Forms]) -> dict[str, Form]:
+    forms = {}
+    unreadable = []
+    for path, choice in choices.items():
+        try:
+            forms[path] = choice.best()
+        except SyntaxError as error:
+            unreadable.append(unparsable(Source(path, ()), error))
+    _refuse(patch_id, unreadable)
+    return forms
+
+
+def _doubted_edits(on_edited: Outcome, folder: _Folder) -> dict[str, set[int]]:
+    """Return, by file, the indexes of the new edits that do not surely read as made."""
+    doubted = defaultdict(set)
+    for problem in (*on_edited.problems, *on_edited.warnings):
+        if isinstance(problem.part, Edit) and problem.part.name in folder.edits:
+            file, index = folder.edits[problem.part.name]
+            doubted[file].add(index)
+    return doubted
+
+
+def _check_result(
+    patch_id: str, result: Target, wanted: Wanted, forms: Mapping[str, Form]
+) -> list[str]:
     """Refuse a patch whose result is not the wanted code. Return the files that lost a comment."""
     wrong = []
-    lost_comments = []
+    lost = []
     for revision in wanted.revisions:
         path = revision.path
         data = result.read(path)
-        got, edited = source_of(path, data or b""), source_of(path, revision.new or b"")
-        expected = parts.tried.get(path, edited.text)
-        if (data is None) != (revision.new is None) or got.text != expected:
+        got = source_of(path, data or b"")
+        if (data is None) != (revision.new is None) or got.text != forms[path].text:
             wrong.append(f"{path}: the patch would not give your version of it")
-        elif _comments(edited) - _comments(got):
-            lost_comments.append(path)
+        elif lost_comments(source_of(path, revision.new or b""), got):
+            lost.append(path)
     _refuse(patch_id, wrong)
-    return lost_comments
+    return lost
 
 
-def _add(parts: _Parts, revision: Revision, needs_evidence: bool) -> str:
-    """Add the most readable form that reproduces a file, and return the form's name."""
-    path, old, new = revision.path, revision.old, revision.new
-    if new is None:
-        parts.files[_DELETIONS] = parts.files.get(_DELETIONS, b"") + _deletion(path, old or b"")
-        return "deleted"
-    edited = source_of(path, new)
-    ways = {"text": text_edits}
-    if is_python(path):
-        _ = edited.tree  # An edit that does not parse raises SyntaxError here.
-        ways = {"patterns": pattern_edits, **ways}
-    whole_file = {"path": path, "source": f"files/{path}"}
-    name = "added"
-    if old is not None:
-        trial = Trial(source_of(path, old), edited, needs_evidence)
-        for way, edits_of in ways.items():
-            edits = edits_of(trial)
-            if edits and (result := trial.result(edits)):
-                parts.tried[path] = result.text
-                for keys in edits:
-                    parts.edits.append({"file": path, **keys})
-                return way
-        whole_file["base"] = hashlib.sha256(old).hexdigest()
-        name = "overlay"
-    parts.whole_files.append(whole_file)
-    parts.files[f"files/{path}"] = new
-    return name
+def _put_together(
+    patch_id: str, wanted: Wanted, forms: Mapping[str, Form], old: OldPatch | None, type_check: bool
+) -> _Folder:
+    top = _top_keys(wanted, forms, type_check)
+    taken_names = set()
+    sources: Mapping[str, str] = {}
+    if old is None:
+        toml = PatchToml(toml_table("", {"format": FORMAT, **top}))
+        folder = _Folder(toml, {"README.md": readme_of(patch_id, wanted.base)})
+    else:
+        folder = _Folder(*old.remainder(forms, top))
+        taken_names = {
+            edit.name for edit in old.patch.edits if edit not in old.dropped_edits(forms)
+        }
+        sources = old.sources
+
+    for path, form in forms.items():
+        for index, keys in enumerate(form.edits):
+            name = _name(path, keys, taken_names)
+            taken_names.add(name)
+            folder.edits[name] = path, index
+            folder.toml.add_table("edit", {"name": name, "file": path, **_laid_out(path, keys)})
+    for revision in wanted.revisions:
+        _add_whole_file(folder, revision, forms[revision.path], sources.get(revision.path))
+    for path, form in forms.items():
+        for keys in form.needs:
+            if not (old and old.has_need(path, keys)):
+                folder.toml.add_table("need", {"file": path, **keys})
+    return folder
+
+
+def _top_keys(wanted: Wanted, forms: Mapping[str, Form], type_check: bool) -> Keys:
+    given: Keys = {
+        "summary": wanted.summary,
+        "origin": wanted.origin,
+        "merged": wanted.merged,
+        "follows": wanted.follows,
+    }
+    top: dict[str, Value] = {key: value for key, value in given.items() if value}
+    if not type_check:
+        top["type_check"] = False
+    if any(form.way == "deleted" for form in forms.values()):
+        top["diff"] = _DELETIONS
+    return top
+
+
+def _add_whole_file(folder: _Folder, revision: Revision, form: Form, source: str | None) -> None:
+    """Add a file that is deleted, added or overlaid. `source` is the name that its copy has had."""
+    path = revision.path
+    if revision.new is None:
+        deletion = _deletion(path, revision.old or b"")
+        folder.files[_DELETIONS] = folder.files.get(_DELETIONS, b"") + deletion
+    elif form.way in ("added", "overlay"):
+        keys = {"path": path, "source": source or f"files/{path}"}
+        if revision.old is not None:
+            keys["base"] = hashlib.sha256(revision.old).hexdigest()
+        folder.toml.add_table("file", keys)
+        folder.files[keys["source"]] = revision.new
 
 
 def _deletion(path: str, data: bytes) -> bytes:
@@ -219,51 +241,32 @@ def _deletion(path: str, data: bytes) -> bytes:
     return diff.encode(errors="replace")
 
 
-def _toml(wanted: Wanted, parts: _Parts) -> str:
-    top: dict[str, Value] = {"format": FORMAT}
-    if wanted.summary:
-        top["summary"] = wanted.summary
-    if wanted.follows:
-        top["follows"] = wanted.follows
-    if _DELETIONS in parts.files:
-        top["diff"] = _DELETIONS
-    tables = [toml_table("", top)]
-    uses: Counter[str] = Counter()
-    for keys in parts.edits:
-        name = _name(keys)
-        uses[name] += 1
-        if uses[name] > 1:
-            name += f"-{uses[name]}"
-        tables.append(toml_table("[[edit]]", {"name": name, **_laid_out(keys)}))
-    for keys in parts.whole_files:
-        tables.append(toml_table("[[file]]", keys))
-    return "\n".join(tables)
-
-
-def _name(keys: Keys) -> str:
-    """Name an edit after its scope or its file. The name has no `-`, which numbers namesakes."""
+def _name(path: str, keys: Keys, taken: Collection[str]) -> str:
+    """Name an edit after its scope or its file, with a number if that name is taken."""
     *owners, name = str(keys.get("scope", "")).split(".")
     if owners and name.startswith("__"):
         name = f"{owners[-1]}_{name}"
-    name = name or PurePosixPath(str(keys["file"])).stem
-    return "_".join(re.findall(r"[A-Za-z0-9]+", name))[:80] or "edit"
+    name = name or PurePosixPath(path).stem
+    # Edits with no name are called `edit-1`, `edit-2` and so on.
+    if name == "edit":
+        name = ""
+    stem = name = "_".join(re.findall(r"[A-Za-z0-9]+", name))[:80] or "change"
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
 
 
-def _laid_out(keys: Keys) -> Keys:
+def _laid_out(path: str, keys: Keys) -> Keys:
     """End a pattern of several lines with a newline, so that its closing quotes stand alone."""
+    if "find_text" in keys or not is_python(path):
+        return keys
     laid_out = dict(keys)
     for key, value in keys.items():
-        if "find" in keys and isinstance(value, str) and "\n" in value:
+        if isinstance(value, str) and "\n" in value:
             laid_out[key] = f"{value}\n"
     return laid_out
-
-
-def _comments(source: Source) -> set[str]:
-    comments = set()
-    if is_python(source.path):
-        for comment in re.finditer(f"{COMMENT}+", source.masked):
-            comments.add(source.text[comment.start() : comment.end()].rstrip())
-    return comments
 
 
 def _refuse(patch: str, problems: Sequence[str]) -> None:

@@ -12,16 +12,19 @@ from difflib import SequenceMatcher
 
 from patcher.authoring import quoting
 from patcher.authoring.quoting import Statement
+from patcher.authoring.text_edits import line_edits
 from patcher.authoring.toml_text import Keys, Value
 from patcher.authoring.trial import Trial
 from patcher.syntax.source import Source, parse_python
-from patcher.syntax.text import COMMENT
+from patcher.syntax.text import COMMENT, split_lines
 from patcher.syntax.tree import DEFINITIONS, SUITES, same
 
 Suite = Sequence[Statement]
 
 _CONTEXTS = ((0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (0, 2), (2, 2))
 """How many statements before and after a change its anchor may take in."""
+_LONG_STRING = 4
+"""From this many lines on, a string is changed line by line, and not quoted as a whole."""
 _TRAILING_COMMENT = re.compile(rf"[ \t]*{COMMENT}+")
 _CLAUSE = re.compile(r"elif|else")
 
@@ -38,12 +41,18 @@ class _Where:
     under: tuple[str, ...] = ()
     owner: Statement | None = None
     """The compound statement whose body this is."""
+    takes_append: bool = False
+    """Whether this is the body of a module or a class.
+
+    A function's end is no safe place, since upstream may add a `return` above it.
+    """
 
 
 def pattern_edits(trial: Trial) -> list[Keys] | None:
     """Return the edits that make the trial's new file of its old one, or None if there are none."""
     try:
-        return _Walk(trial).suite(_Where(), trial.old.tree.body, trial.new.tree.body)
+        where = _Where(takes_append=True)
+        return _Walk(trial).suite(where, trial.old.tree.body, trial.new.tree.body)
     except _NotUnique:
         return None
 
@@ -101,8 +110,8 @@ class _Walk:
             return []
         if isinstance(old, DEFINITIONS):
             where = _Where(f"{where.scope}.{old.name}".removeprefix("."))
-        edits = []
-        if _differing_parts(old, new):
+        edits = self.inside_long_string(where, old, new)
+        if not edits and _differing_parts(old, new):
             if not hasattr(old, "body") and self.new_code([new]) != quoted:
                 raise _NotUnique  # Only a whole statement can bring its new comment along.
             edits.append(self.choose(where, self.part_replacements(old, new)))
@@ -111,6 +120,21 @@ class _Walk:
                 edits += self.field(where, old, new, field)
         return edits
 
+    def inside_long_string(self, where: _Where, old: Statement, new: Statement) -> list[Keys]:
+        """Return exact-text edits if all of a statement's change is inside one long string."""
+        was, now = _path_to_change(old, new)[-1]
+        strings = (ast.Constant, ast.JoinedStr)
+        if not (isinstance(was, strings) and isinstance(now, strings)):
+            return []
+        if len(self.old.rows(was)) < _LONG_STRING:
+            return []
+        old_lines = split_lines(self.old.text[self.old.start(was) : self.old.end(was)])
+        new_lines = split_lines(self.new.text[self.new.start(now) : self.new.end(now)])
+        place = {}
+        if where.scope:
+            place["scope"] = where.scope
+        return line_edits(self.trial, old_lines, new_lines, place) or []
+
     def field(self, where: _Where, old: Statement, new: Statement, field: str) -> list[Keys]:
         """Return the edits in one suite of a compound statement, such as its `orelse`."""
         olds, news = getattr(old, field), getattr(new, field)
@@ -118,7 +142,8 @@ class _Walk:
             under = where.under
             if quoting.has_header(old) and not isinstance(old, DEFINITIONS):
                 under = (*under, quoting.header(self.old, old))
-            return self.suite(_Where(where.scope, under, old), olds, news)
+            inside = _Where(where.scope, under, old, takes_append=isinstance(old, ast.ClassDef))
+            return self.suite(inside, olds, news)
         if same(olds, news):
             return []
         where = replace(where, owner=None)
@@ -179,6 +204,8 @@ class _Walk:
 
     def insertions(self, where: _Where, olds: Suite, at: int, code: str) -> Iterator[Keys]:
         """Yield edits that put code in front of `olds[at]`, those with short anchors first."""
+        if where.takes_append and at == len(olds):
+            yield {"append": code}
         anchors = []
         owner = where.owner
         first = 0
@@ -194,7 +221,7 @@ class _Walk:
                 anchors.append(("before", quoting.header(self.old, olds[at])))
             for find in quoting.landmarks(self.old, olds[at]):
                 anchors.append(("before", find))
-        anchors.sort(key=lambda anchor: not quoting.is_short(anchor[1]))
+        anchors.sort(key=lambda anchor: quoting.bulk(anchor[1]))
         for length in (2, 3):
             anchors.append(("after", quoting.statements(self.old, olds[:at][-length:])))
             anchors.append(("before", quoting.statements(self.old, olds[at:][:length])))
@@ -204,6 +231,7 @@ class _Walk:
 
     def replacements(self, olds: Suite, gone: range, news: Suite, added: range) -> Iterator[Keys]:
         """Yield replacements of some statements, with ever more unchanged ones around them."""
+        candidates = []
         for above, below in _CONTEXTS:
             if above > min(gone.start, added.start):
                 continue
@@ -214,7 +242,10 @@ class _Walk:
             is_same_above = same(found[:above], code[:above])
             is_same_below = same(found[len(found) - below :], code[len(code) - below :])
             if is_same_above and is_same_below:
-                yield {"find": quoting.statements(self.old, found), "replace": self.new_code(code)}
+                candidates.append((quoting.statements(self.old, found), code))
+        candidates.sort(key=lambda candidate: candidate[0].count("\n"))
+        for find, code in candidates:
+            yield {"find": find, "replace": self.new_code(code)}
 
     def new_code(self, nodes: Suite) -> str:
         """Quote new statements, with the comments above and after them that the old text lacks."""

@@ -27,6 +27,13 @@ def is_short(text: str) -> bool:
     return len(text) <= _SHORT and "\n" not in text
 
 
+def bulk(pattern: str) -> int:
+    """Return a number to sort anchors by. It is 0 for every short one."""
+    if is_short(pattern):
+        return 0
+    return len(pattern)
+
+
 def quote(source: Source, start: int, end: int, cuts: Sequence[Cut] = ()) -> str:
     """Return a stretch of source without its indentation, making the cuts that lie inside it."""
     text = source.text[start:end]
@@ -77,7 +84,7 @@ def landmarks(source: Source, node: Statement) -> list[str]:
     if isinstance(node, DEFINITIONS):
         return [f"{header(source, node)} $$$"]
     patterns = [statements(source, [node]), ast.unparse(_outline(node))]
-    return sorted(patterns, key=is_short, reverse=True)
+    return sorted(patterns, key=bulk)
 
 
 def _outline(node: ast.AST) -> ast.AST:

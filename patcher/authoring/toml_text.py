@@ -30,6 +30,8 @@ def toml_table(header: str, keys: Keys) -> str:
 def toml_value(value: Value) -> str:
     if isinstance(value, str):
         return _string(value)
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, int):
         return str(value)
     return f"[{', '.join(map(_string, value))}]"
@@ -55,7 +57,7 @@ def _string(text: str) -> str:
 
 
 class PatchToml:
-    """The text of a `patch.toml`, open for additions.
+    """The text of a `patch.toml`, open for changes.
 
     A table is named by its kind (`edit`, `need`) and its index among the tables of that kind.
     tomlkit gets one table at a time: given them all, it regroups them and misplaces comments.
@@ -68,7 +70,7 @@ class PatchToml:
     def text(self) -> str:
         return "".join(chunk.as_string() for chunk in self._chunks)
 
-    def set_key(self, key: str, value: str) -> None:
+    def set_key(self, key: str, value: Value) -> None:
         """Set a key of the top level."""
         self._chunks[0][key] = value
 
@@ -98,6 +100,28 @@ class PatchToml:
             texts.append(toml_table(f"[[{kind}.variant]]  # as above", {}))
         texts.append(toml_table(f"[[{kind}.variant]]  # {label}", keys))
         self._chunks[number] = tomlkit.parse("\n".join(texts))
+
+    def remove_key(self, key: str) -> None:
+        """Remove a key of the top level."""
+        del self._chunks[0][key]
+
+    def add_table(self, kind: str, keys: Keys) -> None:
+        """Add a table after all others."""
+        listed = self._chunks[0].get(kind)
+        if isinstance(listed, Array):
+            pairs = ", ".join(f"{key} = {toml_value(value)}" for key, value in keys.items())
+            listed.append(tomlkit.value(f"{{ {pairs} }}"))
+        else:
+            self._chunks.append(tomlkit.parse("\n" + toml_table(f"[[{kind}]]", keys)))
+
+    def remove_table(self, kind: str, index: int) -> None:
+        """Remove a table, with its variants and the comments above it."""
+        number, _ = self._find(kind, index)
+        listed = self._chunks[number][kind]
+        if isinstance(listed, Array):
+            del listed[index]
+        else:
+            del self._chunks[number]
 
     def allow(self, index: int, file: str, count: int) -> None:
         """Let a tripwire's text occur that often in a file."""

@@ -1,28 +1,22 @@
 """Try candidate edits on one file's old and new text, with the engine's own matching."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from patcher.authoring.toml_text import Keys
-from patcher.authoring.wanted import means_the_same
-from patcher.checks import check_file
 from patcher.engine.fence import with_blocks
+from patcher.engine.insertion import import_changes
 from patcher.engine.match import changes_for, match_shape
 from patcher.engine.outcome import Fit
 from patcher.engine.rewrite import rewrite, share_of
-from patcher.registry.patch import PatternEdit, Shape
+from patcher.registry.patch import EditShape, FixedShape, PatternEdit, Shape
 from patcher.registry.schema import EditTable
 from patcher.registry.shapes import BadKey, shapes_of
+from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import find, find_scope
 from patcher.syntax.source import Source
 
 _NAME = "new"
-_CONTEXTS = (0, 1, 2, 4, 8)
-"""How many lines around a change the anchor of a text edit may take in."""
-_NOT_UTF8 = re.compile("[\ud800-\udfff]")
-"""Bytes that are not UTF-8 are read as surrogates, which TOML cannot hold."""
 
 
 @dataclass(frozen=True)
@@ -40,26 +34,53 @@ class Trial:
             shape = self._shape(keys)
         except BadKey:
             return False
-        if match_shape(_NAME, shape, self.old).fit is not Fit.SITES:
+        match = match_shape(_NAME, shape, self.old)
+        if match.fit is not Fit.SITES or match.twin is not None or match.splits_name:
             return False
         fit = match_shape(_NAME, shape, self.new).fit
         if fit is Fit.RESULT:
             return not self._result_was_there(shape)
         return fit is Fit.GONE and not self.needs_evidence
 
-    def result(self, edits: Sequence[Keys]) -> Source | None:
-        """Return what the edits make of the old text, or None unless that means the new text."""
-        changes = []
+    def is_made(self, shape: Shape) -> bool:
+        """Return whether the new text has the result of an edit that exists already."""
+        match = match_shape(_NAME, shape, self.new)
+        return match.is_upstream or match.fit is Fit.GONE
+
+    def with_fixed(self, keys: Keys) -> Keys | None:
+        """Return an edit with its new code under `fixed`, or None if that would prove nothing."""
+        if "fixed" in keys or not keys.get("replace"):
+            return None
+        keys = {**keys, "fixed": keys["replace"]}
         try:
-            for shape in map(self._shape, edits):
+            shape = self._shape(keys)
+        except BadKey:
+            return None
+        alone = FixedShape(file=shape.file, scope=shape.scope, fixed=shape.fixed)
+        if match_shape(_NAME, alone, self.old).fit is Fit.FIXED:
+            return None
+        if match_shape(_NAME, shape, self.new).fit is not Fit.FIXED:
+            return None
+        return keys
+
+    def result(self, edits: Sequence[Keys], existing: Sequence[Shape] = ()) -> Source | None:
+        """Return what new and existing edits make of the old text, or None if they clash."""
+        changes = []
+        imports: list[Pattern] = []
+        try:
+            for shape in (*existing, *map(self._shape, edits)):
                 changes += changes_for(match_shape(_NAME, shape, self.old), self.old)
+                if isinstance(shape, EditShape):
+                    imports += shape.imports
+            if imports:
+                changes += import_changes(imports, self.old, ())
         except SyntaxError:
             return None
-        blocks, problems = rewrite(self.old, [share_of(_NAME, changes)], (), check_file)
-        result = with_blocks(self.old, blocks)
-        if problems or not means_the_same(result, self.new):
+        # The checks judge the new code, which no other anchor would change. They run on the patch.
+        blocks, problems = rewrite(self.old, [share_of(_NAME, changes)], (), lambda _: ())
+        if problems:
             return None
-        return result
+        return with_blocks(self.old, blocks)
 
     def _shape(self, keys: Keys) -> Shape:
         table = EditTable.model_validate({"file": self.old.path, **keys})
@@ -70,21 +91,3 @@ class Trial:
         if not isinstance(shape, PatternEdit) or shape.action != "replace":
             return False
         return bool(find(self.old, find_scope(self.old, shape.scope), shape.code, shape.under))
-
-
-def text_edits(trial: Trial) -> list[Keys] | None:
-    """Return `find_text` edits of whole lines, with the least context that makes all unique."""
-    old, new = trial.old.lines, trial.new.lines
-    for context in _CONTEXTS:
-        edits: list[Keys] = []
-        for group in SequenceMatcher(None, old, new).get_grouped_opcodes(context):
-            _, old_start, _, new_start, _ = group[0]
-            _, _, old_stop, _, new_stop = group[-1]
-            anchor, code = "".join(old[old_start:old_stop]), "".join(new[new_start:new_stop])
-            keys = {"find_text": anchor, "replace": code}
-            if not anchor or _NOT_UTF8.search(anchor + code) or not trial.fits(keys):
-                break
-            edits.append(keys)
-        else:
-            return edits
-    return None

@@ -1,9 +1,9 @@
 """Work out what a new patch must do, from a hand edit or from a diff."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
 from patcher.blocks.block import apply_blocks, at_new_rows, by_layer
@@ -15,17 +15,15 @@ from patcher.engine.plan import Plan
 from patcher.engine.proof import prove
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.diff import read_diff
 from patcher.registry.diff_paths import is_excluded
-from patcher.registry.load import with_diff
 from patcher.registry.patch import Patch, Selection
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.source import Source
-from patcher.syntax.text import Lines, decode, is_python, with_newlines
+from patcher.syntax.text import COMMENT, Lines, decode, is_python, with_newlines
 from patcher.targets.target import OpenTarget
 
 # Programs and libraries, and what editors, `sed -i` and `patch` leave behind.
-_NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")
+NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,10 @@ class Wanted:
     """The files that differ but are not among the revisions, each with the reason."""
     summary: str = ""
     follows: Sequence[str] = ()
+    origin: str = ""
+    merged: str = ""
+    saved: Mapping[Patch, Collection[str]] = field(default_factory=dict)
+    """The user's patches that the target holds as hand edits, each with the files it changes."""
 
     @property
     def edited(self) -> Target:
@@ -59,8 +61,9 @@ def from_hand_edit(
     packages: Collection[str],
     exclude: Sequence[str],
     known: Collection[str] = (),
+    top_level_files: Collection[str] = (),
 ) -> Wanted:
-    """Return how a target differs from its base, in the main package and in `packages`.
+    """Return how a target differs from its base, in the main package and in what is named.
 
     An edit that one of the `earlier` patches makes is not made again. `known` are the IDs of the
     patches that the new one may follow.
@@ -72,43 +75,57 @@ def from_hand_edit(
                     f"There is no package {package} beside {side.location}. "
                     "Give --base and --target environments that both have it."
                 )
+    for path in top_level_files:
+        if target.read(path) is None and base.read(path) is None:
+            raise CannotRun(f"There is no file {path} beside {target.location}.")
     inventory = Inventory(target)
     _refuse_damage(inventory, exclude)
     edited = without_blocks(inventory)
     before = without_blocks(Inventory(base))
     made = _made_already(before, edited, earlier)
+    saved = {}
     if made:
         before = result_of(made)
+        saved = _files_by_patch(made)
 
     paths = _comparable_paths(before, edited, {target.package, *packages}, exclude)
+    paths.update(top_level_files)
     untouched = base.known_identical(edited, paths) - before.replaced.keys()
     wanted = _compare(before, edited, paths - untouched)
-    if made:
-        wanted = replace(wanted, follows=_in_the_same_files(made, wanted.revisions))
+    revised = {revision.path for revision in wanted.revisions}
+    follows = []
+    left_out = dict(wanted.left_out)
+    for patch, files in saved.items():
+        if revised & files:
+            follows.append(patch.id)
+        # A patch may lay its code out otherwise than it was typed. That is no edit.
+        for path in files:
+            left_out.pop(path, None)
+    wanted = replace(wanted, left_out=left_out, follows=follows, saved=saved)
     return _on_top_of_blocks(wanted, inventory, known)
 
 
-def from_diff(base: Target, path: Path, exclude: Sequence[str]) -> Wanted:
-    """Return what a diff does to a base."""
-    diff = read_diff(path, exclude, base.package)
+def from_diff(base: Target, diff: Patch, name: str) -> Wanted:
+    """Return what a diff does to a base. `name` is the diff's file or address, for errors."""
     before = without_blocks(Inventory(base))
-    planned = checked_plan(before, Selection((with_diff(Patch("diff", path), diff),)))
+    planned = quick_plan(before, [diff])
     if not planned.ok:
         lines = "".join(f"  {problem}\n" for problem in problems_of(planned))
         raise PatchFailed(
-            f"{path} does not fit {base.location}:\n{lines}Nothing was written. Give --base the "
+            f"{name} does not fit {base.location}:\n{lines}Nothing was written. Give --base the "
             "release that it was made from, or leave a file out with `--exclude PATH`."
         )
     if not planned.has_work:
         raise CannotRun(
-            f"{base.location} has the changes of {path} already. Give --base one that has not."
+            f"{base.location} has the changes of {name} already. Give --base one that has not."
         )
     after = result_of(planned)
     wanted = _compare(before, after, after.replaced)
-    skipped = dict.fromkeys(
-        (planned.by_id["diff"].patch or diff).skipped, "not installed, or excluded"
+    placed = planned.by_id[diff.id].patch or diff
+    left_out = {**dict.fromkeys(placed.skipped, "not installed, or excluded"), **wanted.left_out}
+    return replace(
+        wanted, left_out=left_out, summary=diff.summary, origin=diff.origin, merged=diff.merged
     )
-    return replace(wanted, left_out={**skipped, **wanted.left_out}, summary=diff.subject)
 
 
 def problems_of(planned: Plan) -> list[str]:
@@ -139,6 +156,24 @@ def means_the_same(one: Source, other: Source) -> bool:
     return True
 
 
+def lost_comments(edited: Source, result: Source) -> set[str]:
+    """Return the comments that an edited file has and a patch's result lacks."""
+    return _comments(edited) - _comments(result)
+
+
+def quick_plan(target: Target, patches: Iterable[Patch]) -> Plan:
+    """Return a plan with every check but the type check, which is too slow to repeat."""
+    return checked_plan(target, Selection(tuple(patches), type_check=False))
+
+
+def _comments(source: Source) -> set[str]:
+    comments = set()
+    if is_python(source.path):
+        for comment in re.finditer(f"{COMMENT}+", source.masked):
+            comments.add(source.text[comment.start() : comment.end()].rstrip())
+    return comments
+
+
 def _refuse_damage(inventory: Inventory, exclude: Sequence[str]) -> None:
     """Stop at a block that was edited by hand, since undoing it would drop that edit unseen."""
     for path, document in inventory.documents.items():
@@ -146,8 +181,8 @@ def _refuse_damage(inventory: Inventory, exclude: Sequence[str]) -> None:
             damage = document.damage[0]
             raise PatchFailed(
                 f"{path}:{damage.line}: a block of {damage.patch} {damage.reason}, and an edit "
-                f"inside a block cannot become a patch. Change {damage.patch} itself, write an "
-                "edit that `follows` it, or leave the file out with `--exclude`."
+                f"inside a block cannot become another patch. Take it into that patch with "
+                f"`patcher new {damage.patch} --update`, or leave the file out with `--exclude`."
             )
 
 
@@ -156,23 +191,23 @@ def _made_already(base: Target, edited: Target, patches: Sequence[Patch]) -> Pla
     if not patches:
         return None
     made = []
-    for outcome in checked_plan(edited, Selection(tuple(patches))).outcomes:
+    for outcome in quick_plan(edited, patches).outcomes:
         if outcome.patch and outcome.state is State.UPSTREAM:
             made.append(outcome.patch)
-    planned = checked_plan(base, Selection(tuple(made)))
+    planned = quick_plan(base, made)
     if not planned.writes:
         return None
     return planned
 
 
-def _in_the_same_files(made: Plan, revisions: Sequence[Revision]) -> list[str]:
-    """Return the IDs of the patches that a plan puts into any of the revised files."""
-    changed = {revision.path for revision in revisions}
-    ids = []
-    for outcome in made.outcomes:
-        if outcome.state is State.PENDING and any(site.file in changed for site in outcome.sites):
-            ids.append(outcome.id)
-    return ids
+def _files_by_patch(made: Plan) -> dict[Patch, set[str]]:
+    """Return the files that each patch of a plan changes."""
+    files = defaultdict(set)
+    for path, draft in made.drafts.items():
+        for patch in made.selection.selected:
+            if patch.id in draft.changed_patches():
+                files[patch].add(path)
+    return dict(files)
 
 
 def _comparable_paths(
@@ -184,7 +219,7 @@ def _comparable_paths(
         paths.update(edited.files(package))
         # Slimmed images drop data files, so only a missing module counts as deleted.
         paths.update(filter(is_python, base.files(package)))
-    return {path for path in paths if not (_NOT_AN_EDIT.search(path) or is_excluded(path, exclude))}
+    return {path for path in paths if not (NOT_AN_EDIT.search(path) or is_excluded(path, exclude))}
 
 
 def _compare(base: Target, edited: Target, paths: Iterable[str]) -> Wanted:

@@ -6,19 +6,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from patcher.authoring.new_patch import (
-    free_folder,
-    make_patch,
-    release_of,
-    save,
-    unsaved_edits,
-    with_summary,
-)
-from patcher.authoring.wanted import from_diff
+from patcher.authoring.given_diff import read_given_diff
+from patcher.authoring.new import Request, Result, of_diff, of_hand_edit
+from patcher.authoring.saving import free_folder, save
+from patcher.authoring.update import patch_to_update
 from patcher.cli import options
 from patcher.errors import CannotRun
 from patcher.report.new_patch import NewReport
+from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target, open_target
+from patcher.targets.target import OpenTarget
 
 Base = Annotated[
     str | None,
@@ -29,15 +26,30 @@ Base = Annotated[
     ),
 ]
 FromDiff = Annotated[
-    Path | None,
-    Option("--from-diff", metavar="FILE", help="Make the patch from this unified diff."),
+    str | None,
+    Option(
+        "--from-diff",
+        metavar="FILE|URL",
+        help="Make the patch from this unified diff, pull request or commit.",
+    ),
 ]
+KeepDiff = Annotated[bool, Option("--keep-diff", help="Save the diff as it is, not as anchors.")]
+Apply = Annotated[
+    bool, Option("--apply", help="Put the patch in place of the edit, so that it can be reverted.")
+]
+Update = Annotated[bool, Option("--update", help="Take further edits into the patch with this ID.")]
 Exclude = Annotated[
     list[str] | None, Option("--exclude", metavar="GLOB", help="Leave these paths out.")
 ]
 Packages = Annotated[
+    list[str] | None, Option("--package", metavar="NAME", help="Compare this package too.")
+]
+Include = Annotated[
     list[str] | None,
-    Option("--package", metavar="NAME", help="Compare this package too. Needs --base."),
+    Option("--include", metavar="FILE", help="Take this file from beside the packages too."),
+]
+NoTypeCheck = Annotated[
+    bool, Option("--no-type-check", help="Leave the patch out of the type check, for good.")
 ]
 
 
@@ -45,8 +57,13 @@ def new(
     patch_id: Annotated[str, Argument(metavar="ID", help="A name for the patch.")],
     base: Base = None,
     diff: FromDiff = None,
+    keep_diff: KeepDiff = False,
+    apply: Apply = False,
+    update: Update = False,
     exclude: Exclude = None,
     packages: Packages = None,
+    include: Include = None,
+    no_type_check: NoTypeCheck = False,
     target: options.TargetOption = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
@@ -55,37 +72,73 @@ def new(
     as_json: options.Json = False,
 ) -> None:
     """Make a patch from your edits of the install, or from a diff."""
+    if keep_diff and not diff:
+        raise CannotRun("--keep-diff goes with --from-diff.")
+    if update and diff:
+        raise CannotRun(
+            f"--update takes hand edits. To make {patch_id} from another diff, remove it first."
+        )
+    setup = _load(config, patch_dirs, platform, build_args, packages or [])
+    request = Request(
+        patch_id,
+        setup.registry,
+        exclude=exclude or (),
+        packages=packages or (),
+        top_level_files=include or (),
+        applies=apply,
+        keeps_diff=keep_diff,
+        type_check=not no_type_check,
+    )
+    if update:
+        old = patch_to_update(patch_id, setup.registry)
+        request, folder = replace(request, updates=old), old.path.parent
+    else:
+        homes = [*(patch_dirs or ()), setup.config.home / "patches"]
+        folder = free_folder(homes[0].absolute(), patch_id, setup.registry)
+    given = None
+    if diff:
+        given = read_given_diff(diff, setup.config.package)
+        if base and not apply:  # Then no install is needed.
+            target, base = base, None
+
+    with locked_target(target, setup.target_options, writing=apply) as found:
+        before = None
+        if base:
+            before = open_target(base, setup.target_options)
+        if given:
+            result = of_diff(request, given, found, before or found)
+        else:
+            result = of_hand_edit(request, found, before)
+        report = NewReport(setup, request, found, result, given, target, base)
+        if result.made is None:
+            raise CannotRun(report.nothing_to_make())
+        saved = save(folder, result.made)
+        if apply:
+            _put_in_place(found, result, saved)
+    if as_json:
+        report.print_json(saved, result.made)
+    else:
+        report.show(saved, result.made)
+
+
+def _load(
+    config: Path | None,
+    patch_dirs: list[Path] | None,
+    platform: str | None,
+    build_args: list[str] | None,
+    packages: list[str],
+) -> Setup:
     to_read = list(patch_dirs or ())
     if to_read and not to_read[0].exists():  # The patch goes to the first, which may be new.
         del to_read[0]
     setup = replace(options.load(config, to_read), arguments=options.repeated(config, patch_dirs))
     setup = options.for_images(setup, platform, build_args)
-    home = setup.config.home / "patches"
-    if patch_dirs:
-        home = patch_dirs[0].absolute()
-    folder = free_folder(home, patch_id, setup.registry)
-    exclude = exclude or []
-    if diff and base:
-        target = base
+    others = (*setup.target_options.other_packages, *packages)
+    return replace(setup, target_options=replace(setup.target_options, other_packages=others))
 
-    with locked_target(target, setup.target_options, writing=False) as found:
-        if diff:
-            before = found
-            wanted = from_diff(found, diff, exclude)
-        else:
-            if base:
-                before = open_target(base, setup.target_options)
-            else:
-                before = release_of(found)
-                # Another build of the same release differs in the version that it was given.
-                exclude.append(f"{found.package}/_version.py")
-            wanted = unsaved_edits(before, found, setup.registry, packages or (), exclude)
-        report = NewReport(setup, found, before, base, diff, wanted)
-        if not wanted.revisions:
-            raise CannotRun(report.nothing_to_make())
-        made = make_patch(patch_id, with_summary(wanted, patch_id))
-    save(folder, made)
-    if as_json:
-        report.print_json(folder, made)
-    else:
-        report.show(folder, made)
+
+def _put_in_place(target: OpenTarget, result: Result, saved: Path) -> None:
+    try:
+        target.write(result.writes)
+    except CannotRun as error:
+        raise CannotRun(f"{saved} is saved, but not in place. {error}") from None

@@ -56,7 +56,9 @@ def match_shape(name: str, shape: Shape, source: Source | None) -> Match:
         return _match_edit(miss, shape, source, scopes, sites)
     # What is left is a need, or a variant that has only `fixed` and has not found it.
     holds = not shape.fixed and (shape.anchor is None or shape.allows(len(sites)))
-    return replace(miss, fit=Fit.SITES) if holds else miss
+    if not holds:
+        return miss
+    return replace(miss, fit=Fit.SITES, quoted=_all_rows(source, sites))
 
 
 def changes_for(match: Match, source: Source, pins: Sequence[int] = ()) -> list[Change]:

@@ -98,7 +98,7 @@ class NeedVariantTable(PlaceTable):
     """One way in which a need may hold. Inherits the keys that it leaves out."""
 
     count: int | None = Field(default=None, ge=0, description="Exact. Default: one or more.")
-    binds: Name | None = Field(
+    binds: Annotated[str, _matching(r"\w[\w.-]*", "a name")] | None = Field(
         default=None, description="The anchor: each place that binds this name."
     )
 

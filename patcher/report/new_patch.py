@@ -1,16 +1,20 @@
 """The report of `patcher new`."""
 
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from patcher.authoring.given_diff import GivenDiff
+from patcher.authoring.new import Request, Result
 from patcher.authoring.new_patch import NewPatch
-from patcher.authoring.wanted import Wanted
+from patcher.authoring.original import Untaken
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
+from patcher.registry.folder import SERIES_FILE
 from patcher.report.console import Line, show
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.setup import Setup, heading
@@ -22,77 +26,166 @@ class NewReport:
     """What a run of `patcher new` compared, and what it found there."""
 
     setup: Setup
+    request: Request
     target: Target
-    base: Target
+    result: Result
+    diff: GivenDiff | None
+    target_spec: str | None
+    """The target as the user named it."""
     base_spec: str | None
-    """The base as the user named it."""
-    diff: Path | None
-    wanted: Wanted
 
     def nothing_to_make(self) -> str:
         """Return the error for a run that found no change."""
         message = (
-            f"{self.target.location} has no edit that {self.base.location} and your patches lack. "
-            "Edit its files first, or name another with --target."
+            f"{self.target.location} has no edit that {self.result.base.location} and your "
+            "patches lack. Edit its files first, or name another with --target."
         )
         if self.diff:
-            message = f"{self.diff} changes no code."
-        return "\n".join([message, *self._left_out()])
+            message = f"{self.diff.name} changes no code."
+        return "\n".join([message, *self._left_out(), *self._untaken(is_saved=False)])
 
-    def print_json(self, folder: Path, made: NewPatch) -> None:
-        state = made.on_edited
-        if self.diff:
-            state = State.PENDING
+    def print_json(self, saved: Path, made: NewPatch) -> None:
+        outcome = outcome_json(made.on_base, {})
+        outcome |= {"state": self._state(made).value, "changed": bool(self.result.writes)}
+        folder = saved
+        if not saved.is_dir():
+            folder = saved.parent
         print_json(
             {
                 "ok": True,
                 "target": target_json(self.target),
-                "patches": [outcome_json(made.on_base, {}) | {"state": state.value}],
+                "patches": [outcome],
                 **self.setup.as_json(),
-                "base": target_json(self.base),
+                "base": target_json(self.result.base),
                 "folder": str(folder),
+                "path": str(saved),
                 "files": made.ways,
-                "left_out": self.wanted.left_out,
+                "left_out": self.result.wanted.left_out,
                 "lost_comments": made.lost_comments,
+                "not_taken": list(map(asdict, self.result.untaken)),
+                "dropped_edits": made.dropped_edits,
             }
         )
 
-    def show(self, folder: Path, made: NewPatch) -> None:
-        show([*heading(self.target, self.setup), f"base: {self.base.location}", ""])
-        show([*self._summary(folder, made), "", *self._next_steps(folder.name, made)])
+    def show(self, saved: Path, made: NewPatch) -> None:
+        show([*heading(self.target, self.setup), f"base: {self.result.base.location}", ""])
+        show([*self._summary(saved, made), "", *self._next_steps(saved, made)])
+        if self.result.untaken:
+            show(["", *self._untaken(is_saved=True)])
 
-    def _summary(self, folder: Path, made: NewPatch) -> Iterator[Line]:
+    def _state(self, made: NewPatch) -> State:
+        """Return the patch's state in the target."""
+        if self.result.state:
+            return self.result.state
+        if self.diff:
+            return State.PENDING
+        if self.result.has_old_blocks:
+            return State.OUTDATED
+        return made.on_edited
+
+    def _summary(self, saved: Path, made: NewPatch) -> Iterator[Line]:
         for path, way in made.ways.items():
             yield ["  ", (f"{way:8}", "green"), f"  {path}"]
         yield ""
         yield from self._left_out()
+        for warning in made.on_base.warnings:
+            yield [("warning", "yellow"), f": {warning.message}"]
         if made.lost_comments:
             yield f"Some of your comments are not in the patch: {some_of(made.lost_comments)}"
-        if self.wanted.follows:
-            yield f"It follows {some_of(self.wanted.follows)}, whose edits are in the same files."
-        yield f"Wrote {folder}"
+        if follows := self.result.wanted.follows:
+            yield f"It follows {some_of(follows)}, whose edits are in the same files."
+        if made.dropped_edits:
+            yield f"These edits were made anew or taken out: {', '.join(made.dropped_edits)}"
+        yield f"Wrote {saved}"
         yield f"Applied to the base, it gives your code in {count(len(made.ways), 'file')}."
-        yield "Fill in its README.md, and the summary in its patch.toml."
+        if not self.request.updates and not self.request.keeps_diff:
+            yield "Fill in its README.md, and the summary in its patch.toml."
 
     def _left_out(self) -> Iterator[str]:
         by_reason = defaultdict(list)
-        for path, reason in self.wanted.left_out.items():
+        for path, reason in self.result.wanted.left_out.items():
             by_reason[reason].append(path)
         for reason, paths in by_reason.items():
             yield f"Left out ({reason}): {some_of(paths)}"
 
-    def _next_steps(self, patch_id: str, made: NewPatch) -> Iterator[str]:
-        apply = " ".join(["patcher apply", *self.wanted.follows, patch_id, *self.setup.arguments])
+    def _untaken(self, *, is_saved: bool) -> Iterator[str]:
+        """Yield the lines about the install's other changes."""
+        can_be_taken = [change for change in self.result.untaken if change.option]
+        if can_be_taken:
+            options = dict.fromkeys(change.option for change in can_be_taken)
+            yield "The install has other changes, which were not taken:"
+            yield from _by_package(can_be_taken)
+            yield "To take them too:"
+            yield f"  {self._new_again(update=is_saved)} {' '.join(options)}"
+        others = [change for change in self.result.untaken if not change.option]
+        if others:
+            yield "No patch can hold these, so install or copy them where you build the image:"
+            yield from _by_package(others)
+
+    def _new_again(self, *, update: bool, apply: bool = False) -> str:
+        """Return the command of this run, to repeat with more options."""
+        request = self.request
+        words = ["patcher new", request.id]
+        if update or request.updates:
+            words.append("--update")
+        if apply or request.applies:
+            words.append("--apply")
+        words += self._common_options()
+        if self.base_spec:
+            words.append(f"--base {_quoted(self.base_spec)}")
+        words += [f"--exclude {shlex.quote(pattern)}" for pattern in request.exclude]
+        if not update:
+            words += [f"--package {shlex.quote(name)}" for name in request.packages]
+            words += [f"--include {shlex.quote(name)}" for name in request.top_level_files]
+        return " ".join(words)
+
+    def _common_options(self) -> list[str]:
+        words = list(self.setup.arguments)
+        if self.target_spec and self.target_spec != os.environ.get("PATCHER_TARGET"):
+            words.append(f"--target {_quoted(self.target_spec)}")
+        return words
+
+    def _next_steps(self, saved: Path, made: NewPatch) -> Iterator[str]:
+        patch_id = self.request.id
+        state = self._state(made).value
+        apply = ["patcher apply", *self.result.wanted.follows, patch_id, *self.setup.arguments]
         if self.diff:
-            patches = self.setup.registry.patches.values()
-            if any(patch.path == self.diff.resolve() for patch in patches):
-                yield f"{self.diff} is a patch too, and makes the same change: remove it."
-            yield f"Put it in place with `{apply}`."
-            return
-        state = made.on_edited.value
-        yield f"The target still holds your edit, so there the patch reads `{state}`,"
-        yield "and `patcher revert` cannot take it out. To see it on clean files:"
-        base = without_secrets(self.base_spec or self.base.location)
-        yield f"  {apply} --dry-run --target {shlex.quote(base)}"
-        yield "To use it here, undo your edit or reinstall the package, then:"
-        yield f"  {apply}"
+            yield from self._notes_on_diff(self.diff, saved)
+        if self.result.state is State.APPLIED:
+            revert = " ".join(["patcher revert", patch_id, *self._common_options()])
+            yield f"It is in place, and `{revert}` takes it out."
+        elif self.result.state:
+            yield f"In the target it reads `{state}`, so nothing was changed there."
+        elif self.diff:
+            yield f"Put it in place with `{' '.join(apply)}`."
+        elif self.result.has_old_blocks:
+            yield "The target still holds its earlier text and your edit. To put it in their place:"
+            yield f"  {self._new_again(update=True, apply=True)}"
+        else:
+            base = _quoted(self.base_spec or self.result.base.location)
+            yield f"The target still holds your edit, so there the patch reads `{state}`,"
+            yield "and `patcher revert` cannot take it out. To see it on clean files:"
+            yield f"  {' '.join(apply)} --dry-run --target {base}"
+            yield "To put it in place of your edit:"
+            yield f"  {self._new_again(update=True, apply=True)}"
+
+    def _notes_on_diff(self, diff: GivenDiff, saved: Path) -> Iterator[str]:
+        patches = self.setup.registry.patches.values()
+        if any(patch.path == Path(diff.name).resolve() for patch in patches):
+            yield f"{diff.name} is a patch too, and makes the same change: remove it."
+        series = saved.parent / SERIES_FILE
+        if saved.is_file() and series.is_file():
+            yield f"Add {saved.name} to {series}, or it is applied only when it is named."
+
+
+def _by_package(changes: list[Untaken]) -> Iterator[str]:
+    """Yield a line for each package or top-level file that has changes."""
+    texts = defaultdict(list)
+    for change in changes:
+        texts[change.path.partition("/")[0]].append(f"{change.path} ({change.how})")
+    for of_package in texts.values():
+        yield f"  {some_of(of_package)}"
+
+
+def _quoted(spec: str) -> str:
+    return shlex.quote(without_secrets(spec))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from patcher.syntax.text import is_python
 from patcher.targets.target import Baseline
 
-_SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
+SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
 _MAX_COMPARED_BYTES = 2**21
 _HASHES = ("sha256", "sha384", "sha512")
 
@@ -29,7 +29,7 @@ class Row:
         """Return whether this is a source with a hash, and small enough to check on every run."""
         if self.size.isdecimal() and int(self.size) > _MAX_COMPARED_BYTES:
             return False
-        return self.algorithm in _HASHES and self.path.endswith(_SOURCE_SUFFIXES)
+        return self.algorithm in _HASHES and self.path.endswith(SOURCE_SUFFIXES)
 
     def matches(self, content: bytes) -> bool:
         """Return whether the row has a hash, and it is that of `content`."""

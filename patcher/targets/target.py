@@ -27,6 +27,19 @@ class TargetOptions:
     """Values for a Dockerfile's ARGs, each as `NAME=VALUE`."""
 
 
+@dataclass(frozen=True)
+class Unrecorded:
+    """A file of an environment that is not as an installer left it."""
+
+    path: str
+    how: str
+    """`edited`, `missing`, `new`, `replaced`, `unreadable` or, for a whole folder, `no RECORD`."""
+    release: str = ""
+    """The distribution that lists it, as `name==version`."""
+    is_recorded: Callable[[bytes], bool] = lambda _: False
+    """Return whether some content is what that distribution installed."""
+
+
 class OpenTarget(Target, Protocol):
     """The engine's `Target`, and what commands need besides.
 
@@ -51,6 +64,14 @@ class OpenTarget(Target, Protocol):
 
     def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
         """Return the main package's sources that someone has changed since it was installed."""
+        return []
+
+    def has_record(self, package: str) -> bool:
+        """Return whether `unrecorded` covers a package."""
+        return False
+
+    def unrecorded(self) -> list[Unrecorded]:
+        """Return what differs from RECORD in every package, and beside them. This is slow."""
         return []
 
     def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:

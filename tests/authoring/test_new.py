@@ -165,6 +165,13 @@ def test_a_second_patch_holds_only_the_second_edit(cli, edit, tmp_path):
     assert states == {"fix": "applied", "second": "applied"}
 
 
+def test_a_second_patch_does_not_list_the_first_ones_file_as_left_out(cli, edit, tmp_path):
+    edit("(count):", "(\n    count,\n    by=2,  # mine\n):")
+    assert cli(*NEW).code == 0
+    (tmp_path / "edited/vllm/n.py").write_text("X = 1\n")
+    assert cli("new", "second", *NEW[2:], "--json").json["left_out"] == {}
+
+
 def test_another_package(cli, edit, tmp_path):
     for side in ("clean", "edited"):
         shutil.copytree(tmp_path / side / "vllm", tmp_path / side / "flashinfer")

@@ -60,6 +60,9 @@ def made(old, new):
 def edits(old, new):
     patch = made(old, new)
     assert patch.on_edited == "upstream"
+    for side in (old, new):
+        files = side if isinstance(side, dict) else {FILE: side}
+        assert not Memory(OTHERS | files).plan(patch.patch).outcomes[0].warnings
     tables = tomllib.loads(patch.files["patch.toml"].decode())["edit"]
     return [{k: v for k, v in table.items() if k not in ("name", "file")} for table in tables]
 
@@ -122,10 +125,67 @@ def test_a_long_neighbour_is_quoted_in_outline():
     ]
 
 
-def test_a_new_method():
+def test_a_new_last_method_is_appended():
     assert edits(OLD, OLD + "\n    def wait(self):\n        pass\n") == [
-        {"scope": "Worker", "find": "def stop($$$): $$$", "after": "def wait(self):\n    pass\n"}
+        {"scope": "Worker", "append": "def wait(self):\n    pass\n"}
     ]
+
+
+def test_the_end_of_a_module_or_of_a_text_file_is_appended_to():
+    assert edits(OLD, OLD + "\n\nlog(MODELS)\n") == [{"append": "log(MODELS)"}]
+    assert edits({"vllm/t.txt": "a\n"}, {"vllm/t.txt": "a\nb\n"}) == [{"append": "b\n"}]
+
+
+LONG = 'def f():\n    """Options.\n' + "".join(f"    option_{n}: {n}.\n" for n in range(30))
+LONG += '    """\n    return id(1)\n'
+
+
+def test_a_long_string_is_changed_line_by_line():
+    new = LONG.replace(": 3.\n", ": 3.\n    mine: yes.\n").replace(": 20.", ": twenty.")
+    assert edits(LONG, new.replace("id(1)", "id(2)")) == [
+        {"scope": "f", "find_text": "    option_3: 3.\n", "after": "    mine: yes.\n"},
+        {"scope": "f", "find_text": "    option_20: 20.\n", "replace": "    option_20: twenty.\n"},
+        {"scope": "f", "find": "id(1)", "replace": "id(2)"},
+    ]
+
+
+def test_a_long_docstring_is_no_landmark():
+    imports = "from os.path import (\n    join,\n)\n"
+    old = '"""' + "Text.\n" * 30 + '"""\n' + imports
+    assert edits(old, old.replace(imports, "import sys\n" + imports)) == [
+        {"find": "from os.path import $$$", "before": "import sys"}
+    ]
+
+
+def test_each_text_edit_quotes_only_the_context_that_it_needs():
+    old = "one\na\nb\nc\nx\nd\nx\n"
+    new = old.replace("one", "two 2").replace("d\nx", "d\ny")
+    assert edits({"vllm/t.txt": old}, {"vllm/t.txt": new}) == [
+        {"find_text": "one\n", "replace": "two 2\n"},
+        {"find_text": "d\nx\n", "replace": "d\ny\n"},
+    ]
+
+
+def test_an_anchor_with_a_look_alike_gets_fixed():
+    old = "def f(a, b, c):\n    print(min(a, b, c))\n    print(min(a, c, b))\n"
+    (edit,) = edits(old, old.replace("min(a, b, c)", "max(a, b, c)"))
+    assert edit["fixed"] == edit["replace"] == "max(a, b, c)"
+
+
+def test_a_removal_with_a_look_alike_quotes_its_neighbours():
+    old = "def f(a, b):\n    id(1)\n    print(a, b)\n    id(2)\n    print(b, a)\nX = int(1)\n"
+    first, _ = edits(old, old.replace("    print(a, b)\n", "").replace("int(1)", "int(2)"))
+    assert first["replace"] == "id(1)\nid(2)\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "name"), [("def _size():\n    return 2\n", "_size"), ("LIMIT = 2\n", "LIMIT")]
+)
+def test_a_second_definition_is_said_to_be_meant(code, name):
+    old = "LIMIT = 1\ndef _size():\n    return 1\nprint(LIMIT)\n"
+    assert len(edits(old, old + code)) == 1
+    (need,) = tomllib.loads(made(old, old + code).files["patch.toml"].decode())["need"]
+    assert need["binds"] == name
 
 
 def test_a_keyword_quotes_no_other_argument():

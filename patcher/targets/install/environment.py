@@ -5,9 +5,11 @@ from collections.abc import Collection, Sequence
 
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, package_of
+from patcher.targets.install.disk import LOCAL
 from patcher.targets.install.sites import Package, find_package, packages_in
+from patcher.targets.install.unrecorded import unrecorded_in
 from patcher.targets.record import edited_sources
-from patcher.targets.target import Baseline, OpenTarget
+from patcher.targets.target import Baseline, OpenTarget, Unrecorded
 
 SCRATCH_PREFIX = ".patcher-"
 """The start of the name of every file that exists only while a run is writing."""
@@ -67,6 +69,14 @@ class Environment(OpenTarget):
         if record := self.record_of(f"{self.package}/__init__.py"):
             return edited_sources(self.disk.text_of(record), self.package, baseline, among)
         return []
+
+    def has_record(self, package: str) -> bool:
+        return self.disk is LOCAL and self.record_of(f"{package}/__init__.py") is not None
+
+    def unrecorded(self) -> list[Unrecorded]:
+        if self.disk is not LOCAL:  # It would take every layer of an image.
+            return []
+        return unrecorded_in(self.sites, self.main.site)
 
     def record_of(self, path: str) -> str | None:
         """Return the RECORD that should list a path. None lists the files of a source tree."""
