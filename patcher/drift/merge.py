@@ -16,6 +16,7 @@ from patcher.syntax.source import Source
 from patcher.syntax.text import indentation, is_python
 
 _LIKE_OURS = 0.6
+_LONGEST_SHOWN = 40
 _TELLING = 12
 """A shorter line, such as `return None`, says little about who wrote it."""
 _DEFINITION = re.compile(r"\s*(?:async )?(?:def|class) (\w+)")
@@ -263,6 +264,8 @@ class _Merger:
                 stop = max(kept.rows.start, change.stop)
                 new_stop = stop + kept.shift
                 break
+        if stop - start > _LONGEST_SHOWN:  # Of a long stretch, only the change's own part matters.
+            start, stop = max(start, change.start - 3), min(stop, change.stop + 3)
         ours = (*self.old[start : change.start], *change.lines, *self.old[change.stop : stop])
         base, theirs = tuple(self.old[start:stop]), tuple(self.new[new_start:new_stop])
         return Conflict(self.target.path, change, reason, new_start, base, ours, theirs)

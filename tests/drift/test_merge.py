@@ -76,6 +76,13 @@ def test_a_conflict_has_all_three_sides():
     assert theirs.splitlines()[conflict.row] == conflict.theirs[0]
 
 
+def test_of_a_long_deletion_a_conflict_has_the_part_around_the_change():
+    base = "".join(f"line_{row} = 1\n" for row in range(100))
+    (conflict,) = merged(base.replace("line_50 = 1", "line_50 = 2"), "line_0 = 1\n", base).conflicts
+    assert (conflict.base[0], conflict.base[-1]) == ("line_47 = 1", "line_53 = 1")
+    assert conflict.theirs == ()
+
+
 def test_a_return_is_not_carried_into_another_contract():
     ours = BASE.replace("        self.free -=", "        return 0\n        self.free -=")
     (conflict,) = merged(ours, BASE.replace("-> int", "-> list[int]")).conflicts
