@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from patcher import checks
 from patcher.cli.main import invoke
 from patcher.targets.releases.fetch import fetch_release
 
@@ -51,9 +52,15 @@ class Ran:
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
-    """`cli("apply", "--target", folder)` runs patcher in this process, from `tmp_path`."""
+def cli(tmp_path, monkeypatch, capfd, request):
+    """`cli("apply", "--target", folder)` runs patcher in this process, from `tmp_path`.
+
+    The type check takes seconds on a release, so a quick test has it only if marked `type_check`.
+    """
     monkeypatch.chdir(tmp_path)
+    if not any(map(request.node.get_closest_marker, ("type_check", "releases", "packaging"))):
+        quick_checks = [check for check in checks.PLAN_CHECKS if check is not checks.type_errors]
+        monkeypatch.setattr(checks, "PLAN_CHECKS", quick_checks)
     for name in os.environ:
         if name in ("PATCHER_TARGET", "PATCHER_CONFIG") or name.startswith("GITHUB_"):
             monkeypatch.delenv(name)

@@ -1,6 +1,7 @@
 """A target in memory, and patches from text: what the engine's tests are written with."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from textwrap import dedent
 
@@ -17,7 +18,8 @@ class Memory(OpenTarget):
     package = "vllm"
     location = "memory"
 
-    def __init__(self, files, version="0.31.0"):
+    def __init__(self, files, version="0.31.0", type_check=False):
+        self.type_check = type_check  # off unless asked for, since it starts a program
         files = {FILE: files} if isinstance(files, (str, bytes)) else files
         self.data = {p: t.encode() if isinstance(t, str) else t for p, t in files.items()}
         self._version = version
@@ -48,7 +50,8 @@ class Memory(OpenTarget):
         self.data[path] = self.data[path].replace(old.encode(), new.encode(), 1)
 
     def plan(self, *patches, unwanted=(), others=()):
-        return checked_plan(self, Selection(patches, frozenset(unwanted), tuple(others)))
+        selection = Selection(patches, frozenset(unwanted), tuple(others))
+        return checked_plan(self, replace(selection, type_check=self.type_check))
 
     def apply(self, *patches, **selection):
         """Each patch's outcome, as planned."""

@@ -6,12 +6,20 @@ Commands plan through the functions here, so that no plan goes unchecked.
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
+from patcher.checks.bytecode import stale_bytecode
+from patcher.checks.cycles import import_cycles
 from patcher.checks.duplicates import duplicate_definitions
 from patcher.checks.imports import missing_imports
 from patcher.checks.merged import reworded_copies
 from patcher.checks.names import unbound_names
 from patcher.checks.prebuilt import prebuilt_kernels
+from patcher.checks.redefined import redefined_below
 from patcher.checks.removal import unsafe_removals
+from patcher.checks.rivals import rival_definitions
+from patcher.checks.shadowed import shadowed_files
+from patcher.checks.startup import unread_pth_files
+from patcher.checks.types import type_errors
+from patcher.checks.unreachable import unreachable_code
 from patcher.checks.upstream import surviving_anchors
 from patcher.engine.inventory import Inventory
 from patcher.engine.optional import edits_that_yield, without_edits
@@ -22,7 +30,12 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.patch import Patch, Selection
 
-FILE_CHECKS: list[FileCheck] = [unbound_names, duplicate_definitions]
+FILE_CHECKS: list[FileCheck] = [
+    unbound_names,
+    duplicate_definitions,
+    redefined_below,
+    unreachable_code,
+]
 """These read one changed file. They run while its trees are at hand, since parsing is slow."""
 
 PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
@@ -31,6 +44,12 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     surviving_anchors,
     prebuilt_kernels,
     unsafe_removals,
+    rival_definitions,
+    shadowed_files,
+    stale_bytecode,
+    unread_pth_files,
+    import_cycles,
+    type_errors,
 ]
 """These read the finished plan, with every file as it will be."""
 

@@ -130,11 +130,11 @@ def _inside(node: ast.AST, context: Context) -> Context:
     if isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
         return replace(context, loop=context.loop or node)
     if hasattr(node, "handlers") or isinstance(node, ast.With):
-        return replace(context, caught=context.caught.union(_caught_by(node)))
+        return replace(context, caught=context.caught.union(caught_by(node)))
     return context
 
 
-def _caught_by(node: ast.AST) -> Iterator[str]:
+def caught_by(node: ast.AST) -> Iterator[str]:
     """Yield the names of the errors that a `try` or a `with suppress(…)` catches."""
     errors = []
     for handler in getattr(node, "handlers", ()):

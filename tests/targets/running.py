@@ -81,7 +81,7 @@ class Commands:
 
     @property
     def apply(self):
-        return ["apply", *self._selection]
+        return ["apply", "--no-type-check", *self._selection]
 
     @property
     def check_applied(self):

@@ -47,6 +47,10 @@ class ImageInstall(Environment):
                 self.sites = self._python.sites()
         return self._others[name]
 
+    def has_fetched(self, package: str) -> bool:
+        """Return whether the layers read so far hold all of a package."""
+        return _is_whole(find_package(package, self._python.sites(), self._overlay), self._overlay)
+
     def read(self, path: str) -> bytes | None:
         if "/" not in path:
             # A file beside the main package is in no RECORD of ours, so any layer may have it.

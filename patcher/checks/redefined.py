@@ -1,0 +1,118 @@
+"""What a patch defines, assigns or imports is not replaced further down in its module or class."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from patcher.engine.outcome import Kind, Problem
+from patcher.engine.rewrite import Revision
+from patcher.syntax.bindings import name_bound_by
+from patcher.syntax.rebinding import (
+    decorator_names,
+    import_origin,
+    names_bound_by,
+    rebinding,
+    scope_statements,
+)
+from patcher.syntax.text import COMMENT
+from patcher.syntax.tree import DEFINITIONS
+
+_INERT_DECORATORS = frozenset(
+    {"abstractmethod", "cache", "cached_property", "classmethod", "contextmanager", "dataclass"}
+    | {"inference_mode", "lru_cache", "no_grad", "override", "property", "staticmethod"}
+)
+"""Any other decorator may keep what it decorates, as a registry does."""
+
+
+def redefined_below(revision: Revision) -> Iterator[Problem]:
+    source = revision.new
+    shortened = _shortened_definitions(revision)
+    for statement, below in scope_statements(source.tree.body):
+        for name, patch in _patched_names(statement, revision, shortened).items():
+            replacement, is_certain = rebinding(name, below, source)
+            if replacement is None or name == "_" or "overload" in decorator_names(statement):
+                continue
+            if patch in _authors(replacement, revision, shortened):
+                continue
+            if {statement.lineno - 1, replacement.lineno - 1} <= revision.added.keys():
+                continue  # two patches define it, which `rival_definitions` judges
+            origins = (
+                import_origin(statement, name, source),
+                import_origin(replacement, name, source),
+            )
+            if origins[0] and origins[0] == origins[1]:
+                continue
+            lines = (source.path, f"  {source.lines[replacement.lineno - 1].strip()}")
+            if is_certain and not _may_matter_still(statement, origins):
+                message = f"the patched `{name}` is replaced further down, so Python never uses it"
+                yield Problem(patch, Kind.BAD_CODE, message, lines, file=source.path)
+            else:
+                message = f"the patched `{name}` may be replaced further down"
+                yield Problem(patch, Kind.DOUBT, message, lines)
+
+
+def _patched_names(
+    statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]
+) -> dict[str, str]:
+    """Return each name whose value a patch changes in this statement, with the patch."""
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        names = {}
+        for alias in statement.names:
+            if patch := revision.added.get(alias.lineno - 1):
+                names[name_bound_by(alias)] = patch
+        return names
+    bound = names_bound_by(statement)
+    if bound and (authors := _authors(statement, revision, shortened)):
+        return dict.fromkeys(bound, min(authors))
+    return {}
+
+
+def _authors(statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]) -> set[str]:
+    """Return the patches that change the code of a statement, and not only its comments."""
+    source = revision.new
+    authors = set()
+    for row in revision.added.keys() & source.rows(statement):
+        if source.masked[source.starts[row] : source.starts[row + 1]].strip(COMMENT + " \t\r\n"):
+            authors.add(revision.added[row])
+    if statement in shortened:
+        authors.add(shortened[statement])
+    return authors
+
+
+def _shortened_definitions(revision: Revision) -> dict[ast.stmt, str]:
+    """Return the definitions that stay but lose lines, each with the patch that removes those."""
+    if not revision.removed:
+        return {}
+    try:
+        old = dict(_definitions(revision.old.tree.body, ()))
+    except SyntaxError:  # a diff may mend a file that did not parse
+        return {}
+    shortened = {}
+    for key, definition in _definitions(revision.new.tree.body, ()):
+        if key in old and old[key].lineno - 1 not in revision.removed:
+            for row in revision.removed.keys() & revision.old.rows(old[key]):
+                shortened[definition] = revision.removed[row]
+    return shortened
+
+
+def _definitions(
+    suite: Sequence[ast.stmt], outer: tuple[object, ...]
+) -> Iterator[tuple[tuple[object, ...], ast.stmt]]:
+    """Yield each definition of a module and its classes, with a key that outlives a change."""
+    seen: Counter[str] = Counter()
+    for statement in suite:
+        if isinstance(statement, DEFINITIONS):
+            seen[statement.name] += 1
+            key = (*outer, statement.name, seen[statement.name])
+            yield key, statement
+            if isinstance(statement, ast.ClassDef):
+                yield from _definitions(statement.body, key)
+
+
+def _may_matter_still(statement: ast.stmt, origins: tuple[str, str]) -> bool:
+    """Say whether a statement may have its effect although its name is bound anew."""
+    if all(origins):  # one module may pass on the other's object
+        return origins[0].rpartition(".")[2] == origins[1].rpartition(".")[2]
+    if isinstance(statement, DEFINITIONS):
+        return not decorator_names(statement) <= _INERT_DECORATORS
+    return any(isinstance(node, ast.Call) for node in ast.walk(statement))

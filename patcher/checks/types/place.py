@@ -1,0 +1,123 @@
+"""A place in a file, with the code around it that shows whether a failure there is expected."""
+
+import ast
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from patcher.syntax.bindings import FUNCTIONS, is_type_checking
+from patcher.syntax.reads import caught_by
+from patcher.syntax.source import Source
+
+_IGNORE = re.compile(r"#\s*type:\s*ignore\b")
+_PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Place:
+    source: Source
+    nodes: tuple[ast.AST, ...]
+    """The nodes that hold the place, from the module down."""
+    row: int
+
+    @property
+    def node(self) -> ast.AST:
+        return self.nodes[-1]
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        """The file and the line of code, as a report shows them."""
+        return self.source.path, f"  {self.source.lines[self.row].strip()}"
+
+    @property
+    def call(self) -> ast.Call | None:
+        """The innermost call that holds the place."""
+        for node in reversed(self.nodes):
+            if isinstance(node, ast.Call):
+                return node
+        return None
+
+    @property
+    def class_name(self) -> str:
+        """The name of the innermost class that holds the place, or "" if none does."""
+        for node in reversed(self.nodes):
+            if isinstance(node, ast.ClassDef):
+                return node.name
+        return ""
+
+    @property
+    def function_rows(self) -> range:
+        """The rows of the outermost function that holds the place, else of the whole file."""
+        for node in self.nodes:
+            if isinstance(node, FUNCTIONS):
+                return self.source.rows(node)
+        return range(len(self.source.lines))
+
+    @property
+    def is_ignored(self) -> bool:
+        """Whether its line, or the first of its statement, says `# type: ignore`."""
+        statements = [node for node in self.nodes if isinstance(node, ast.stmt)]
+        rows = [self.row, *(statement.lineno - 1 for statement in statements[-1:])]
+        return any(_IGNORE.search(self.source.lines[row]) for row in rows)
+
+    @property
+    def is_for_type_checkers(self) -> bool:
+        """Whether it is in an annotation, or under `if TYPE_CHECKING`."""
+        for outer, inner in pairwise(self.nodes):
+            if inner in (getattr(outer, "annotation", None), getattr(outer, "returns", None)):
+                return True
+            if isinstance(outer, ast.If) and is_type_checking(outer) and inner in outer.body:
+                return True
+        return False
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it is in a branch of an `if`, a `match` or an `except`."""
+        branching = (ast.If, ast.Match, ast.ExceptHandler)
+        return any(isinstance(node, branching) for node in self.nodes)
+
+    @property
+    def is_behind_probe(self) -> bool:
+        """Whether a test around it asks what this release has, as `hasattr` does."""
+        for outer, inner in pairwise(self.nodes):
+            tests = []
+            if isinstance(outer, (ast.If, ast.IfExp)) and inner is not outer.test:
+                tests = [outer.test]
+            elif isinstance(outer, ast.BoolOp) and isinstance(inner, ast.expr):
+                tests = outer.values[: outer.values.index(inner)]
+            if any(_PROBE.search(ast.unparse(test)) for test in tests):
+                return True
+        return False
+
+    def caught(self) -> set[str]:
+        """Return the errors that a `try` or `suppress` expects here, or has just handled."""
+        errors: set[str] = set()
+        for outer, inner in pairwise(self.nodes):
+            if isinstance(outer, FUNCTIONS):
+                errors.clear()
+            elif hasattr(outer, "handlers") or isinstance(outer, ast.With):
+                is_cleanup = inner in getattr(outer, "finalbody", ())
+                if not is_cleanup:
+                    errors.update(caught_by(outer))
+        return errors
+
+
+def place_at(source: Source, start: int, end: int) -> Place:
+    """Return the place of the smallest node that holds the text between two offsets."""
+    nodes: list[ast.AST] = [source.tree]
+    while inner := _child_at(source, nodes[-1], start, end):
+        nodes += inner
+    return Place(source, tuple(nodes), source.row(start))
+
+
+def _child_at(source: Source, node: ast.AST, start: int, end: int) -> list[ast.AST]:
+    """Return the way to the next node down that has a position and holds the text."""
+    for child in ast.iter_child_nodes(node):
+        # Before Python 3.12, each part of an f-string has the position of the whole.
+        is_part = isinstance(node, ast.JoinedStr)
+        if isinstance(child, (ast.stmt, ast.expr, ast.alias, ast.keyword, ast.arg)) and not is_part:
+            if source.top(child) <= start and end <= source.end(child):
+                return [child]
+        elif below := _child_at(source, child, start, end):
+            return [child, *below]
+    return []

@@ -1,0 +1,268 @@
+"""The type check, with the real `ty`: what it refuses, what it warns of, and what it lets pass."""
+
+import sys
+
+import pytest
+
+from patcher.checks.types import ty
+from tests.files import contents
+from tests.memory import FILE, Memory, patch, patch_text, source
+
+pytestmark = pytest.mark.type_check
+
+LIBRARY = source("""
+    from dataclasses import dataclass
+    from torch import nn
+
+    LIMIT = 1
+
+    def div(a, step): ...
+
+    @dataclass
+    class Config:
+        size: int
+
+    class Base:
+        def run(self, a): ...
+
+    class Child(Base):
+        only_in_child = 1
+        def run(self, a, fast=False): ...
+
+    class Layer(nn.Module):
+        def __init__(self):
+            self.width = 1
+
+    def prepare(layer):
+        layer.set_outside = 1
+        layer.register_buffer("registered", None)
+""")
+ENVS = source("""
+    known = {"VLLM_A": 1}
+    def __getattr__(name):
+        if name in known:
+            return known[name]
+""")
+MODULE = source("""
+    import vllm.envs as envs
+    from vllm import lib
+    from vllm.lib import Base, Config, Layer, div
+    from vllm.platforms import current_platform
+
+    class Model(Layer):
+        def step(self, config: Config, base: Base, maybe: Config | None, anything: object):
+            self.an_old_fault
+            pass
+""")
+PACKAGE = {
+    "vllm/__init__.py": "",
+    "vllm/lib.py": LIBRARY,
+    "vllm/envs.py": ENVS,
+    "vllm/platforms.py": source("""
+        class Platform:
+            def is_cuda(self): ...
+            def __getattr__(self, name): ...
+        current_platform = Platform()
+    """),
+    FILE: MODULE,
+    "other/__init__.py": "",
+    "other/masks.py": "def older(): ...\n",
+    "lazy/__init__.py": "import sys\nsys.modules[__name__] = make()\n",
+    "lazy/models.py": "class Known: ...\n",
+}
+
+
+def planned(*patches, files=PACKAGE):
+    return Memory(files, type_check=True).plan(*patches).outcomes
+
+
+def with_code(code, **keys):
+    return planned(patch("p", {"find": "pass", "replace": code}, **keys))[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("self.height", "reads `self.height`, which Model does not have"),
+        ("self.height += 1", "reads `self.height`, which Model does not have"),
+        ("print('é', f'{maybe.length} ' 'm')", "reads `maybe.length`, which Config does not have"),
+        ("lib.GONE", "reads `lib.GONE`, which vllm.lib does not have"),
+        ("envs.VLLM_B", "reads `envs.VLLM_B`, which vllm.envs does not have"),
+        ("div(1, 2, by=3)", "calls `div` wrongly: argument `by` does not match"),
+        ("div(1, 2, div(1, 2))", "calls `div` wrongly: too many positional arguments"),
+        ("div(1)", "calls `div` wrongly: no argument provided for required parameter `step`"),
+        ("div(1, 2, a=1)", "calls `div` wrongly: multiple values"),
+        ("Config(size=1, length=1)", "calls `Config` wrongly: argument `length`"),
+        ("base.run(1, slow=True)", "calls `base.run` wrongly: argument `slow`"),
+        ("from other.masks import newer", "imports `newer` from other.masks, which is not there"),
+        ("import other.gone", "imports other.gone, which is not there"),
+    ],
+)
+def test_what_must_fail_is_refused(code, message):
+    found = with_code(code)
+    assert found.state == "drifted"
+    assert found.detail.startswith(f"the new code {message}")
+    assert found.problems[0].lines[:2] == (FILE, f"  {code}")
+
+
+@pytest.mark.parametrize(
+    ("code", "doubt"),
+    [
+        ("base.only_in_child", "Child has it"),
+        ("base.run(1, fast=True)", "Child has a `run` of its own"),
+        ("self.set_outside", "vllm/lib.py sets an attribute of that name"),
+        ("self.registered", "vllm/lib.py sets an attribute of that name"),
+        ("anything.nowhere", "the value may be of another type"),
+        ("current_platform.is_quantum()", "torch may have it"),
+        ("if hasattr(lib, 'NEW'):\n    div(1, 2, 3)", "a test may keep it from running"),
+        (
+            "try:\n    self.height\nexcept Exception:\n    print()",
+            "an `except` would hide the error",
+        ),
+        ("if config:\n    from other.masks import newer", "a test may keep it from running"),
+        ("from lazy import Unknown", "lazy makes names as it runs"),
+    ],
+)
+def test_what_may_fail_is_a_warning(code, doubt):
+    found = with_code(code)
+    assert found.state == "pending"
+    assert [warning.message.partition("; but ")[2] for warning in found.warnings] == [doubt]
+
+
+def test_code_that_works_passes_without_a_word():
+    found = with_code(
+        source("""
+            print(self.width, self.training, config.size, maybe.size, lib.LIMIT, envs.VLLM_A)
+            print(current_platform.is_cuda(), anything.size, self.an_old_fault)
+            config.note = 1
+            print(config.note)
+            self.register_buffer("scale", None)
+            print(self.scale)
+            if hasattr(self, "height"):
+                print(self.height)
+            try:
+                div(1, by=config.length)
+            except (AttributeError, TypeError):
+                div(1, 2)
+            from other.masks import older
+            from lazy import Known
+            from absent import anything
+            from os import anything
+        """)
+    )
+    assert (found.state, found.detail) == ("pending", "")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "self.height  # type: ignore",
+        "div(  # type: ignore[call-arg]\n    1,\n    2,\n    by=3,\n)",
+        "from other.masks import newer  # type: ignore",
+    ],
+)
+def test_a_comment_leaves_a_line_out(code):
+    assert with_code(code).detail == ""
+
+
+def test_a_comment_at_the_top_of_upstreams_file_leaves_nothing_out():
+    edit = patch("p", {"find": "pass", "replace": "self.height"})
+    assert planned(edit, files=PACKAGE | {FILE: "# type: ignore\n" + MODULE})[0].state == "drifted"
+
+
+def test_only_the_patch_that_wrote_the_line_is_blamed():
+    wrong = patch("wrong", {"find": "pass", "replace": "self.height"})
+    right = patch("right", {"find": "from vllm import lib", "after": "print(lib.LIMIT)"})
+    assert [found.state for found in planned(right, wrong)] == ["pending", "drifted"]
+
+
+@pytest.mark.parametrize(
+    ("find", "replace", "use", "message"),
+    [
+        ("LIMIT = 1", "", "from vllm.lib import LIMIT", "imports `LIMIT` from vllm.lib"),
+        ("LIMIT = 1", "MOST = 1", "lib.LIMIT", "reads `lib.LIMIT`"),
+        ("self.width = 1", "self.breadth = 1", "lib.Layer().width", "reads `lib.Layer().width`"),
+        ("def div(a, step):", "def div(a, step, more):", "lib.div(1, 2)", "calls `lib.div`"),
+        ("size: int", "size: int\nmore: int", "lib.Config(1)", "calls `lib.Config`"),
+    ],
+)
+def test_a_patch_may_not_take_away_what_another_file_uses(find, replace, use, message):
+    edit = patch("p", {"file": "vllm/lib.py", "find": find, "replace": replace})
+    assert planned(edit)[0].detail == ""
+    found = planned(edit, files=PACKAGE | {"vllm/user.py": f"from vllm import lib\n{use}\n"})[0]
+    assert found.state == "drifted"
+    assert found.detail.startswith(f"it breaks code that {message}")
+    assert found.problems[0].lines[:2] == ("vllm/user.py", f"  {use}")
+
+
+def test_a_patch_may_not_delete_a_module_that_is_imported(cli, tmp_path):
+    site = install(tmp_path, "print()")
+    diff = "--- a/vllm/envs.py\n+++ /dev/null\n@@ -1,4 +0,0 @@\n"
+    diff += "".join(f"-{line}\n" for line in ENVS.splitlines())
+    (tmp_path / "patches/gone.diff").write_text(diff)
+    ran = cli("check", "gone", "--target", site)
+    assert ran.code == 1
+    assert "it breaks code that imports vllm.envs" in ran.out + ran.err
+
+
+def test_ty_does_not_run_for_a_patch_that_is_in_place_or_opts_out(monkeypatch):
+    target = Memory(PACKAGE, type_check=True)
+    right = patch("right", {"find": "pass", "replace": "self.width"})
+    target.apply(right)
+    monkeypatch.setitem(sys.modules, "ty", None)
+    unchecked = patch("out", {"find": "from vllm import lib", "after": "lib.X"}, type_check=False)
+    assert [found.detail for found in target.plan(right, unchecked).outcomes] == ["", ""]
+
+
+def test_without_ty_the_run_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ty", None)
+    (warning,) = with_code("self.width").warnings
+    assert warning.message == "the type check could not run: the package `ty` is not installed"
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("echo '[]'", "this version of ty does not report `missing-attribute`"),
+        ("echo All checks passed", "ty's report is in an unknown format"),
+        ("echo panic >&2; exit 101", "ty ended with exit code 101. panic"),
+    ],
+)
+def test_a_ty_that_gives_no_real_answer_is_noticed(script, reason, tmp_path, monkeypatch):
+    program = tmp_path / "ty"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(ty, "_program", lambda: str(program))
+    assert with_code("self.width").detail == f"the type check could not run: {reason}"
+
+
+def test_without_a_scratch_folder_the_run_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert with_code("self.width").detail.startswith("the type check could not run: ")
+
+
+def install(folder, code):
+    """Write `PACKAGE` and a patch with some new code into a folder, and return the site folder."""
+    files = {f"site/{path}": text for path, text in PACKAGE.items()}
+    files["patches/p/patch.toml"] = patch_text({"find": "pass", "replace": code})
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder / "site"
+
+
+@pytest.mark.parametrize("command", ["apply", "check"])
+def test_commands_check_types_unless_told_not_to(command, cli, tmp_path):
+    site = install(tmp_path, "self.height")
+    before = contents(site)
+    ran = cli(command, "p", "--target", site)
+    assert (ran.code, contents(site)) == (1, before)
+    assert "self.height" in ran.out + ran.err
+    assert cli(command, "p", "--target", site, "--no-type-check").code == 0
+
+
+def test_a_strict_run_fails_if_the_check_cannot_run(cli, tmp_path, monkeypatch):
+    site = install(tmp_path, "self.width")
+    assert cli("check", "p", "--target", site, "--strict").code == 0
+    monkeypatch.setitem(sys.modules, "ty", None)
+    assert cli("check", "p", "--target", site, "--strict").code == 1
