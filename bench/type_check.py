@@ -1,7 +1,7 @@
 """The checks of new code on real history: false refusals, renamed names caught, and the cost.
 
     python -m bench.type_check [--files N] [--rounds N] [--show] [OLD:NEW ...]
-    python -m bench.type_check --cost
+    python -m bench.type_check --cost    # needs GNU time
 
 Each file that upstream changed in a bump becomes a patch. The target is the newer release with
 those files put back, so the patched result is upstream's own code and any refusal is false.
@@ -16,12 +16,19 @@ import hashlib
 import random
 import re
 import resource
+import shlex
+import shutil
 import sys
+import tempfile
 import time
+import tracemalloc
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
+
+import ty
 
 from patcher.checks import checked_plan
 from patcher.engine.outcome import Outcome
@@ -236,6 +243,31 @@ def measure_cost(runs: int = 5) -> None:
         without = cpu_seconds(target, patches, type_check=False)
         extra_seconds.append(cpu_seconds(target, patches, type_check=True) - without)
     print(f"The type check adds {sorted(extra_seconds)[runs // 2]:.1f} s of CPU (median).")
+    more = python_peak(target, patches, type_check=True)
+    more -= python_peak(target, patches, type_check=False)
+    print(f"It adds {more / 1e6:.0f} MB to patcher's peak.")
+    print(f"ty takes {ty_peak(target, patches) / 1e6:.0f} MB.")
+
+
+def python_peak(target: Release, patches: Sequence[Patch], *, type_check: bool) -> int:
+    gc.collect()
+    tracemalloc.start()
+    checked_plan(target, Selection(tuple(patches), type_check=type_check))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def ty_peak(target: Release, patches: Sequence[Patch]) -> int:
+    """Return ty's peak in bytes. A child would inherit our peak, so GNU time runs it."""
+    with tempfile.TemporaryDirectory() as folder:
+        wrapper, peaks = Path(folder, "ty"), Path(folder, "peaks")
+        command = [shutil.which("time") or "time", "-f", "%M", "-ao", str(peaks), ty.find_ty_bin()]
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        wrapper.chmod(0o755)
+        with mock.patch.object(ty, "find_ty_bin", return_value=str(wrapper)):
+            checked_plan(target, Selection(tuple(patches)))
+        return max(map(int, peaks.read_text().split())) * 1024
 
 
 def cpu_seconds(target: Release, patches: Sequence[Patch], *, type_check: bool) -> float:
