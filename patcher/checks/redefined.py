@@ -1,6 +1,7 @@
 """What a patch defines, assigns or imports is not replaced further down in its module or class."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -55,6 +56,12 @@ def _patched_names(
     statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]
 ) -> dict[str, str]:
     """Return each name whose value a patch changes in this statement, with the patch."""
+    if statement not in shortened and revision.added.keys().isdisjoint(
+        revision.new.rows(statement)
+    ):
+        return {}
+    if not isinstance(statement, DEFINITIONS) and _is_only_written_again(statement, revision):
+        return {}
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         names = {}
         for alias in statement.names:
@@ -65,6 +72,16 @@ def _patched_names(
     if bound and (authors := _authors(statement, revision, shortened)):
         return dict.fromkeys(bound, min(authors))
     return {}
+
+
+def _is_only_written_again(statement: ast.stmt, revision: Revision) -> bool:
+    """Say whether a statement is old code that shares its line with a change."""
+    code = revision.new.text[revision.new.start(statement) : revision.new.end(statement)]
+    for row in revision.removed:
+        line = revision.old.lines[row].partition(COMMENT)[0]
+        if code in map(str.strip, re.split("[;:]", line)):
+            return True
+    return False
 
 
 def _authors(statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]) -> set[str]:

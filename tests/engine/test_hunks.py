@@ -19,7 +19,8 @@ def numbered(name, count):
 
 OLD = numbered("a", 30)
 NEW = OLD.replace("a5 = 0", "a5 = 1").replace("a20 = 0\n", "a20 = 0\nb = 1\n")
-TWIN, CHANGED = numbered("t", 7), numbered("t", 7).replace("t3 = 0", "t3 = 1")
+TWIN = numbered("t", 7).replace(" = ", ": ")  # it binds nothing, so a second copy hides nothing
+CHANGED = TWIN.replace("t3: 0", "t3: 1")
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +92,7 @@ def test_a_hunk_that_fits_twice_is_drifted_even_at_its_stated_line(diff, text):
 
 
 def test_two_like_hunks_take_their_sites_in_order(diff):
-    grown = TWIN.replace("t3 = 0\n", "t3 = 0\nb = 1\n")
+    grown = TWIN.replace("t3: 0\n", "t3: 0\nb: 1\n")
     old, new = TWIN + OLD + TWIN, grown + OLD + grown
     assert applied("top = 1\n" + old, diff(old, new)) == "top = 1\n" + new
 

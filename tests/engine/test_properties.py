@@ -21,11 +21,11 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 HOLDERS = [
-    "x = {}",
-    "x = 2 * {}.real  # note",
-    "x = 1; y = {}; z = 2",
+    "_ = {}",
+    "_ = 2 * {}.real  # note",
+    "x = 1; _ = {}; z = 2",
     "if {}: x = 1",
-    "x = 1 + \\\n  {}",
+    "_ = 1 + \\\n  {}",
     "print(\n\n  {},\n)",
     "while not {}:\n@pass",
 ]

@@ -87,7 +87,7 @@ def test_fixed_needs_every_pattern_and_no_anchor():
     fixed = WORKER.replace("return a.size // 2", "n = 4\n        return a.size // n")
     assert outcome(fixed, edit).state == "upstream"
     assert outcome(fixed.replace("n = 4", "n = 2"), edit).state == "drifted"
-    assert outcome(fixed + "        return a.size // 2\n", edit).state == "pending"
+    assert outcome(fixed.replace("n = 4", "n = 4; a.size // 2"), edit).state == "pending"
 
 
 @pytest.mark.parametrize(
