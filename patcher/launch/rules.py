@@ -97,7 +97,8 @@ class Launch:
                 defaults[name] = parameter.default
             patch = patch.bind(defaults)
         others = [other for other in self._selection.selected if other.id != patch.id]
-        selection = Selection((*others, patch), self._selection.unwanted - {patch.id})
+        unwanted = self._selection.unwanted - {patch.id}
+        selection = Selection((*others, patch), unwanted, type_check=False)
         outcomes = checked_plan(self.target, selection).outcomes
         return next(outcome for outcome in outcomes if outcome.id == patch.id)
 
