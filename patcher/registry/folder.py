@@ -199,14 +199,12 @@ def _traces(patch: Patch) -> tuple[set[_Trace], set[_Trace]]:
             needed |= {(name, "any"), (basename(part.origin), "any")}
             made.add((name, "whole"))
         for hunk in part.hunks:
-            old, new = _lines_and_pairs(hunk.old), _lines_and_pairs(hunk.new)
-            needed.update((name, lines) for lines in old)
-            made.update((name, lines) for lines in new - old)
+            # A single line could be the same by chance, so it counts only where there is no more.
+            has_context = len(hunk.old) > 1 and any(sign == " " for sign, _ in hunk.lines)
+            if not has_context:
+                needed.update((name, (line,)) for line in hunk.old)
+            made.update((name, (line,)) for line in hunk.new if line not in hunk.old)
+            old_pairs = set(pairwise(hunk.old))
+            needed.update((name, pair) for pair in old_pairs)
+            made.update((name, pair) for pair in set(pairwise(hunk.new)) - old_pairs)
     return needed, made
-
-
-def _lines_and_pairs(lines: Sequence[str]) -> set[tuple[str, ...]]:
-    """Return each pair of neighbouring lines, and each line that is more than punctuation."""
-    found: set[tuple[str, ...]] = set(pairwise(lines))
-    found.update((line,) for line in lines if re.search(r"\w", line))
-    return found

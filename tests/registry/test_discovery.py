@@ -66,7 +66,7 @@ def diff(old, new, file="vllm/m.py"):
 
 
 FIRST, ON_TOP = diff("a = 1\n", "a = 2\n"), diff("a = 2\n", "a = 2\nb = 1\n")
-APART = diff("y = 1\n", "y = 2\n")
+APART = diff("a = 2\ny = 1\n", "a = 2\ny = 2\n")
 
 
 def users(home, *patch_dirs):
