@@ -1,6 +1,7 @@
 """The guide shows the example recipe, and the recipe does what the guide says, on real packages."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.conftest import fetched
 from tests.files import ROOT, contents, write
+from tests.test_manual import blocks, shell
 
 RECIPE = ROOT / "examples" / "recipe"
 GUIDE = (ROOT / "docs" / "guide.md").read_text()
@@ -40,7 +42,11 @@ def test_the_recipe_applies_gives_the_results_shown_and_reverts(site, cli, monke
     monkeypatch.setenv("HOST_RESERVE_GIB", "8")
     states = run("apply").states
     assert states.keys() >= {path.stem for path in (RECIPE / "patches").iterdir()}
-    assert set(run("check", "--applied").states.values()) == {"applied"}
+    checked = run("check", "--applied")
+    assert set(checked.states.values()) == {"applied"}
+    assert [patch["id"] for patch in checked.json["patches"] if patch["warnings"]] == [
+        "log-imports"
+    ]
 
     changed = run("diff").json["diff"].splitlines()
     results = re.findall(r"^Result:\n\n```diff\n(.*?)\n```", GUIDE, re.M | re.S)
@@ -52,3 +58,31 @@ def test_the_recipe_applies_gives_the_results_shown_and_reverts(site, cli, monke
     assert "host_reserve" not in (site / "vllm/utils/mem_utils.py").read_text()
     run("revert")
     assert contents(site) == before
+
+
+@pytest.mark.releases
+def test_the_backport_is_upstream_from_the_release_that_it_names(cli):
+    options = ("--config", RECIPE / "patcher.toml", "--target", "vllm==0.32.0", "--json")
+    assert cli("check", "amax-backport", *options).states == {"amax-backport": "upstream"}
+    path = "vllm/model_executor/layers/quantization/input_quant_fp8.py"
+    assert b"x_max = x.abs().amax(dim=-1)" in fetched("0.32.0").read(path)
+
+
+@pytest.mark.releases
+@pytest.mark.sample
+def test_two_models_go_from_sed_to_a_green_bump(release, tmp_path):
+    page = "docs/recipe.md"
+    recipe = shutil.copytree(ROOT / "examples" / "two-models", tmp_path / "recipe")
+    assert blocks(page, "toml") == [(recipe / "qwen.toml").read_text()]
+    site = release("0.30.0")
+    script = re.sub("# exits 1", "&& exit 9 || [ $? = 1 ]", "".join(blocks(page)))
+    out = shell(script, recipe, SITE=str(site), PATCHER_TARGET=str(site))
+
+    printed = [line.split() for line in out.splitlines()]
+    (table,) = blocks(page, "text")
+    assert [row for row in table.splitlines() if row.split() not in printed] == []
+    assert "Applied-Upstream: 0.31.0" in (recipe / "patches/qwen-gate.diff").read_text()
+    assert "1e-6" in (site / "vllm/model_executor/models/qwen3.py").read_text()
+    assert '"3600"' in (site / "vllm/envs.py").read_text()
+    gemma = "vllm/model_executor/models/gemma3.py"
+    assert (site / gemma).read_bytes() == fetched("0.30.0").read(gemma)

@@ -23,6 +23,7 @@ RUN_ELSEWHERE = {
     "docs/built-in-patches.md": "tests/cli/test_matrix.py",
     "docs/new.md": "tests/authoring/test_new.py",
     "docs/performance.md": "the test below",
+    "docs/recipe.md": "tests/test_guide.py",
     "docs/releases.md": "tests/cli/test_matrix.py",
     "docs/targets.md": "tests/cli/test_targets.py, against servers on loopback",
     "docs/watch.md": "tests/watchdog/test_command.py, as the systemd unit's",
