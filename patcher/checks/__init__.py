@@ -17,6 +17,7 @@ from patcher.checks.redefined import redefined_below
 from patcher.checks.removal import unsafe_removals
 from patcher.checks.rivals import rival_definitions
 from patcher.checks.shadowed import shadowed_files
+from patcher.checks.stale_caches import stale_caches
 from patcher.checks.startup import unread_pth_files
 from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
@@ -50,6 +51,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     unread_pth_files,
     import_cycles,
     type_errors,
+    stale_caches,
 ]
 """These read the finished plan, with every file as it will be."""
 

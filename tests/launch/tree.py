@@ -12,6 +12,16 @@ class CacheConfig:
     kv_cache_memory_bytes: int | None = None
     mamba_block_size: int | None = None
 """,
+    "vllm/config/vllm.py": """
+class VllmConfig:
+    def compute_hash(self, vllm_factors, __version__):
+        vllm_factors.append(__version__)
+""",
+    "vllm/model_executor/models/registry.py": """
+class _LazyRegisteredModel:
+    def _get_cache_filename(self):
+        cls_name = "model"
+""",
     "vllm/engine/arg_utils.py": """
 def add_cli_args(group):
     group.add_argument("--tokenizer", type=str)

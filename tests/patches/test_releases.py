@@ -22,6 +22,7 @@ def expected(version):
     """Return the state that each patch should be in once it is applied to that release."""
     minor = Version(version).minor
     states = {
+        "cache-key": "applied",
         "mamba-chunk-align": "applied",
         "mamba-seed-fix": "applied",
         "memory-cap": "applied",
@@ -56,6 +57,8 @@ def test_apply_check_apply_again_and_revert(version, release, cli):
     assert contents(site) == before
     applied = run("apply", *states)
     assert (applied.code, applied.states) == (0, states)
+    # An optional edit that does not fit would show only as a warning.
+    assert applied.json["warnings"] == []
     assert run("check", "--applied", *states).code == 0
 
     written = {path: path.stat().st_mtime_ns for path in site.rglob("*")}

@@ -34,10 +34,6 @@ def on_both_devices(versions):
     return parameters
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "sample: is among the rig's tests that RIG_SAMPLE=1 runs")
-
-
 def pytest_collection_modifyitems(config, items):
     """With RIG_SAMPLE=1, leave out the rig's tests that are not marked `sample`."""
     if not IS_SAMPLE:
@@ -64,6 +60,14 @@ def build(version, device):
 @pytest.fixture(scope="session", params=on_both_devices(releases()))
 def built(request):
     return build(*request.param)
+
+
+@pytest.fixture
+def first_release_only(built):
+    """Skip a slow test on the later releases, unless the run is thorough."""
+    is_first = built.release.name.endswith(f"-{releases()[0]}") or len(releases()) == 1
+    if not is_first and not os.environ.get("RIG_THOROUGH"):
+        pytest.skip("set RIG_THOROUGH=1 to run this on every release")
 
 
 @pytest.fixture(scope="session", params=on_both_devices([V1_RELEASE]))

@@ -42,7 +42,7 @@ class Run:
 
     @property
     def result(self):
-        """What the scenario returned."""
+        """Return what the scenario returned."""
         assert self.written is not None, f"the scenario did not finish:\n{self.log[-6000:]}"
         return self.written
 
@@ -97,7 +97,16 @@ class Rig:
         return str(self.environment.models / name)
 
     def patch(self, *arguments):
-        command = [PATCHER, "apply", "--target", self.tree, *arguments]
+        return self._change("apply", *arguments)
+
+    def revert(self, *arguments):
+        return self._change("revert", *arguments)
+
+    def _change(self, subcommand, *arguments):
+        # The runner has imported the old code, so the next run needs a new one.
+        if runner := vars(self).pop("_runner", None):
+            runner.communicate()
+        command = [PATCHER, subcommand, "--target", self.tree, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return self
@@ -110,7 +119,7 @@ class Rig:
         return int(subprocess.check_output([self.environment.python, "-c", script]))
 
     def environ(self, variables=None):
-        """The environment in which `vllm` is this tree's, on the rig's device."""
+        """Return the environment in which `vllm` is this tree's, on the rig's device."""
         paths = [self.tree, INSIDE]
         ours = {
             "PATH": f"{self.tree / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -134,7 +143,7 @@ class Rig:
         return theirs | {name: str(value) for name, value in ours.items()}
 
     def options(self, changes=None):
-        """vLLM's engine arguments, for a tiny model. A change to None leaves one out."""
+        """Return vLLM's engine arguments for a tiny model. A change to None leaves one out."""
         device = {"enforce_eager": True}
         if self.environment.gpu:
             device = {"worker_cls": "rig_worker.RigWorker"}
@@ -163,7 +172,7 @@ class Rig:
 
     @cached_property
     def _runner(self):
-        """It imports vLLM once, so patch before the first run. It ends when its stdin does."""
+        """Start the process that imports vLLM once and forks each run. It ends with its stdin."""
         return subprocess.Popen(
             [self.environment.python, INSIDE / "run_scenarios.py"],
             cwd=self.folder,
@@ -175,7 +184,7 @@ class Rig:
 
     @contextlib.contextmanager
     def serve(self, model="dense", options=None, variables=None, before=()):
-        """A healthy `vllm serve` on loopback, until the block ends. `before` wraps the command."""
+        """Run `vllm serve` on loopback until the block ends. `before` wraps the command."""
         port = free_port()
         flags = _flags(self.options(options) | {"host": "127.0.0.1", "port": port})
         command = [*before, "vllm", "serve", self.model(model), *flags]
@@ -190,7 +199,7 @@ class Rig:
             yield server
 
     def follow(self, model="dense", options=None, variables=None):
-        """The process of a further node of a server, until the block ends."""
+        """Run a further node of a server until the block ends, and yield its process."""
         command = ["vllm", "serve", self.model(model), "--headless", *_flags(self.options(options))]
         return self._started(command, variables, self.folder / "follower.log")
 
@@ -226,10 +235,14 @@ def free_port():
 def _flags(options):
     for name, value in options.items():
         flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            yield f"--{flag}" if value else f"--no-{flag}"
+        if value is True:
+            yield f"--{flag}"
+        elif value is False:
+            yield f"--no-{flag}"
+        elif isinstance(value, dict):
+            yield f"--{flag}={json.dumps(value)}"
         else:
-            yield f"--{flag}={json.dumps(value) if isinstance(value, dict) else value}"
+            yield f"--{flag}={value}"
 
 
 def _link_or_copy(source, destination):

@@ -22,7 +22,7 @@ class Environment:
 
 
 def environment(version, gpu=False):
-    """The cached environment for a release. The first call takes minutes."""
+    """Return the cached environment for a release. The first call takes minutes."""
     if gpu:
         venv = _built(f"gpu-{version}", lambda folder: _venv(folder, f"vllm=={version}"))
     else:

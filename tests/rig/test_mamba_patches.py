@@ -29,6 +29,7 @@ def test_with_both_patches_a_hit_gives_the_tokens_of_a_miss(built, tmp_path):
     assert hit == miss
 
 
+@pytest.mark.usefixtures("first_release_only")
 def test_with_the_seed_fix_alone_it_does_not(patched):
     hit, miss = hit_and_miss(patched)
     assert hit != miss

@@ -32,7 +32,10 @@ def hardware(condition):
 WIDER_THAN_THE_CONTEXT = {"max_model_len": 64, "max_num_batched_tokens": 255}
 
 
-@pytest.mark.parametrize("runner", [pytest.param("V1", marks=pytest.mark.sample), "V2"])
+@pytest.mark.parametrize(
+    "runner", [pytest.param("V1", marks=pytest.mark.sample), pytest.param("V2", marks=thorough)]
+)
+@pytest.mark.usefixtures("first_release_only")
 def test_a_batch_wider_than_the_context_stays_inside_the_block_table(patched, runner):
     options = pinned(patched, 0.05) | WIDER_THAN_THE_CONTEXT
     run = patched.run("memory:generate", options=options, variables=on_runner(patched, runner))
@@ -83,6 +86,7 @@ def test_the_cap_counts_and_the_refusal_can_be_made_a_warning(patched):
     assert "does not fit: the cap of 0.5 allows" in run.log
 
 
+@pytest.mark.usefixtures("first_release_only")
 def test_a_cold_compile_is_not_taken_for_a_step(patched):
     options, variables = pinned(patched, 0.5), hardware("cold_compile")
     run = patched.run("memory:generate", options=options, variables=variables)
@@ -98,6 +102,7 @@ def test_estimates_that_overshoot_only_warn(patched):
     assert "may not fit: free memory allows" in run.log
 
 
+@pytest.mark.usefixtures("first_release_only")
 def test_a_pipeline_stage_with_fewer_layers_is_charged_less(patched):
     options = pinned(patched, 0.6) | {
         "pipeline_parallel_size": 2,
@@ -110,6 +115,7 @@ def test_a_pipeline_stage_with_fewer_layers_is_charged_less(patched):
     assert run.log.count("is within the upper bound") == 2
 
 
+@pytest.mark.usefixtures("first_release_only")
 def test_a_rank_that_never_comes_does_not_hold_up_the_start(patched):
     options, variables = pinned(patched, 0.05) | TWO_RANKS, hardware("second_rank_has_no_pin")
     run = patched.run("memory:generate", options=options, variables=variables)
@@ -118,6 +124,7 @@ def test_a_rank_that_never_comes_does_not_hold_up_the_start(patched):
 
 
 @pytest.mark.parametrize("error", [pytest.param("OutOfMemoryError", marks=thorough), "stable ABI"])
+@pytest.mark.usefixtures("first_release_only")
 def test_running_out_on_the_longest_request_is_a_refusal(patched, error):
     variables = fault("attention", error=error) | {"RIG_COUNT_MEMORY": 1}
     run = patched.run("memory:generate", options=pinned(patched, 0.1), variables=variables)

@@ -1,0 +1,56 @@
+"""Warn where vLLM's caches could go on serving code from before a user's patch."""
+
+from collections.abc import Iterator
+
+from patcher.engine.outcome import Goal, Kind, Problem
+from patcher.engine.plan import Plan
+
+_PATCH = "cache-key"
+_FOLDERS_BY_EDIT = {
+    "configuration": ("torch_compile_cache", "startup_plan"),
+    "model-info": ("modelinfos",),
+}
+"""The folders of vLLM's cache that each edit of the `cache-key` patch keeps fresh."""
+
+
+def stale_caches(plan: Plan) -> Iterator[Problem]:
+    """Yield one warning if a user's patch changes vLLM and `cache-key` is not wholly in place."""
+    changers: set[str] = set()
+    edits_in_place: set[str] = set()
+    for draft in plan.drafts.values():
+        for block in draft.blocks:
+            if block.patch == _PATCH:
+                edits_in_place.add(block.edit)
+            elif draft.path.startswith("vllm/") and _is_selected_and_the_users(plan, block.patch):
+                changers.add(block.patch)
+
+    folders: list[str] = []
+    for edit, its_folders in _FOLDERS_BY_EDIT.items():
+        if edit not in edits_in_place:
+            folders += its_folders
+    if not changers or not folders or not _compiles_models(plan):
+        return
+
+    cause = "is left out"
+    outcome = plan.by_id.get(_PATCH)
+    if outcome and outcome.goal is Goal.APPLY:
+        cause = "does not fit"
+    message = (
+        f"vLLM's cache can hide your patches, because `{_PATCH}` {cause}. After each change of "
+        f"patches, delete {', '.join(folders)} in VLLM_CACHE_ROOT (by default ~/.cache/vllm)"
+    )
+    yield Problem(min(changers), Kind.DOUBT, message)
+
+
+def _is_selected_and_the_users(plan: Plan, patch_id: str) -> bool:
+    outcome = plan.by_id[patch_id]
+    if outcome.goal is not Goal.APPLY or outcome.patch is None:
+        return False
+    return not outcome.patch.built_in
+
+
+def _compiles_models(plan: Plan) -> bool:
+    """Return whether the target is a vLLM that can compile a model, and so has such caches."""
+    if plan.target.package != "vllm":
+        return False
+    return any(path.startswith("vllm/compilation/") for path in plan.inventory.files("vllm"))
