@@ -64,21 +64,38 @@ def measure(worker: Any, ranks: Ranks, profile_run: Callable[[], None]) -> Profi
     memory.reset_peaks()
 
     with set_current_vllm_config(worker.vllm_config):
-        specs = worker.get_kv_cache_spec().values()
+        layers = _layers_with_a_cache(worker)
     return Profile(
         room=memory.room(),
         need=meter.need,
         cautious_room=memory.cautious_room(),
         peak=max(meter.peak, meter.need.total),
         stage=get_pp_group().rank_in_group,
-        block_bytes=sum(spec.page_size_bytes for spec in specs),
-        layer_kinds=frozenset(_kind(spec) for spec in specs),
+        block_bytes=sum(layer.page_bytes for layer in layers),
+        layer_kinds=frozenset(layer.kind for layer in layers),
     )
 
 
-def _kind(spec: Any) -> str:
-    """Return a text that is equal for layers whose KV blocks vLLM puts in one group."""
-    return f"{type(spec).__name__} {spec.block_size} {getattr(spec, 'sliding_window', None)}"
+@dataclass(frozen=True)
+class _Layer:
+    page_bytes: int
+    # This text is equal for layers whose KV blocks vLLM puts in one group.
+    kind: str
+
+
+def _layers_with_a_cache(worker: Any) -> list[_Layer]:
+    layers = []
+    if hasattr(worker, "get_kv_cache_spec"):
+        for spec in worker.get_kv_cache_spec().values():
+            window = getattr(spec, "sliding_window", None)
+            kind = f"{type(spec).__name__} {window} {spec.block_size}"
+            layers.append(_Layer(spec.page_size_bytes, kind))
+        return layers
+    # From 0.35 a layer's kind is kept beside its spec.
+    for config in worker.get_kv_cache_layer_configs().values():
+        kind = f"{config.manager_config} {config.spec.block_size}"
+        layers.append(_Layer(config.spec.page_size_bytes, kind))
+    return layers
 
 
 class _Meter:

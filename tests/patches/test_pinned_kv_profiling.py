@@ -158,6 +158,13 @@ def test_a_size_is_refused_if_the_longest_request_cannot_run_beside_it(check, to
     assert torch.cuda.mock_calls == []
 
 
+def test_the_layers_are_also_read_as_0_35_describes_them(worker, check):
+    layer = SimpleNamespace(spec=worker.get_kv_cache_spec()["a"], manager_config="full attention")
+    del worker.get_kv_cache_spec
+    worker.get_kv_cache_layer_configs = lambda: {"a": layer}
+    assert_refused_above(ROOM - ATTENTION_PEAK, check)
+
+
 def test_a_cap_lowers_the_bound(worker, check):
     worker.memory_cap = 0.5
     assert_refused_above(500 - ATTENTION_PEAK, check)

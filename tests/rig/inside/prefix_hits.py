@@ -23,18 +23,27 @@ def _lengthen_the_memory(worker):
 
 def _shrink_the_drafters_block(worker):
     """Give the drafter small blocks in full-sized pages, as GLM-5.3 recipes do."""
-    get_specs = worker.get_kv_cache_spec
+    method = "get_kv_cache_spec"
+    if not hasattr(worker, method):
+        method = "get_kv_cache_layer_configs"
+    get_layers = getattr(worker, method)
 
-    def get_changed_specs():
-        specs = get_specs()
-        for name, spec in specs.items():
-            if "mtp" in name:
-                specs[name] = dataclasses.replace(
-                    spec, block_size=DRAFTER_BLOCK, page_size_padded=spec.page_size_bytes
-                )
-        return specs
+    def get_changed_layers():
+        layers = get_layers()
+        for name, layer in layers.items():
+            # From 0.35 a layer's spec is inside its configuration.
+            if hasattr(layer, "spec") and layer.is_draft:
+                layers[name] = dataclasses.replace(layer, spec=_with_small_blocks(layer.spec))
+            elif "mtp" in name:
+                layers[name] = _with_small_blocks(layer)
+        return layers
 
-    worker.get_kv_cache_spec = get_changed_specs
+    setattr(worker, method, get_changed_layers)
+
+
+def _with_small_blocks(spec):
+    padded = spec.page_size_bytes
+    return dataclasses.replace(spec, block_size=DRAFTER_BLOCK, page_size_padded=padded)
 
 
 def _answer(llm, tokens):
