@@ -27,6 +27,8 @@ PROVED_COMPILATION_MODES = (0, 3)  # No compilation, and vLLM's default.
 PROVED_STATE_LAYERS = frozenset(
     {
         "Glm5NextLinearAttention",
+        "KimiGatedDeltaNetAttention",
+        "KimiK3DeltaAttention",
         "MambaMixer2",
         "QwenGatedDeltaNetAttention",
     }

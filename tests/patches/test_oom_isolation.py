@@ -99,6 +99,7 @@ def layers(*names):
 
 def test_kernels_that_have_run_recover(support):
     proved = layers("MambaMixer2", "QwenGatedDeltaNetAttention", "Glm5NextLinearAttention")
+    proved |= layers("KimiGatedDeltaNetAttention", "KimiK3DeltaAttention")
     engine = core(compilation_config={"mode": 3, "static_forward_context": proved})
     assert support.obstacles(engine) == []
 

@@ -39,6 +39,12 @@ def require(rig, file):
         pytest.skip(f"this release has no {file}")
 
 
+def require_thorough_unless_on(rig, version):
+    """Skip a slow test on any other release, unless RIG_THOROUGH is set."""
+    if not os.environ.get("RIG_THOROUGH") and not rig.environment.release.name.endswith(version):
+        pytest.skip(f"set RIG_THOROUGH=1 to run this on other releases than {version}")
+
+
 def on_runner(rig, runner):
     """The variables that select model runner "V1" or "V2"."""
     if runner == "V1":

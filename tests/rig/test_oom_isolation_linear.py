@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.rig.cases import STEPS, TWO_RANKS, glm, on_runner, ran_as, thorough
+from tests.rig.cases import (
+    STEPS,
+    TWO_RANKS,
+    drafting,
+    glm,
+    kimi,
+    on_runner,
+    ran_as,
+    require_thorough_unless_on,
+    thorough,
+)
 
 # A small pool, so that blocks are reused all the time.
 SMALL = {"num_gpu_blocks_override": 64, "max_model_len": 256, "max_num_batched_tokens": 48}
@@ -30,6 +40,7 @@ def assert_recovers(run, errors):
     ],
 )
 def test_glm_with_a_drafter_gives_no_wrong_token(patched, changes, steps, effort):
+    require_thorough_unless_on(patched, "0.31.0")
     model, options = glm(patched, drafter=True)
     step_options, variables = STEPS[steps]
     options |= SMALL | step_options | {"async_scheduling": True} | changes
@@ -58,3 +69,13 @@ def test_glm_is_recomputed_in_steps_of_less_than_a_block(patched):
 @thorough
 def test_glm_goes_wrong_if_those_steps_start_inside_a_pool(patched):
     assert recompute_glm(patched, align_pools=False)["wrong"] == ["long"]
+
+
+@thorough
+@pytest.mark.parametrize("layer", ["linear", "k3"])
+def test_kimi_with_a_drafter_gives_no_wrong_token(patched, layer):
+    model, options = kimi(patched, layer)
+    options |= SMALL | drafting(patched, "eagle3") | {"async_scheduling": True}
+    variables = on_runner(patched, "V2") | {"VLLM_MLA_DISABLE": 1}
+    run = patched.run("faults:inject", model, options, variables, seeded=False, **SPARSE_SWEEP)
+    assert_recovers(run, errors=8)

@@ -33,6 +33,7 @@ def test_a_reader_takes_a_fraction_of_the_cpu_time_that_it_did(unpatched, sleepi
     assert patched / stock < 0.5
 
 
+@thorough
 def test_a_reader_that_never_spins_misses_no_message(built, tmp_path):
     rig = Rig.create(built, tmp_path)
     rig.patch("queue-spin-wait", "--set", "queue-spin-wait.milliseconds=0")
