@@ -214,6 +214,29 @@ def test_ty_does_not_run_for_a_patch_that_is_in_place_or_opts_out(monkeypatch):
     assert [found.detail for found in target.plan(right, unchecked).outcomes] == ["", ""]
 
 
+def test_no_more_of_an_image_is_fetched_to_check_an_import():
+    class Image(Memory):
+        def has_fetched(self, package):
+            return package == "other"
+
+        def files(self, package):
+            assert package in ("vllm", "other")
+            return super().files(package)
+
+    code = "import torch.gone\nfrom other.masks import newer"
+    (found,) = (
+        Image(PACKAGE, type_check=True).plan(patch("p", {"find": "pass", "replace": code})).outcomes
+    )
+    assert found.detail == "the new code imports `newer` from other.masks, which is not there"
+
+
+def test_a_file_that_ty_cannot_read_is_noticed():
+    removes = patch("p", {"file": "vllm/lib.py", "find": "LIMIT = 1", "replace": ""})
+    user = b"# coding: latin-1\nfrom vllm.lib import LIMIT  # caf\xe9\n"
+    (found,) = planned(removes, files=PACKAGE | {"vllm/user.py": user})
+    assert found.detail.startswith("the type check could not run: ty failed on a file: ")
+
+
 def test_without_ty_the_run_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "ty", None)
     (warning,) = with_code("self.width").warnings

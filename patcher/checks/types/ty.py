@@ -43,6 +43,7 @@ _MODULE_MEMBERS = """
     _forward_hooks_with_kwargs _forward_pre_hooks _forward_pre_hooks_with_kwargs
     _get_backward_hooks _get_backward_pre_hooks _get_name _is_full_backward_hook
     _load_from_state_dict _load_state_dict_post_hooks _load_state_dict_pre_hooks _modules
+    _maybe_warn_non_full_backward_hook
     _named_members _non_persistent_buffers_set _parameters _register_load_state_dict_pre_hook
     _register_state_dict_hook _replicate_for_data_parallel _save_to_state_dict _slow_forward
     _state_dict_hooks _state_dict_pre_hooks _version _wrapped_call_impl add_module apply bfloat16
@@ -104,6 +105,9 @@ class Project:
     def check(self, paths: Collection[str]) -> list[Finding]:
         """Return the errors in some of the files, or raise CannotCheck."""
         findings = _parse(self._run([_CANARY_PATH, *sorted(paths)]))
+        for finding in findings:
+            if finding.rule in ("io", "panic"):
+                raise CannotCheck("ty failed on a file: " + finding.message.partition("\n")[0])
         working = {finding.rule for finding in findings if finding.path == _CANARY_PATH}
         for rule in _RULES:
             if rule not in working:
