@@ -15,6 +15,8 @@ from patcher.syntax.source import Located, Source
 from patcher.syntax.text import decode, is_python
 
 _EXTENSION = re.compile(r"(.*?\w)(\.abi3|\.cp(ython-)?\d[\w-]*)?\.(so|pyd)")
+_LAZY_IMPORT = re.compile(r"= LazyLoader\(.*")
+"""This is given `globals()` only to bind again the name that it is assigned to."""
 _MAKES_NAMES = re.compile(r"\b(sys\.modules|__getattr__|(locals|vars|setattr|exec)\()")
 _MAKES_MODULES = re.compile(r"\b(sys\.modules|meta_path|__path__)\b")
 
@@ -169,7 +171,7 @@ class Modules:
             if not all(map(_picks_among_names, lookups)):
                 return None, []
             names.update(re.findall(r"\w+", source.text))  # those names are spelled out somewhere
-        elif "globals()" in source.masked:
+        elif "globals()" in _LAZY_IMPORT.sub("", source.masked):
             return None, []
         for declared in re.findall(r"\bglobal\s([\w, ]+)", source.masked):
             names.update(re.findall(r"\w+", declared))

@@ -165,6 +165,13 @@ def test_a_comment_leaves_a_line_out(code):
     assert with_code(code).detail == ""
 
 
+def test_a_module_with_a_lazy_import_does_not_pass_for_having_any_name():
+    files = PACKAGE | {"vllm/lib.py": LIBRARY + 'np = LazyLoader("np", globals(), "numpy")\n'}
+    edit = patch("p", {"find": "pass", "replace": "lib.np, lib.GONE"})
+    (problem,) = planned(edit, files=files)[0].problems
+    assert "`lib.GONE`" in problem.message
+
+
 def test_a_comment_at_the_top_of_upstreams_file_leaves_nothing_out():
     edit = patch("p", {"find": "pass", "replace": "self.height"})
     assert planned(edit, files=PACKAGE | {FILE: "# type: ignore\n" + MODULE})[0].state == "drifted"
