@@ -66,16 +66,17 @@ class Backport:
             return False
         size = 0
         is_changed = False
-        later_text, later_lines = "\n".join(["", *later, ""]), set(later)
+        later_text, later_lines = _text(later), set(later)
         for tag, a, b, c, d in difflib.SequenceMatcher(None, old, new).get_opcodes():
             if tag == "equal":
                 continue
             size += (b - a) + (d - c)
-            is_changed |= "\n".join(["", *new[c:d], ""]) not in later_text
+            is_changed |= _text(new[c:d]) not in later_text
             fresh = set(new[c:d]) - set(old)
             survives = 2 * len(fresh & later_lines) > len(fresh)
-            with_neighbours = "\n".join(["", *old[max(a - 1, 0) : b + 1], ""])
-            if with_neighbours in later_text and not survives:
+            # An insertion is undone if its neighbours meet again.
+            undone = old[a:b] or old[max(a - 1, 0) : a + 1]
+            if _text(undone) in later_text and _text(undone) not in _text(new) and not survives:
                 return False
         return is_changed and size <= MOST_LINES
 
@@ -98,6 +99,10 @@ class Backport:
 def _code(lines: list[str]) -> list[str]:
     """Return the lines that are neither blank nor comments, without their indentation."""
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
+def _text(lines: list[str]) -> str:
+    return "\n".join(["", *lines, ""])
 
 
 def backports(versions: tuple[str, ...]) -> Iterator[Backport]:

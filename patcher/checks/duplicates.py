@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patcher.checks.evidence import settle_with_merged, side_by_side
+from patcher.checks.evidence import SETTLE, side_by_side
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import Revision
 from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
@@ -118,7 +118,7 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     overrides = ours.what == "constant" and ours.row > theirs.row
     if overrides or (is_harmless and _changes_more_than_imports(revision, patch)):
         return Problem(patch, Kind.DOUBT, message, lines)
-    return Problem(patch, Kind.MERGED, message, (*lines, settle_with_merged()))
+    return Problem(patch, Kind.MERGED, message, (*lines, SETTLE))
 
 
 def _text(revision: Revision, entry: _Entry) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from textwrap import dedent
 
 from patcher.engine.hunks import pieces
-from patcher.engine.outcome import Match
+from patcher.engine.outcome import Match, Outcome
 from patcher.engine.phrases import shortened
 from patcher.registry.patch import Anchor, EditShape
 from patcher.syntax.pattern import Pattern
@@ -12,6 +12,10 @@ from patcher.syntax.sites import Place, definitions, find_scope
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
+SETTLE = (
+    'If upstream has merged the patch, name the release: `merged = "X.Y.Z"` in patch.toml, '
+    "or `Applied-Upstream: X.Y.Z` above a diff."
+)
 _MOST_LINES = 5
 _WIDTH = 80
 
@@ -83,8 +87,10 @@ def _labelled(label: str, code: str) -> Iterator[str]:
         label = ""
 
 
-def settle_with_merged() -> str:
-    return (
-        'If upstream has merged the patch, name the release: `merged = "X.Y.Z"` in patch.toml, '
-        "or `Applied-Upstream: X.Y.Z` above a diff."
-    )
+def explained_rows(outcome: Outcome, path: str) -> set[int]:
+    """Return the rows of a file that a patch's own anchors and results stand on."""
+    rows: set[int] = set()
+    for match in outcome.matches:
+        if match.file == path:
+            rows.update(match.covered)
+    return rows

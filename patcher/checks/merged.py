@@ -7,16 +7,16 @@ that still fits is then looked for in its scope, in other words.
 from collections.abc import Iterator
 
 from patcher.checks.evidence import (
+    SETTLE,
     before_and_after,
     code_at,
+    explained_rows,
     scope_rows,
-    settle_with_merged,
     side_by_side,
 )
 from patcher.drift.copies import nearest_copy, words_of
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
-from patcher.syntax.source import Source
 
 _IS_A_COPY = 0.6
 """The share of the new code's words that a copy has."""
@@ -26,31 +26,27 @@ def reworded_copies(plan: Plan) -> Iterator[Problem]:
     for outcome in plan.outcomes:
         if outcome.is_upstream_in_part and not outcome.problems:
             for match in outcome.matches:
-                if match.fit is Fit.SITES and (match.shape or match.hunk):
+                if match.fit is Fit.SITES and match.found and (match.shape or match.hunk):
                     yield from _copies_of(match, outcome, plan)
 
 
 def _copies_of(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
     source = plan.matched_source(outcome.id, match.file)
+    rows = scope_rows(source, match)
+    explained = explained_rows(outcome, match.file)
     for before, after in before_and_after(match):
-        gained = words_of(source.path, after) - words_of(source.path, before)
-        if not gained or not match.found:
+        old = words_of(source.path, before)
+        gained = words_of(source.path, after) - old
+        if not gained:
             continue
-        copy = nearest_copy(source, scope_rows(source, match), after, _explained(outcome, source))
-        if (
-            copy.share >= _IS_A_COPY
-            and (copy.words & gained).total() >= _IS_A_COPY * gained.total()
-        ):
-            place = plan.place(outcome.id, match.file, copy.rows.start)
-            message = f"it is upstream in part, and `{match.edit}` seems to be there in other words"
-            lines = (place, *side_by_side(after, code_at(source, copy.rows)), settle_with_merged())
-            yield Problem(outcome.id, Kind.MERGED, message, lines, match.part)
-
-
-def _explained(outcome: Outcome, source: Source) -> set[int]:
-    """Return the rows that the patch's own anchors and results stand on."""
-    rows: set[int] = set()
-    for match in outcome.matches:
-        if match.file == source.path:
-            rows.update(match.covered)
-    return rows
+        # A copy stands apart from the site or, if the new code wraps the old, around it.
+        apart = nearest_copy(source, rows, after, explained)
+        around = nearest_copy(source, rows, after, explained.difference(match.covered))
+        for copy in (apart, around):
+            has_new_words = ((copy.words - old) & gained).total() >= _IS_A_COPY * gained.total()
+            if copy.share >= _IS_A_COPY and has_new_words:
+                place = plan.place(outcome.id, match.file, copy.rows.start)
+                shown = side_by_side(after, code_at(source, copy.rows))
+                message = f"it is upstream in part, and `{match.edit}` seems to be there reworded"
+                yield Problem(outcome.id, Kind.MERGED, message, (place, *shown, SETTLE), match.part)
+                return

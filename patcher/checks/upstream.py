@@ -7,7 +7,14 @@ or moved. So its anchor is looked for once more. An edit with `fixed` has the au
 from collections.abc import Iterator
 from dataclasses import replace
 
-from patcher.checks.evidence import before_and_after, code_at, function_at, scope_rows, side_by_side
+from patcher.checks.evidence import (
+    before_and_after,
+    code_at,
+    explained_rows,
+    function_at,
+    scope_rows,
+    side_by_side,
+)
 from patcher.drift.copies import Copy, nearest_copy, words_of
 from patcher.engine.hunks import place_hunks
 from patcher.engine.match import match_shape
@@ -20,6 +27,8 @@ _MAY_BE_THE_ANCHOR = 0.65
 """The share of the anchor's words from which code is worth a warning."""
 _FEWEST_WORDS = 2
 """An anchor with fewer words, such as a bare `return`, cannot be told from other code."""
+_SHORT_RESULT = 6
+"""A result of so few words, like one with a hole, may well be in its scope by chance."""
 _SETTLE = "If the fix is upstream all the same, say so with `merged`, or quote it under `fixed`."
 
 
@@ -57,10 +66,7 @@ def _in_code_of_other_patch(match: Match, outcome: Outcome, plan: Plan) -> Itera
 
 def _reworded_or_moved(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
     source = plan.matched_source(outcome.id, match.file)
-    explained: set[int] = set()
-    for other in outcome.matches:
-        if other.file == match.file:
-            explained.update(other.covered)
+    explained = explained_rows(outcome, match.file)
     if match.shape and match.shape.under:  # the author has ruled out sites under other headers
         anywhere = replace(match.shape, under=(), count=None)
         explained.update(match_shape(match.edit, anywhere, source).covered)
@@ -86,8 +92,10 @@ def _verdict(match: Match, source: Source, before: str, after: str, copy: Copy) 
     if not lost or lost - copy.words or (gained and not gained - copy.words):
         return None
     if copy.share == 1:
-        # A hunk's result has context on both sides, which is far less likely to be there by chance.
-        is_certain = not match.hunk or (not after.strip() and _is_definition(before))
+        if match.hunk:  # its result has context on both sides, and is hardly there by chance
+            is_certain = not after.strip() and _is_definition(before)
+        else:
+            is_certain = "$" in after or new.total() <= _SHORT_RESULT
         return Kind.MERGED if is_certain else Kind.DOUBT
     if copy.share >= _MAY_BE_THE_ANCHOR and not match.hunk:
         return Kind.DOUBT
