@@ -69,6 +69,8 @@ def invoke(arguments: Sequence[str]) -> int:
         return _BROKEN_PIPE
     except OSError as error:
         return _fail(arguments, f"{error.filename or 'I/O error'}: {error.strerror}.")
+    except MemoryError:
+        return _fail(arguments, "Out of memory. Raise the limit, or patch fewer files in one run.")
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except Exception as error:

@@ -77,6 +77,12 @@ class Pattern:
                     names.append(name)
         return max(names, key=len)
 
+    @cached_property
+    def repeated(self) -> list[str]:
+        """The names of the holes and spreads that stand in it more than once."""
+        names = re.findall(rf"(?:{HOLE}|{SPREAD})[A-Z]\w*", self.code)
+        return sorted({name for name in names if names.count(name) > 1})
+
     def bind(self, values: Mapping[str, Value]) -> "Pattern":
         """Return the pattern with each parameter as a literal."""
         if not self.parameters:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from patcher.syntax.pattern import ANONYMOUS, HOLE, SPREAD, Pattern, hole_name, spread_name
+from patcher.syntax.matcher import Matcher
+from patcher.syntax.pattern import Pattern
 from patcher.syntax.source import Source
-from patcher.syntax.tree import DEFINITIONS, SUITES, Captures, is_node, same, view
+from patcher.syntax.tree import DEFINITIONS, SUITES, Captures
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -145,11 +146,12 @@ def find(
     source: Source, scopes: Sequence[Place], pattern: Pattern, under: Sequence[Pattern] = ()
 ) -> list[Site]:
     """Return every site of a pattern in the scopes, in the order of the text."""
+    matcher, headers = Matcher(pattern), list(map(Matcher, under))
     sites = []
     for scope in scopes:
         for place in _walk(source, scope, pattern.word):
-            for site in _sites_at(source, place, pattern):
-                if all(_is_under(place, header) for header in under):
+            for site in _sites_at(source, place, matcher):
+                if all(_is_under(place, header) for header in headers):
                     sites.append(site)
     return sorted(sites, key=lambda site: (site.start, site.end))
 
@@ -173,24 +175,26 @@ def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
                     stack.append(Place(child, name, place))
 
 
-def _sites_at(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+def _sites_at(source: Source, place: Place, matcher: Matcher) -> Iterator[Site]:
+    pattern = matcher.pattern
     node, first = place.node, pattern.nodes[0]
     if pattern.kind == "expression":
         if isinstance(node, ast.expr) and _may_match(pattern.expression, node):
-            captures = next(_match(pattern.expression, node, {}), None)
+            captures = matcher.expression(node)
             if captures is not None:
                 yield Site(source.start(node), source.end(node), place, 1, captures)
     elif type(node) is not type(first) or source.is_elif(node) != (pattern.keyword == "elif"):
         return
     elif pattern.kind == "header" or (len(pattern.nodes) == 1 and isinstance(first, DEFINITIONS)):
-        yield from _opening_sites(source, place, pattern)
+        yield from _opening_sites(source, place, matcher)
     else:
-        yield from _statement_sites(source, place, pattern)
+        yield from _statement_sites(source, place, matcher)
 
 
-def _opening_sites(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+def _opening_sites(source: Source, place: Place, matcher: Matcher) -> Iterator[Site]:
     """Yield the site of a header or of a whole definition, if the place is one."""
-    captures = _match_opening(pattern, place.node)
+    pattern = matcher.pattern
+    captures = matcher.opening(place.node)
     if captures is None:
         return
     start, end = source.start(place.node), source.end(place.node)
@@ -201,19 +205,15 @@ def _opening_sites(source: Source, place: Place, pattern: Pattern) -> Iterator[S
     yield Site(start, end, place, 1, captures)
 
 
-def _statement_sites(source: Source, place: Place, pattern: Pattern) -> Iterator[Site]:
+def _statement_sites(source: Source, place: Place, matcher: Matcher) -> Iterator[Site]:
     """Yield each stretch of statements that starts at the place and matches the pattern."""
     if not place.parent:
         return
     suite = getattr(place.parent.node, place.field)
-    rest = suite[suite.index(place.node) :]
-    lengths: Sequence[int] = [len(pattern.nodes)]
-    if any(map(spread_name, pattern.nodes)):
-        lengths = range(1, len(rest) + 1)
-    for length in lengths:
-        captures = next(_match_list(pattern.nodes, rest[:length], {}), None)
-        if captures is not None:
-            yield Site(source.top(rest[0]), source.end(rest[length - 1]), place, length, captures)
+    first = suite.index(place.node)
+    for length, captures in matcher.statements(suite, first).items():
+        end = source.end(suite[first + length - 1])
+        yield Site(source.top(place.node), end, place, length, captures)
 
 
 def _may_match(pattern: ast.expr, node: ast.expr) -> bool:
@@ -221,73 +221,9 @@ def _may_match(pattern: ast.expr, node: ast.expr) -> bool:
     return type(pattern) is type(node) or isinstance(pattern, (ast.Name, ast.Set, ast.Dict))
 
 
-def _is_under(place: Place, header: Pattern) -> bool:
+def _is_under(place: Place, header: Matcher) -> bool:
     for step in place.upwards():
         in_body = step.field == "body"
-        if in_body and step.parent and _match_opening(header, step.parent.node) is not None:
+        if in_body and step.parent and header.opening(step.parent.node) is not None:
             return True
     return False
-
-
-def _match_opening(pattern: Pattern, node: ast.AST) -> Captures | None:
-    """Match a header or a whole definition. The pattern may leave out decorators and `->`."""
-    wanted, found = view(pattern.nodes[0]), view(node)
-    if wanted.kind != found.kind:
-        return None
-    patterns, values = [], []
-    for name, part in wanted.parts.items():
-        is_left_out = name in ("decorator_list", "returns") and not part
-        if not (is_left_out or (pattern.kind == "header" and name in SUITES)):
-            patterns.append(part)
-            values.append(found.parts[name])
-    return next(_match_list(patterns, values, {}, spreads=False), None)
-
-
-def _match(pattern: Any, value: Any, captures: Captures) -> Iterator[Captures]:
-    """Yield the captures for each way in which a part of a tree matches a part of a pattern."""
-    if hole := hole_name(pattern):
-        if isinstance(value, str):
-            value = ast.Name(value, ast.Load())
-        if isinstance(value, ast.expr):
-            yield from _capture(hole, value, captures)
-    elif isinstance(pattern, list):
-        if isinstance(value, list):
-            yield from _match_list(pattern, value, captures)
-    elif not is_node(pattern) or isinstance(pattern, ast.Constant):
-        if same(pattern, value):
-            yield captures
-    elif is_node(value):
-        wanted, found = view(pattern), view(value)
-        if wanted.kind == found.kind:
-            patterns, values = list(wanted.parts.values()), list(found.parts.values())
-            yield from _match_list(patterns, values, captures, spreads=False)
-
-
-def _match_list(
-    patterns: Sequence[object], values: Sequence[object], captures: Captures, spreads: bool = True
-) -> Iterator[Captures]:
-    """Match item by item. The search has a stack of its own, because a list may be long."""
-    stack = [(0, 0, captures)]
-    while stack:
-        done, taken, captures = stack.pop()
-        if done == len(patterns):
-            if taken == len(values):
-                yield captures
-        elif spreads and (spread := spread_name(patterns[done])):
-            first_stop = len(values) if done + 1 == len(patterns) else taken
-            for stop in range(len(values), first_stop - 1, -1):
-                for more in _capture(spread, list(values[taken:stop]), captures):
-                    stack.append((done + 1, stop, more))
-        elif taken < len(values):
-            for more in reversed(list(_match(patterns[done], values[taken], captures))):
-                stack.append((done + 1, taken + 1, more))
-
-
-def _capture(name: str, value: object, captures: Captures) -> Iterator[Captures]:
-    """Yield the captures with this one added, unless the name has captured other code already."""
-    if name in (HOLE + ANONYMOUS, SPREAD + ANONYMOUS):
-        yield captures
-    elif name not in captures:
-        yield {**captures, name: value}
-    elif same(captures[name], value):
-        yield captures

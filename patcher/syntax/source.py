@@ -22,6 +22,9 @@ from patcher.syntax.text import (
     with_newlines,
 )
 
+_TREE_BYTES_A_CHARACTER = 1000
+"""More than the parser was seen to need, even for dense code."""
+
 
 class Located(Protocol):
     """A node of `ast` that knows where it is written."""
@@ -33,12 +36,17 @@ class Located(Protocol):
 
 
 def parse_python(code: str) -> ast.Module:
-    """Parse code without warning of old escapes. Every failure is a SyntaxError."""
+    """Parse code without warning of old escapes. Every fault of the code is a SyntaxError."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(with_newlines(code))
-    except (RecursionError, MemoryError):
+    except RecursionError:
+        raise SyntaxError("nested too deeply") from None
+    except MemoryError:
+        # Python's parser reports its own limit on nesting in this way too. If there is room for
+        # the tree, that limit was the cause. If there is none, this raises MemoryError again.
+        bytes(len(code) * _TREE_BYTES_A_CHARACTER)
         raise SyntaxError("nested too deeply") from None
     except ValueError as error:
         raise SyntaxError(str(error)) from None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.memory import outcome, rewritten, source
+from tests.memory import Memory, outcome, patch, rewritten, source
 
 
 @pytest.mark.parametrize(
@@ -336,3 +336,28 @@ def test_a_rewrite_that_means_something_else_is_not_written(monkeypatch):
 def test_sites_inside_one_another_are_refused():
     edit = {"find": "abs($X)", "replace": "int($X)", "count": 2}
     assert outcome("a = abs(abs(1))\n", edit).state == "conflict"
+
+
+def test_many_spreads_in_one_call_are_matched_without_trying_every_way():
+    arguments = ", ".join(["1"] * 300)
+    edit = {"find": "max($$$A, 1, $$$B, 1, $$$C, 1, $$$D, 2)", "replace": "max($$$B, 3)"}
+    assert outcome(f"max({arguments})\n", edit).state == "drifted"
+    assert rewritten("max(0, 1, 5, 1, 1, 1, 2)\n", edit) == "max(5, 3)\n"
+
+
+def test_a_repeated_hole_is_still_tried_at_every_place():
+    edit = {"find": "max($$$, $X, $$$, $X)", "replace": "abs($X)"}
+    assert rewritten("max(1, 2, 3, 2)\n", edit) == "abs(2)\n"
+
+
+def test_running_out_of_memory_is_no_drift(monkeypatch):
+    made = patch("p", {"find": "a = 1", "replace": "a = 2"})
+
+    def no_room(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("patcher.syntax.source.with_newlines", no_room)
+    assert Memory("a = 1\n").states(made) == {"p": "drifted"}  # the parser's limit on nesting
+    monkeypatch.setattr("patcher.syntax.source.bytes", no_room, raising=False)
+    with pytest.raises(MemoryError):
+        Memory("a = 1\n").plan(made)
