@@ -74,9 +74,11 @@ class Backport:
             is_changed |= _text(new[c:d]) not in later_text
             fresh = set(new[c:d]) - set(old)
             survives = 2 * len(fresh & later_lines) > len(fresh)
-            # An insertion is undone if its neighbours meet again.
-            undone = old[a:b] or old[max(a - 1, 0) : a + 1]
-            if _text(undone) in later_text and _text(undone) not in _text(new) and not survives:
+            # A change is undone if its old lines are back. An insertion is undone if its
+            # neighbours meet again, unless it has only moved.
+            undone = _text(old[a:b] or old[max(a - 1, 0) : a + 1])
+            is_back = later_text.count(undone) > _text(new).count(undone)
+            if is_back and (a < b or not survives):
                 return False
         return is_changed and size <= MOST_LINES
 
@@ -102,7 +104,8 @@ def _code(lines: list[str]) -> list[str]:
 
 
 def _text(lines: list[str]) -> str:
-    return "\n".join(["", *lines, ""])
+    """Return code without white space, so that it is the same however it is wrapped."""
+    return "".join("".join(lines).split())
 
 
 def backports(versions: tuple[str, ...]) -> Iterator[Backport]:
@@ -139,7 +142,7 @@ def score(backport: Backport, way: str, patch: Patch, tally: Counter[str], verbo
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tuning", action="store_true", help="use the bumps that were tuned on")
-    parser.add_argument("--each", type=int, default=40, help="backports for each bump")
+    parser.add_argument("--each", type=int, default=32, help="backports for each bump")
     parser.add_argument("--verbose", action="store_true", help="print each fault")
     arguments = parser.parse_args()
     gc.set_threshold(200_000)

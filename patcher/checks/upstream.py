@@ -4,6 +4,7 @@ Its result may stand in its scope by chance, and a line that it deletes may only
 or moved. So its anchor is looked for once more. An edit with `fixed` has the author's word.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from patcher.checks.evidence import (
     scope_rows,
     side_by_side,
 )
-from patcher.drift.copies import Copy, nearest_copy, words_of
+from patcher.drift.copies import Copy, nearest_copy, share_in_order, words_of
 from patcher.engine.hunks import place_hunks
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem, State
@@ -75,9 +76,9 @@ def _reworded_or_moved(match: Match, outcome: Outcome, plan: Plan) -> Iterator[P
             continue
         copy = nearest_copy(source, scope_rows(source, match), before, explained)
         kind = _verdict(match, source, before, after, copy)
-        if not kind:
+        if not kind and match.scope:
             copy = nearest_copy(source, range(len(source.lines)), before, explained)
-            kind = _verdict_elsewhere(match, source, copy)
+            kind = _verdict_elsewhere(match, source, before, copy)
         if kind:
             place = plan.place(outcome.id, match.file, copy.rows.start)
             message = f"`{match.edit}` reads as upstream, but the code that it mends may live on"
@@ -88,23 +89,26 @@ def _reworded_or_moved(match: Match, outcome: Outcome, plan: Plan) -> Iterator[P
 def _verdict(match: Match, source: Source, before: str, after: str, copy: Copy) -> Kind | None:
     """Judge the code in the edit's own scope that is nearest to its anchor."""
     old, new = words_of(source.path, before), words_of(source.path, after)
-    lost, gained = old - new, new - old
-    if not lost or lost - copy.words or (gained and not gained - copy.words):
+    lost, gained = old.keys() - new.keys(), new - old
+    if lost - copy.words.keys() or (gained and not gained - copy.words):
         return None
-    if copy.share == 1:
-        if match.hunk:  # its result has context on both sides, and is hardly there by chance
-            is_certain = not after.strip() and _is_definition(before)
-        else:
-            is_certain = "$" in after or new.total() <= _SHORT_RESULT
-        return Kind.MERGED if is_certain else Kind.DOUBT
-    if copy.share >= _MAY_BE_THE_ANCHOR and not match.hunk:
+    if copy.share < _MAY_BE_THE_ANCHOR:
+        return None
+    share = share_in_order(before, code_at(source, copy.rows))
+    if match.hunk:  # its result has context on both sides, and is hardly there by chance
+        is_moved_definition = share == 1 and not after.strip() and _is_definition(before)
+        return Kind.MERGED if is_moved_definition else None
+    is_weak_result = "$" in after or new.total() <= _SHORT_RESULT
+    if share == 1 and lost and is_weak_result:
+        return Kind.MERGED
+    if share >= _MAY_BE_THE_ANCHOR and lost and (share == 1 or (gained and is_weak_result)):
         return Kind.DOUBT
     return None
 
 
-def _verdict_elsewhere(match: Match, source: Source, copy: Copy) -> Kind | None:
+def _verdict_elsewhere(match: Match, source: Source, before: str, copy: Copy) -> Kind | None:
     """Judge code outside the scope. It counts if it is the anchor, in a function that is called."""
-    if copy.share < 1 or match.hunk:
+    if match.hunk or copy.share < 1 or share_in_order(before, code_at(source, copy.rows)) < 1:
         return None
     function = function_at(source, copy.rows.start)
     if not function or f"{function}(" not in code_at(source, scope_rows(source, match)):
@@ -113,4 +117,5 @@ def _verdict_elsewhere(match: Match, source: Source, copy: Copy) -> Kind | None:
 
 
 def _is_definition(code: str) -> bool:
-    return code.lstrip().startswith(("def ", "async def ", "class ", "@"))
+    opening = re.search(r"^\s*([^@\s].*)", code, re.M)  # the first line below any decorators
+    return bool(opening and opening[1].startswith(("def ", "async def ", "class ")))

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from patcher.drift.likeness import TOKEN
 from patcher.syntax.brackets import depths
 from patcher.syntax.source import Source
-from patcher.syntax.text import COMMENT, is_python, split_lines
+from patcher.syntax.text import COMMENT, is_python, mask, split_lines
 
 _WORD = re.compile(r"\$+\w*|\d[\w.]*|\w+|[-+*/%&|^<>!~@]+=?|==")
 _SAYS_NOTHING = frozenset({"self", "->"})
@@ -71,6 +72,29 @@ def nearest_copy(source: Source, rows: range, code: str, skipped: Collection[int
     copy_rows = range(hits[0], hits[-1] + 1)
     words = Counter(word.text for word in found if word.row in copy_rows)
     return Copy(copy_rows, best_shared / len(own), words)
+
+
+def share_in_order(wanted: str, found: str) -> float:
+    """Return the share of some code's tokens that other code has too, in the same order."""
+    ours = [token for token in TOKEN.findall(_uncommented(wanted)) if token[0] not in "$,()"]
+    theirs = TOKEN.findall(_uncommented(found))
+    # The longest common subsequence, by one row of its table at a time.
+    lengths = [0] * (len(theirs) + 1)
+    for token in ours:
+        diagonal = 0
+        for column, other in enumerate(theirs, 1):
+            above = lengths[column]
+            if token == other:
+                lengths[column] = diagonal + 1
+            else:
+                lengths[column] = max(above, lengths[column - 1])
+            diagonal = above
+    return lengths[-1] / max(len(ours), 1)
+
+
+def _uncommented(code: str) -> str:
+    kept = (char for char, masked in zip(code, mask(code), strict=True) if masked != COMMENT)
+    return "".join(kept).replace("'", '"')
 
 
 def _snippet(path: str, code: str) -> Source:

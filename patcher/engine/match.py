@@ -132,6 +132,8 @@ def _match_edit(
         # If only its imports are lacking, the edit has those left to add.
         fit = Fit.SITES if lacking_imports(shape.imports, source) else Fit.RESULT
         covered = _all_rows(source, evidence)
+        if isinstance(shape, PatternEdit) and shape.action != "replace":
+            covered += _all_rows(source, _search(shape.code, source, scopes))
         return replace(miss, fit=fit, rows=_rows(source, evidence), covered=covered)
     to_change = [site for site in sites if site not in done]
     if shape.allows(len(to_change)) and (not done or shape.count is None):
