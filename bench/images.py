@@ -192,7 +192,7 @@ def one_round(folder: Path, name: str) -> Iterator[tuple[str, Run]]:
     yield "warm", measure(folder, f"{check}:base")
     yield "another top layer", measure(folder, f"{check}:next")
     shutil.rmtree(folder / "cache")
-    yield "cold, every layer", measure(folder, f"{check}:whole")
+    yield "cold, every layer, no type check", measure(folder, f"{check}:whole --no-type-check")
 
 
 def main() -> None:

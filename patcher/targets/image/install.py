@@ -49,6 +49,8 @@ class ImageInstall(Environment):
 
     def has_fetched(self, package: str) -> bool:
         """Return whether the layers read so far hold all of a package."""
+        if self._overlay.has_every_layer():
+            return True
         return _is_whole(find_package(package, self._python.sites(), self._overlay), self._overlay)
 
     def read(self, path: str) -> bytes | None:

@@ -44,6 +44,9 @@ class Overlay:
         self._showing.clear()
         return True
 
+    def has_every_layer(self) -> bool:
+        return not self._unread
+
     def is_decided(self, path: str) -> bool:
         """Return whether the layers read so far have this path, or delete it."""
         folder, _, name = path.rpartition("/")

@@ -124,3 +124,11 @@ def test_a_top_level_module_is_found_below_vllms_layer(image):
     assert target.read("sitecustomize.py") == b"low"
     assert len(cache.items()) == 2
     assert target.read("absent.pth") is None
+
+
+def test_a_package_with_no_record_counts_as_fetched_once_every_layer_is(image):
+    target = image(CUDA, installed("1.0") | {f"{SITE}/copied/__init__.py": ""})
+    assert not target.has_fetched("copied")
+
+    target.files("absent")
+    assert target.has_fetched("copied")
