@@ -55,8 +55,9 @@ def adoption(
     writes = []
     for path in {*edited.replaced, *undone, *final.replaced}:
         old, new = install.read(path), final.read(path)
-        if old != new:
-            writes.append(Write(path, old, new, likes.get(path)))
+        is_added = path in paths and undone.get(path, old) is None and new is not None
+        if old != new or is_added:
+            writes.append(Write(path, old, new, likes.get(path), adopts=is_added))
     return in_safe_order(writes)
 
 

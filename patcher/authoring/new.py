@@ -86,8 +86,9 @@ def of_hand_edit(request: Request, target: OpenTarget, base: OpenTarget | None) 
 
     old = None
     if request.updates:
-        result = replace(result, has_old_blocks=request.id in Inventory(target).in_place())
-        old = old_patch(request.updates, wanted, is_in_place=result.has_old_blocks)
+        inventory = Inventory(target)
+        result = replace(result, has_old_blocks=request.id in inventory.in_place())
+        old = old_patch(request.updates, wanted, inventory)
     else:
         wanted = with_summary(wanted, request.id)
     # The hand edit is erased when the patch takes its place, so no comment may be left out.

@@ -1,17 +1,18 @@
 """Take further edits into a patch that exists, and keep all of it that still holds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from patcher.authoring.forms import Form
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
 from patcher.authoring.toml_text import Keys, PatchToml
 from patcher.authoring.wanted import Wanted, problems_of, quick_plan, source_of
-from patcher.blocks.block import differences
+from patcher.blocks.block import Block, differences
 from patcher.blocks.document import Document
 from patcher.blocks.markers import find_markers
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Fit, Match, State
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.discovery import Registry
@@ -34,6 +35,8 @@ class OldPatch:
     """The files of its folder that its `patch.toml` names."""
     made: Sequence[Match]
     """The matches of those parts that change the base. Any other part stays as it is."""
+    outdated: Mapping[str, str]
+    """The files whose blocks are not from this text of the patch, each with the text it gives."""
 
     @property
     def sources(self) -> dict[str, str]:
@@ -62,6 +65,7 @@ class OldPatch:
         """Return the `patch.toml` and the files without all that the forms say anew."""
         toml, files = PatchToml(self.toml), dict(self.files)
         dropped = self.dropped_edits(forms)
+        self._refuse_unseen(forms, dropped)
         for index, edit in reversed(list(enumerate(self.patch.edits))):
             if edit in dropped:
                 self._refuse_to_lose(edit)
@@ -79,6 +83,23 @@ class OldPatch:
             elif isinstance(value, list) and not self.patch.follows.issuperset(value):
                 toml.set_key(key, list(dict.fromkeys(self.table.follows + value)))
         return toml, files
+
+    def _refuse_unseen(self, forms: Mapping[str, Form], dropped: Collection[Edit]) -> None:
+        """Stop rather than drop what was written into the patch after it was put in place."""
+        for match in self.made:
+            if match.file not in self.outdated:
+                continue
+            if isinstance(match.part, Edit):
+                is_lost = match.part in dropped
+            else:
+                form = forms.get(match.file)
+                is_lost = form is None or form.text != self.outdated[match.file]
+            if is_lost:
+                raise PatchFailed(
+                    f"{self.patch.id} is not in place as it is written, so an update would drop "
+                    f"what it does to {match.file}. Run `patcher apply {self.patch.id}` first, or "
+                    f"take that part out of {self.patch.path}. Nothing was written."
+                )
 
     def _refuse_to_lose(self, edit: Edit) -> None:
         if len(edit.shapes) > 1 or edit.optional or edit.only_with:
@@ -139,7 +160,7 @@ def as_hand_edit(target: Target, patch: Patch, registry: Registry) -> Snapshot:
     return Snapshot(target, replaced)
 
 
-def old_patch(patch: Patch, wanted: Wanted, *, is_in_place: bool) -> OldPatch:
+def old_patch(patch: Patch, wanted: Wanted, inventory: Inventory) -> OldPatch:
     """Return what a patch does to the base, once it is clear that the target started from it."""
     planned = quick_plan(wanted.base, [standing_alone(patch)])
     if not planned.ok:
@@ -148,7 +169,10 @@ def old_patch(patch: Patch, wanted: Wanted, *, is_in_place: bool) -> OldPatch:
             f"{patch.id} does not fit {wanted.base.location}:\n{lines}"
             f"Nothing was written. Run `patcher rebase {patch.id}` first."
         )
-    if not is_in_place:
+    outdated = {}
+    if patch.id in inventory.in_place():
+        outdated = _outdated_files(planned, inventory, patch.id)
+    else:
         for place in _changes_not_made(result_of(planned), wanted):
             raise PatchFailed(
                 f"The target lacks what {patch.id} does at {place}, so an update would drop that. "
@@ -159,7 +183,32 @@ def old_patch(patch: Patch, wanted: Wanted, *, is_in_place: bool) -> OldPatch:
     names = [*table.helpers, table.vet, table.diff, *(file.source for file in table.file)]
     files = {name: read_bytes(patch.path.parent / name) for name in filter(None, names)}
     made = [match for match in planned.outcomes[0].matches if match.fit is Fit.SITES]
-    return OldPatch(patch, toml, table, files, made)
+    return OldPatch(patch, toml, table, files, made, outdated)
+
+
+def _outdated_files(planned: Plan, inventory: Inventory, patch_id: str) -> dict[str, str]:
+    """Return the text that a plan gives each file whose blocks in the target are from another."""
+    outdated = {}
+    for path, draft in planned.drafts.items():
+        if not draft.blocks or f"/{OWN_FOLDER}/" in path:
+            continue
+        document = inventory.document(path)
+        blocks = [block for block in document.blocks if block.patch == patch_id]
+        is_same = _recipes(blocks) == _recipes(draft.blocks)
+        # The lines of a block that was edited by hand say nothing of where it came from.
+        if is_same and not document.damage:
+            is_same = _words(blocks) == _words(draft.blocks)
+        if not is_same:
+            outdated[path] = with_newlines("".join(draft.lines or ()))
+    return outdated
+
+
+def _recipes(blocks: Sequence[Block]) -> set[str]:
+    return {block.recipe for block in blocks}
+
+
+def _words(blocks: Sequence[Block]) -> list[list[str]]:
+    return ["".join(block.new).split() for block in blocks]
 
 
 def _refuse_followers(inventory: Inventory, patch: Patch, registry: Registry) -> None:

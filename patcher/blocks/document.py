@@ -18,6 +18,8 @@ class Write:
     new: bytes | None
     like: str | None = None
     """For a new file, the path of an existing one whose mode and owner it takes."""
+    adopts: bool = False
+    """Whether a file that was added by hand becomes a patch's, and so is listed like a new one."""
 
 
 @dataclass(frozen=True, eq=False)

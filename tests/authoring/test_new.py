@@ -172,6 +172,14 @@ def test_a_second_patch_does_not_list_the_first_ones_file_as_left_out(cli, edit,
     assert cli("new", "second", *NEW[2:], "--json").json["left_out"] == {}
 
 
+@pytest.mark.type_check
+def test_an_edit_that_fails_the_type_check_can_be_left_out_of_it(cli, edit, tmp_path):
+    edit("str(1)", "size(1, 2)")
+    assert cli(*NEW).code == 1
+    assert cli(*NEW, "--no-type-check").code == 0
+    assert "type_check = false" in toml_of(tmp_path / "patches/fix")
+
+
 def test_another_package(cli, edit, tmp_path):
     for side in ("clean", "edited"):
         shutil.copytree(tmp_path / side / "vllm", tmp_path / side / "flashinfer")

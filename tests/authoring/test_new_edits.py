@@ -3,7 +3,7 @@
 import ast
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from patcher.authoring.new_patch import make_patch
@@ -52,9 +52,9 @@ OLD = source("""
 OTHERS = {"vllm/a.py": "def log(text): pass\n"}
 
 
-def made(old, new):
+def made(old, new, type_check=False):
     sides = [Memory(OTHERS | (s if isinstance(s, dict) else {FILE: s})) for s in (old, new)]
-    return make_patch("p", from_hand_edit(*sides, [], [], []))
+    return make_patch("p", from_hand_edit(*sides, [], [], []), type_check=type_check)
 
 
 def edits(old, new):
@@ -76,7 +76,9 @@ START = {"scope": "Worker.start"}
 
 
 def test_the_whole_patch_toml():
-    patch = made(OLD, OLD.replace("config.block_size", "config.mamba_block_size", 1))
+    patch = made(
+        OLD, OLD.replace("config.block_size", "config.mamba_block_size", 1), type_check=True
+    )
     assert patch.files["patch.toml"].decode() == source("""
         format = 1
 
@@ -308,7 +310,7 @@ def test_a_broken_edit_is_refused_by_name(code, message):
 
 
 simple = st.sampled_from(
-    ["print(1)", "print(2)", "a = [1, 2]", "a = [1, 3]", "pass", "id(1); id(2)"]
+    ["print(1)", "print(2)", "id.a = [1, 2]", "id.a = [1, 3]", "pass", "id(1); id(2)"]
 )
 headers = st.sampled_from(["if id:", "if len:", "def f():", "class C:", "for _ in ():", "with id:"])
 suites = st.recursive(
@@ -325,8 +327,13 @@ suites = st.recursive(
 @given(suites, suites, suites)
 def test_any_edit_is_reproduced(tmp_path_factory, shared, old, new):
     old, new = ("\n".join([*shared, *lines, *shared, ""]) for lines in (old, new))
-    patch = made(old, new) if old != new else None
-    if patch and patch.ways[FILE] != "overlay":
+    assume(old != new)
+    try:
+        patch = made(old, new)
+    except PatchFailed as refusal:
+        assert "Python never uses it" in str(refusal)  # A later `f` or `C` hides the edited one.
+        reject()
+    if patch.ways[FILE] != "overlay":
         target = Memory(old)
         path = tmp_path_factory.getbasetemp() / "p" / "patch.toml"
         target.apply(parse_patch(patch.files["patch.toml"].decode(), path))

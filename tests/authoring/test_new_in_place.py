@@ -20,11 +20,14 @@ TEXT = source("""
     def last():
         return repr(1)
 """)
+RECORD = "vllm-1.dist-info/RECORD"
 CLEAN = {
     "vllm/__init__.py": "",
     FILE: TEXT,
     "vllm/t.jinja": "a\nb\n",
     "vllm/gone.py": "GONE = 1\n",
+    "vllm-1.dist-info/METADATA": "Name: vllm\nVersion: 1\n",
+    RECORD: "vllm/__init__.py,,\nvllm/gone.py,sha256=x,9\n",
 }
 BY_HAND = source("""
     # Keep this.
@@ -71,7 +74,9 @@ def is_in_place(cli, site):
         clean, fresh = site.parent / "clean", site.parent / "fresh"
         shutil.copytree(clean, fresh)
         assert cli("apply", *ids, "--target", fresh).code == 0
-        assert contents(site) == contents(fresh)
+        found, expected = contents(site), contents(fresh)
+        assert sorted(found.pop(RECORD).split()) == sorted(expected.pop(RECORD).split())
+        assert found == expected
         assert cli("revert").code == 0
         assert contents(site) == contents(clean)
         return True
@@ -178,13 +183,11 @@ def test_an_edit_inside_a_block_replaces_that_edit_alone(cli, site, new, is_in_p
     assert is_in_place("fix")
 
 
-def test_whole_files_are_updated_and_dropped(site, new, is_in_place):
+def test_whole_files_are_updated(site, new, is_in_place):
     edit_every_kind(site)
-    write(site, {"vllm/o.py": "OTHER = 1\n"})
     new("fix", "--apply")
     edit(site / "vllm/n.py", "NEW = 1", "NEW = 2")
     edit(site / "vllm/t.jinja", "c d", "e f")
-    (site / "vllm/o.py").unlink()
     new("fix", "--update", "--apply")
     copies = contents(site.parent / "patches/fix/files/vllm")
     assert copies == {"n.py": b"NEW = 2\n"}
@@ -213,6 +216,36 @@ def test_an_update_from_a_target_that_lacks_the_patch_is_refused(site, new):
     write(site.parent, {"patches/fix/patch.toml": BY_HAND})
     edit(site / FILE, "// 2", "// 4")
     assert f"lacks what fix does at {FILE}:6" in refused_update(site, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "written"),
+    [
+        ("str(2)", "str(9)"),
+        ("# And this.", '[[edit]]\nfile = "vllm/gone.py"\nappend = "X = 1"'),
+        ("# And this.", '[[file]]\npath = "vllm/n.txt"\nsource = "n.txt"'),
+    ],
+)
+def test_what_was_written_into_the_patch_since_it_was_applied_is_not_lost(
+    cli, site, new, old, written
+):
+    folder = write(site.parent / "patches/fix", {"patch.toml": BY_HAND, "n.txt": "text\n"})
+    assert cli("apply", "fix").code == 0
+    edit(folder / "patch.toml", old, written)
+    edit(site / FILE, "repr(1)", "repr(2)")
+    assert "is not in place as it is written" in refused_update(site, new)
+    assert cli("apply", "fix").code == 0
+    new("fix", "--update", "--apply")
+    assert written in toml_of(site)
+
+
+def test_an_edit_that_is_undone_inside_its_block_is_dropped(cli, site, new, is_in_place):
+    write(site.parent, {"patches/fix/patch.toml": BY_HAND})
+    assert cli("apply", "fix").code == 0
+    edit(site / FILE, "str(2)", "str(1)")
+    new("fix", "--update", "--apply")
+    assert toml_of(site) == BY_HAND.rpartition("\n[[edit]]")[0]
+    assert is_in_place("fix")
 
 
 def test_an_update_that_would_lose_variants_is_refused(cli, site, new):

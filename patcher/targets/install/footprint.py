@@ -48,7 +48,7 @@ def footprint_of(install: Environment, writes: Sequence[Write], paths: Sequence[
     for write in writes:
         if write.path not in files:
             raise CannotRun(f"Cannot write {write.path}: its package is not installed.")
-        if write.old is None:
+        if write.old is None or write.adopts:
             created.add(write.path)
         if write.new is None:
             absent_after.add(write.path)
