@@ -91,7 +91,8 @@ class Backport:
         base = release(self.versions[1])
         edited = Snapshot(base, {self.path: release(self.versions[2]).read(self.path)})
         others = ["*[!y]", "*[!p]y"]  # to compare a data file, it would have to be fetched
-        return make_patch("backport", from_hand_edit(base, edited, (), (), others)).files
+        wanted = from_hand_edit(base, edited, (), (), others)
+        return make_patch("backport", wanted, type_check=False).files
 
     def by_new(self) -> Patch:
         files = self.files_by_new()
