@@ -10,9 +10,11 @@ as merged. The type check is off, so that it refuses nothing in the other checks
 """
 
 import argparse
+import ast
 import difflib
 import gc
 import random
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,6 +30,7 @@ from patcher.engine.target import Target
 from patcher.errors import PatcherError
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Patch, Selection
+from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python, split_lines
 from patcher.targets.releases.fetch import fetch_release
 
@@ -80,7 +83,10 @@ class Backport:
             is_back = later_text.count(undone) > _text(new).count(undone)
             if is_back and (a < b or not survives):
                 return False
-        return is_changed and size <= MOST_LINES
+        return is_changed and size <= MOST_LINES and self.tree(1) != self.tree(2)
+
+    def tree(self, number: int) -> str:
+        return ast.dump(parse_python("".join(self.lines(number))))
 
     def as_diff(self) -> Patch:
         names = f"a/{self.path}", f"b/{self.path}"
@@ -166,6 +172,7 @@ def main() -> int:
             if taken == arguments.each:
                 break
         release.cache_clear()
+        print(f"{versions[2]}: {taken} backports", file=sys.stderr)
 
     for name, number in sorted(tally.items()):
         print(f"{name}: {number}")

@@ -80,6 +80,7 @@ IgnoredAssignments = Annotated[list[str] | None, Option("--set", hidden=True)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Strict = Annotated[bool, Option("--strict", help="Fail on a warning too.")]
 NoTypeCheck = Annotated[bool, Option("--no-type-check", help="Do not type-check new code.")]
+Exact = Annotated[bool, Option("--exact", help="On a terminal too, show a dry run's markers.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write nothing.")]
 
 

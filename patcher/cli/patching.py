@@ -20,6 +20,7 @@ from patcher.targets.target import OpenTarget
 def apply(
     ids: options.Ids = None,
     dry_run: options.DryRun = False,
+    exact: options.Exact = False,
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
@@ -37,7 +38,7 @@ def apply(
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
-        _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
+        _write_and_report(planned, opened, setup, dry_run=dry_run, exact=exact, as_json=as_json)
 
 
 def check(
@@ -95,6 +96,7 @@ def diff(
 def revert(
     ids: options.Ids = None,
     dry_run: options.DryRun = False,
+    exact: options.Exact = False,
     force: Annotated[
         bool, Option("--force", help="Also take out blocks that were edited.")
     ] = False,
@@ -112,18 +114,18 @@ def revert(
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
         known = options.as_configured(setup, chosen)
         planned = plan_revert(inventory, chosen, force=force, known=known)
-        _write_and_report(planned, opened, setup, dry_run=dry_run, as_json=as_json)
+        _write_and_report(planned, opened, setup, dry_run=dry_run, exact=exact, as_json=as_json)
 
 
 def _write_and_report(
-    planned: Plan, target: OpenTarget, setup: Setup, *, dry_run: bool, as_json: bool
+    planned: Plan, target: OpenTarget, setup: Setup, *, dry_run: bool, exact: bool, as_json: bool
 ) -> None:
     if planned.ok and not dry_run:
         target.write(planned.writes)
         with work_is_done():
             print_result(planned, setup, dry_run=False, as_json=as_json)
         return
-    print_result(planned, setup, dry_run=dry_run, as_json=as_json)
+    print_result(planned, setup, dry_run=dry_run, exact=exact, as_json=as_json)
     _exit_unless(planned.ok)
 
 

@@ -8,6 +8,8 @@ from patcher.blocks.block import apply_blocks, by_layer
 from patcher.blocks.document import Document, Write
 from patcher.engine.draft import is_bookkeeping
 from patcher.engine.inventory import Inventory
+from patcher.engine.phrases import count
+from patcher.engine.plan import Plan
 from patcher.report.console import show
 from patcher.syntax.text import Lines
 
@@ -21,6 +23,24 @@ def diff_of_writes(writes: Iterable[Write]) -> str:
         if not is_bookkeeping(write.path):
             lines += file_diff(write.path, write.old, write.new)
     return "".join(lines)
+
+
+def preview_of(plan: Plan) -> str:
+    """Return a plan's edits without markers, and then a line for each file that comes or goes."""
+    edits: list[str] = []
+    whole_files = []
+    for write in plan.writes:
+        if is_bookkeeping(write.path):
+            continue
+        draft = plan.drafts[write.path]
+        old = apply_blocks(draft.document.baseline, draft.document.blocks)
+        if old is None:
+            whole_files.append(f"adds {write.path} ({count(len(draft.lines or ()), 'line')})\n")
+        elif draft.lines is None:
+            whole_files.append(f"deletes {write.path}\n")
+        else:
+            edits += file_diff(write.path, draft.codec.encode(old), draft.codec.encode(draft.lines))
+    return "".join(edits + whole_files)
 
 
 def diff_of_blocks(inventory: Inventory, ids: Collection[str]) -> str:

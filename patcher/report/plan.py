@@ -1,5 +1,6 @@
 """The reports of `apply`, `revert`, `check` and `diff`."""
 
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from patcher.engine.draft import is_bookkeeping
 from patcher.engine.phrases import count, some_of
 from patcher.engine.plan import Plan
 from patcher.report.console import Line, show
-from patcher.report.diffs import diff_of_blocks, diff_of_writes, print_diff
+from patcher.report.diffs import diff_of_blocks, diff_of_writes, preview_of, print_diff
 from patcher.report.github import annotate_plan
 from patcher.report.machine import Json, plan_json, print_json
 from patcher.report.setup import Setup, heading
@@ -53,7 +54,9 @@ def print_check(check: Check, setup: Setup, *, as_json: bool) -> None:
     _print_plan(check.plan, setup, closing, ok=check.ok, as_json=as_json, extra=extra)
 
 
-def print_result(plan: Plan, setup: Setup, *, dry_run: bool, as_json: bool) -> None:
+def print_result(
+    plan: Plan, setup: Setup, *, dry_run: bool, as_json: bool, exact: bool = False
+) -> None:
     """Print what `apply` or `revert` has written, would write, or why it wrote nothing."""
     if not plan.ok:
         _print_plan(plan, setup, [], ok=False, as_json=as_json)
@@ -66,7 +69,8 @@ def print_result(plan: Plan, setup: Setup, *, dry_run: bool, as_json: bool) -> N
     else:
         closing = f"Changed {files}."
     if dry_run:
-        diff = diff_of_writes(plan.writes)
+        is_for_a_person = sys.stdout.isatty() and not (exact or as_json)
+        diff = preview_of(plan) if is_for_a_person else diff_of_writes(plan.writes)
         _print_plan(plan, setup, [closing], ok=True, as_json=as_json, diff=diff)
     else:
         _print_plan(plan, setup, [closing], ok=True, as_json=as_json, written=True)

@@ -43,4 +43,7 @@ class Setup:
 def heading(target: Target, setup: Setup) -> list[Line]:
     """Return the first lines of a report on one target."""
     version = target.version(target.package) or "(no version)"
-    return [[(f"{target.package} {version}", "bold"), f" at {target.location}"], *setup.lines()]
+    place = f" at {target.location}"
+    if target.location == f"{target.package}=={version}":
+        place = ", as released"
+    return [[(f"{target.package} {version}", "bold"), place], *setup.lines()]

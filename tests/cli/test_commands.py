@@ -252,3 +252,11 @@ def test_strict_fails_on_a_warning(cli, site, tmp_path):
     lenient, strict = cli("apply", "maybe", "--json"), cli("apply", "maybe", "--strict")
     assert (lenient.code, len(lenient.json["warnings"])) == (0, 1)
     assert (strict.code, "--strict fails" in strict.out) == (1, True)
+
+
+@pytest.mark.parametrize("exact", [[], ["--exact"]])
+def test_a_dry_run_on_a_terminal_has_no_markers_unless_asked(cli, site, monkeypatch, exact):
+    monkeypatch.setattr("patcher.report.plan.sys.stdout.isatty", lambda: True)
+    shown = cli("apply", "mine", "--dry-run", *exact).out
+    assert "[bold]" in shown and "+++ b/" in shown
+    assert ("# patcher:begin" in shown) == bool(exact)
