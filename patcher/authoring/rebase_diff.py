@@ -25,6 +25,7 @@ from patcher.drift.merge import (
     with_changes,
 )
 from patcher.drift.scopes import defined
+from patcher.drift.search import is_called
 from patcher.engine.inventory import Inventory
 from patcher.engine.match import match_shape
 from patcher.engine.plan import plan
@@ -188,7 +189,10 @@ def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
     first = edit.shapes[0]
     for was in _statements_at(first, old):
         for shape in edit.shapes:
-            for now in _statements_at(shape, _source(target, shape.file)):
+            new = _source(target, shape.file)
+            for now in _statements_at(shape, new):
+                if is_called(first, old) != is_called(shape, new):
+                    return False
                 aligned = align(was, now, SUITES)
                 if not aligned.differences:
                     continue

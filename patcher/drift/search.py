@@ -75,7 +75,11 @@ def _choose(corpus: Corpus, base: Corpus | None, found: Sequence[Candidate]) -> 
     elif len(near) > 1:
         obstacle = f"{len(near)} candidates are equally near"
     else:
-        obstacle = _why_it_would_not_fit(corpus, best) or _other_contract(corpus, base, best)
+        obstacle = (
+            _why_it_would_not_fit(corpus, best)
+            or _other_contract(corpus, base, best)
+            or _other_use(corpus, base, best)
+        )
     return Diagnosis(tuple(near[:_MOST_SHOWN]), obstacle)
 
 
@@ -129,6 +133,23 @@ def _other_contract(corpus: Corpus, base: Corpus | None, candidate: Candidate) -
     if left and is_helper and scopes.ignores_result_of(left, shape.scope, name):
         return f"the new code returns, and that would leave {name} but not {shape.scope}"
     return ""
+
+
+def _other_use(corpus: Corpus, base: Corpus | None, candidate: Candidate) -> str:
+    """Return an obstacle if a value has become a method, or a method a value."""
+    assert candidate.shape
+    if base is None:
+        return ""
+    old, new = candidate.shape, adapted(candidate.shape, candidate)
+    if is_called(old, base.source(old.file)) != is_called(new, corpus.source(new.file)):
+        return "it is called in one release, and read as a value in the other"
+    return ""
+
+
+def is_called(shape: Shape, source: Source | None) -> bool:
+    """Return whether any site of a shape is the function of a call."""
+    sites = match_shape("", shape, source).sites
+    return any(site.place and site.place.field == "func" for site in sites)
 
 
 def _results_of(code: Anchor | None) -> set[str]:

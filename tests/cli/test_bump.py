@@ -217,6 +217,18 @@ def test_anchors_do_not_take_a_change_into_another_statement(cli, tree, put):
     assert cli("rebase", "cap", "--target", new, "--base", old).code == 1
 
 
+def test_anchors_do_not_take_a_change_of_a_value_to_a_method(cli, tree, put):
+    put(
+        "cap.diff",
+        HUNK.replace("self.grow(size)", "size = self.page.size").replace(
+            "self.grow(min(size, 64))", "size = self.page.size or 64"
+        ),
+    )
+    old = tree("old", pool=POOL.replace("self.grow(size)", "size = self.page.size"))
+    new = tree("new", pool=POOL.replace("self.grow(size)", "size = self.page.size()"))
+    assert cli("rebase", "cap", "--target", new, "--base", old).code == 1
+
+
 def test_a_conflict_shows_both_sides_and_saves_nothing(cli, tree, put):
     path = put("cap.diff", HUNK)
     old, new = tree("old", pool=POOL), tree("new", pool=REWRITTEN)

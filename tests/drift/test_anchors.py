@@ -300,3 +300,11 @@ def test_a_neighbours_change_is_not_called_the_fix():
 
 def test_another_argument_than_the_edits_is_not_called_the_fix():
     assert not diagnosis(function("q = scale(a, self.q_norm, eps=0)"), CLAMP).looks_fixed
+
+
+def test_an_attribute_does_not_follow_its_name_into_a_call():
+    edit = {"find": "self.model.mm_config", "replace": "self.model.mm_config or b"}
+    old = function("config = self.model.mm_config")
+    assert with_base(old, old.replace("mm_config", "get_mm_config"), edit).proposal
+    found = with_base(old, old.replace("mm_config", "get_mm_config()"), edit)
+    assert "is called" in found.obstacle
