@@ -1,6 +1,6 @@
 """Diffs on real history: how many `rebase` carries to the next release, beside git and patch.
 
-    python -m bench.bump [--seed N] [--each N] [OLD:NEW ...]
+    python -m bench.bump [--seed N] [--each N] [--no-type-check] [OLD:NEW ...]
 
 The merge was tuned on even seeds. Odd ones, which share no file with them, are for reporting.
 """
@@ -22,7 +22,6 @@ from bench.history import PAIRS
 from patcher.authoring.bump import Bump, rebase_one, save
 from patcher.authoring.snapshot import result_of
 from patcher.authoring.stack import Stack
-from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.load import load_patch
 from patcher.report.diffs import file_diff
@@ -38,6 +37,7 @@ def main() -> None:
     parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="OLD:NEW")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--each", type=int, default=30, help="diffs in a pair")
+    parser.add_argument("--no-type-check", action="store_true", help="it takes most of the time")
     options = parser.parse_args()
     gc.set_threshold(200_000)
     tally = Tally()
@@ -46,11 +46,12 @@ def main() -> None:
         for release in (old, new):
             release.files = cache(release.files)  # Every plan lists the files again.
         rng = random.Random(f"{options.seed} {pair}")
+        bump = Bump(new, old, may_fetch=False, type_check=not options.no_type_check)
         samples = drifting(old, new, options.seed, rng)
         wanted = tally["all",] + options.each
         while tally["all",] < wanted:
             try:
-                tally += measure(next(samples), old, new)
+                tally += measure(next(samples), bump)
             except CannotRun as error:  # It is no patch of its own release, so it cannot drift.
                 print(f"left out: {error}", file=sys.stderr)
                 tally["left out",] += 1
@@ -59,15 +60,16 @@ def main() -> None:
     print("\n".join(report(tally)))
 
 
-def measure(sample: Sample, old: Target, new: Target) -> Tally:
+def measure(sample: Sample, bump: Bump) -> Tally:
     """Carry one diff with each tool, and count what came of it."""
+    old, new = bump.base, bump.target
     kind = "edited lines"
     if only_context_changed(sample, text_of(new, sample.file)):
         kind = "context"
     tally = Tally([("all",), (kind,)])
     for name, tool in TOOLS.items():
         with tempfile.TemporaryDirectory() as folder:
-            result = tool(sample, old, new, Path(folder))
+            result = tool(sample, bump, Path(folder))
         if result is None:
             verdict, fault = "refused", ""
         elif fault := fault_of(sample, old, new, result):
@@ -82,28 +84,32 @@ def measure(sample: Sample, old: Target, new: Target) -> Tally:
     return tally
 
 
-def by_rebase(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
-    """Rebase and save the diff, with every check, and return what the saved file then does."""
+def by_rebase(sample: Sample, bump: Bump, folder: Path) -> Result:
+    """Rebase and save the diff, and return what the saved file then does."""
     path = folder / "sample.diff"
     path.write_text(sample.diff)
     stack = Stack(load_patch(path))
-    rebased = rebase_one(stack, Bump(new, old, may_fetch=False))
+    rebased = rebase_one(stack, bump)
     if not rebased.ok:
         return None
     save(rebased, folder)
-    result = result_of(Stack(load_patch(path)).plan(new))
+    result = result_of(Stack(load_patch(path)).plan(bump.target))
     return {file: text_of(result, file) for file in result.replaced}
 
 
-def by_git(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
-    sides = {"theirs": text_of(new, sample.file), "base": sample.old, "ours": sample.patched}
+def by_git(sample: Sample, bump: Bump, folder: Path) -> Result:
+    sides = {
+        "theirs": text_of(bump.target, sample.file),
+        "base": sample.old,
+        "ours": sample.patched,
+    }
     for name, text in sides.items():
         (folder / name).write_text(text)
     return _run(["git", "merge-file", *sides], folder, sample)
 
 
-def by_patch(sample: Sample, old: Target, new: Target, folder: Path) -> Result:
-    (folder / "theirs").write_text(text_of(new, sample.file))
+def by_patch(sample: Sample, bump: Bump, folder: Path) -> Result:
+    (folder / "theirs").write_text(text_of(bump.target, sample.file))
     (folder / "diff").write_text(sample.diff)
     return _run(["patch", "-F2", "--forward", "--batch", "theirs", "diff"], folder, sample)
 

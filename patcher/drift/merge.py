@@ -188,7 +188,23 @@ class _Merger:
             return self.conflict(change, reason)
         if self._splits_a_statement(change, placed):
             return self.conflict(change, "the statement that it follows goes on in the target")
+        if self._has_changed_sides(change, placed):
+            return self.conflict(change, "a line next to it has moved to its other side")
         return placed
+
+    def _has_changed_sides(self, change: LineChange, placed: LineChange) -> bool:
+        """Return whether the line above new lines is now below them, or the one below is above."""
+        first = next(filter(str.strip, change.lines), "")
+        if change.start < change.stop or not first:
+            return False
+        depth = len(indentation(first))
+        old_above, old_below = _code_around(self.base, change.start, depth)
+        new_above, new_below = _code_around(self.target, placed.start, depth)
+        if old_above and old_above[-1] not in new_above + old_below and old_above[-1] in new_below:
+            return True
+        if old_below and old_below[0] not in new_below + old_above:
+            return old_below[0] in new_above
+        return False
 
     def _holding(self, change: LineChange) -> list[_Kept]:
         """Return the kept rows that hold a change. An insertion may touch two such stretches."""
@@ -289,6 +305,17 @@ def _first_code(source: Source, row: int) -> str:
         if line := _code_on(source, at):
             return line
     return ""
+
+
+def _code_around(source: Source, row: int, depth: int) -> tuple[list[str], list[str]]:
+    """Return the stripped lines of code above a row and from it on, within the row's scope."""
+    rows = range(len(source.lines))
+    scope, _ = _headers_above(source, row, depth)
+    for node in defined(source, scope):
+        rows = source.rows(node)
+    above = [source.lines[at].strip() for at in rows if at < row and _code_on(source, at)]
+    below = [source.lines[at].strip() for at in rows if at >= row and _code_on(source, at)]
+    return above, below
 
 
 def _headers_above(source: Source, row: int, depth: int) -> tuple[str, list[str]]:

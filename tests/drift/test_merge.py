@@ -68,6 +68,20 @@ def test_a_conflict_says_why(ours, old, new, reason):
     assert not conflict.may_be_fix
 
 
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "def f(self):\n    self.submit(job)\n    if a:\n        self.register(job)\n",
+        "def f(self):\n    if a:\n        self.submit(job)\n    self.register(job)\n",
+    ],
+)
+def test_new_lines_are_not_carried_where_their_neighbours_have_changed_places(theirs):
+    base = "def f(self):\n    self.register(job)\n    self.submit(job)\n"
+    ours = base.replace("    self.submit", "    tick()\n    self.submit")
+    (conflict,) = merged(ours, theirs, base).conflicts
+    assert "other side" in conflict.reason
+
+
 def test_a_conflict_has_all_three_sides():
     theirs = "# new\n" + BASE.replace("self.grow(size)", "self.grow(size, 2)")
     (conflict,) = merged(CAPPED, theirs).conflicts
