@@ -37,6 +37,7 @@ from patcher.registry.patch import Patch, Selection
 from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python
 from patcher.targets.releases.fetch import fetch_release
+from patcher.targets.target import OpenTarget
 
 PAIRS = (
     "0.11.1:0.11.2",
@@ -60,6 +61,10 @@ GOAL = 0.99
 ID = "bump"
 
 
+class Base(Snapshot, OpenTarget):
+    """The older release's sources, as a target that `patcher new` can compare with."""
+
+
 @dataclass
 class Score:
     changed: list[str]
@@ -80,7 +85,7 @@ def score(pair: str, way: str, folder: Path) -> Score:
         changed = [path for path in changed if old.read(path) or new.read(path)]
     # New code may import an extension module, of which the name is enough.
     others = (p for p in (*old.files("vllm"), *new.files("vllm")) if not is_python(p))
-    base = Snapshot(old, {path: b"" if path.endswith(".so") else None for path in others})
+    base = Base(old, {path: b"" if path.endswith(".so") else None for path in others})
 
     result, make = Score(changed), maker(way, base, new, changed, folder)
     while True:
@@ -123,7 +128,7 @@ def named_files(reasons: list[str], files: set[str]) -> dict[str, str]:
 
 
 def maker(
-    way: str, old: Target, new: Target, changed: list[str], folder: Path
+    way: str, old: OpenTarget, new: Target, changed: list[str], folder: Path
 ) -> Callable[[list[str]], Patch]:
     """What writes and loads the patch, given the files to exclude."""
     patch = folder / ID
@@ -132,7 +137,7 @@ def maker(
         edited = Snapshot(old, {path: new.read(path) for path in changed})
         wanted = from_hand_edit(old, edited, (), (), excluded)
         shutil.rmtree(patch, ignore_errors=True)
-        save(patch, make_patch(ID, wanted))
+        save(patch, make_patch(ID, wanted, type_check=False))
         return load_patch(patch / "patch.toml")
 
     def with_diff(excluded: list[str]) -> Patch:
