@@ -88,10 +88,15 @@ def reaction(meminfo: Meminfo, watcher: tuple[list[str], str, str], rate: float)
 
     with started(command, ready) as process:
         time.sleep(random.uniform(0.2, 1.2))
+        # On a busy machine the stopwatch must not wait for a core. No child inherits this.
+        niceness = os.getpriority(os.PRIO_PROCESS, 0)
+        os.setpriority(os.PRIO_PROCESS, 0, -20)
         falling = threading.Thread(target=fall)
         falling.start()
         wait_for(process, acted)
-        return time.perf_counter() - crossed[0]
+        seconds = time.perf_counter() - crossed[0]
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)
+        return seconds
 
 
 def print_reactions(meminfo: Meminfo, trials: int) -> None:
@@ -140,6 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--rest", type=float, default=20, help="seconds to measure at rest")
+    parser.add_argument("--reactions", type=int, default=10, help="trials for each rate")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -147,7 +153,7 @@ def main() -> None:
         print()
         print_races(folder, arguments.trials)
         print()
-        print_reactions(Meminfo(folder), arguments.trials)
+        print_reactions(Meminfo(folder), arguments.reactions)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,6 @@ time.sleep(10)
 """
 
 _DIFF = "--- a/vllm/model.py\n+++ b/vllm/model.py\n@@ -1 +1 @@\n-size = 1\n+size = 2\n"
-_BUILT_IN = ("memory-cap", "mamba-seed-fix", "pinned-kv-profiling")
 
 
 def patcher_run(folder: Path, *options: str) -> list[str]:
@@ -38,10 +37,10 @@ def patcher_run(folder: Path, *options: str) -> list[str]:
         (folder / "site/vllm/_version.py").write_text("__version__ = version = '0.20.0'\n")
         (folder / "site/vllm/model.py").write_text("size = 1\n")
         (folder / "mine/size.diff").write_text(_DIFF)
-    command = [sys.executable, "-m", "patcher", "run", *options]
+        (folder / "only.toml").write_text('format = 1\nselect = ["size"]\n')
+    command = [sys.executable, "-m", "patcher", "run", "--no-type-check", *options]
+    command += ["--config", str(folder / "only.toml")]
     command += ["--target", str(folder / "site"), "--patch-dir", str(folder / "mine")]
-    for patch in _BUILT_IN:
-        command += ["--skip", patch]
     return [*command, "--"]
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from patcher.errors import LaunchRefused
 
-_SHELLS = ("sh", "bash", "dash", "zsh")
+SHELLS = ("sh", "bash", "dash", "zsh")
 
 # vLLM takes any abbreviation of --api-key and --hf-token.
 _SECRET_FLAG = re.compile(r"--(?:ap(?:i(?:[-_](?:k(?:ey?)?)?)?)?|hf[-_]t(?:o(?:k(?:en?)?)?)?)")
@@ -29,10 +29,12 @@ _FURTHER_KEYS = re.compile(
 
 def script_index(command: Sequence[str]) -> int | None:
     """Return where the script is in a command such as `sh -c SCRIPT`, or None for any other."""
-    if Path(command[0]).name not in _SHELLS:
+    if Path(command[0]).name not in SHELLS:
         return None
     for index, option in enumerate(command[:-1]):
         if re.fullmatch(r"-[a-z]*c[a-z]*", option):
+            if command[index + 1] == "--" and index + 2 < len(command):
+                return index + 2
             return index + 1
     return None
 

@@ -3,16 +3,15 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from string import Template
+from itertools import dropwhile, takewhile
 
 from patcher.errors import CannotRun
-from patcher.launch.command import script_index
+from patcher.launch.command import SHELLS, script_index
+from patcher.launch.script import expanded, steps_of
 from patcher.targets.install.locate import python_of
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -24,9 +23,11 @@ _PLAIN_WRAPPERS = {"exec", "nice", "ionice", "chrt", "taskset", "numactl", "nohu
 _PLAIN_WRAPPERS |= {"stdbuf", "time", "timeout", "tini", "dumb-init"}
 """These start the rest of their command line with the same folder and variables."""
 
-_PLAIN_STEPS = {"set", "echo", "printf", "sleep", "mkdir", "ulimit", "umask", "exit", "ray"}
-"""These leave a script's folder and variables alone, and install nothing."""
+_UNCLEAR_STEPS = {".", "source", "eval", "conda", "mamba", "micromamba", "module", "declare"}
+_UNCLEAR_STEPS |= {"cd", "pushd", "popd", "unset", "shift", "for", "case", "else", "elif"}
+"""These may change a script's folder or variables in a way that cannot be followed."""
 
+_LARGEST_SCRIPT = 2**16
 _TIMEOUT_SECONDS = 60
 _ANSWER = "patcher-answer:"
 # Under -c the import path starts with "", unless an option such as -I or -P forbids that.
@@ -53,6 +54,10 @@ class Invocation:
     """This is false if something on the way could start another Python than the one it seems to."""
     reinstalls: bool = False
     """This is true if an earlier step of a script installs the main package anew."""
+    is_guess: bool = False
+    """This is true if nothing in the command names a Python, so that PATH has to stand in."""
+    scripts: tuple[str, ...] = ()
+    """These are the files of shell scripts that have been followed to get here."""
 
     @property
     def program(self) -> str:
@@ -88,8 +93,8 @@ class Invocation:
         python = self.python
         if python is None:
             return {}
-        options, first_on_path = self._python_options()
-        command = [python, *options, "-B", "-c", _QUESTION, first_on_path, *packages]
+        options, _ = self.python_arguments()
+        command = [python, *options, "-B", "-c", _QUESTION, self.first_on_path, *packages]
         failure = f"Cannot ask {python} what the server would import"
         try:
             answer = subprocess.run(
@@ -111,22 +116,31 @@ class Invocation:
                 return {name: file.removesuffix("/__init__.py") for name, file in files.items()}
         raise CannotRun(f"{failure}: it did not answer as a Python would. Check that it starts.")
 
-    def _python_options(self) -> tuple[list[str], str]:
-        """Return the Python's options that affect imports, and the folder it searches first."""
+    @property
+    def first_on_path(self) -> str:
+        """Return the folder that the Python searches first: its script's, or the working one."""
+        _, entry = self.python_arguments()
+        if "/" not in entry:
+            return self.folder
+        return os.path.dirname(os.path.realpath(entry))
+
+    def python_arguments(self) -> tuple[list[str], str]:
+        """Return the Python's options that affect imports, and its module or its script's path."""
         options: list[str] = []
         words = iter(self.words[1:])
         for word in words:
             match = _PYTHON_OPTION.fullmatch(word)
             if match is None:
-                script = os.path.realpath(os.path.join(self.folder, word))
-                return options, os.path.dirname(script)
+                return options, os.path.join(self.folder, word)
             switches, option, value = match.groups()
             options += [f"-{switch}" for switch in switches if switch in "EIPsS"]
-            if option in ("c", "m"):
-                break
             if option and not value:
-                next(words, None)
-        return options, self.folder
+                value = next(words, "")
+            if option == "m":
+                return options, value
+            if option == "c":
+                break
+        return options, ""
 
     def running(self, words: Iterable[str]) -> "Invocation":
         """Return the invocation of another program from the same place."""
@@ -143,7 +157,7 @@ def server_invocation(
     server = _unwrap(Invocation(tuple(command), os.getcwd(), dict(environ)), package)
     if _PYTHON.fullmatch(server.program) or server.is_ray_start:
         return server
-    guess = replace(server, certain=False)
+    guess = replace(server, certain=False, is_guess=True)
     if guess.which(package):
         return _unwrap(guess.running([package]), package)
     return guess.running(["python3", "-m", package])
@@ -158,12 +172,17 @@ def _unwrap(call: Invocation, package: str) -> Invocation:
     if call.program == "env":
         return _unwrap(_after_env(call), package)
     if index := script_index(call.words):
-        return _in_script(call, index, package)
-    if interpreter := _interpreter_of(call, package):
-        return interpreter
+        # A login or interactive shell reads files that may set any variable.
+        if any(re.fullmatch(r"-\w*[li]\w*|--login", word) for word in call.words[1:index]):
+            call = replace(call, certain=False)
+        return _in_script(call, call.words[index], call.words[index + 2 :], package)
+    if server := _in_file(call, package):
+        return server
     for index, word in enumerate(call.words[1:], start=1):
         inner = call.running(call.words[index:])
-        is_known = inner.program in (package, "ray", "env") or script_index(inner.words)
+        # The package's name alone, as in `pip show vllm`, starts nothing.
+        is_server = inner.program == package and len(inner.words) > 1
+        is_known = is_server or inner.program in ("ray", "env") or script_index(inner.words)
         if (is_known or _PYTHON.fullmatch(inner.program)) and call.which(word):
             wrappers = filter(call.which, call.words[1:index])
             names = {call.program, *map(os.path.basename, wrappers)}
@@ -196,91 +215,87 @@ def _after_env(call: Invocation) -> Invocation:
     return call.running(words)
 
 
-def _interpreter_of(call: Invocation, package: str) -> Invocation | None:
-    """Return the Python that runs the program, if the program is a Python script."""
-    script = call.which(call.words[0])
-    if script is None or not os.access(script, os.R_OK):
+def _in_file(call: Invocation, package: str) -> Invocation | None:
+    """Return the Python that runs a Python script, or the server that a shell script starts."""
+    file = call.which(call.words[0])
+    arguments = call.words[1:]
+    is_given_to_shell = call.program in SHELLS and bool(arguments)
+    if is_given_to_shell:
+        name, *rest = list(dropwhile(lambda word: word.startswith("-"), arguments)) or [""]
+        file = os.path.join(call.folder, name)
+        arguments = tuple(rest)
+    if not (file and os.path.isfile(file) and os.access(file, os.R_OK)) or file in call.scripts:
         return None
-    with open(script, "rb") as stream:
-        head = os.fsdecode(stream.read(4096))
-    if not head.startswith("#!"):
-        return None
-    words = head[2:].partition("\n")[0].split()
-    if any(_PYTHON.fullmatch(os.path.basename(word)) for word in words):
-        return _unwrap(call.running([*words, script, *call.words[1:]]), package)
+    with open(file, "rb") as stream:
+        text = os.fsdecode(stream.read(_LARGEST_SCRIPT))
+
+    interpreter = []
+    if text.startswith("#!"):
+        interpreter = text[2:].partition("\n")[0].split()
+    programs = set(map(os.path.basename, interpreter))
+    if any(map(_PYTHON.fullmatch, programs)):
+        return _unwrap(call.running([*interpreter, file, *arguments]), package)
     # For a long or relocatable path, pip and uv write a script that is both shell and Python.
-    if "\n'''exec'" in head and (python := python_of(script)):
-        return call.running([python, script, *call.words[1:]])
+    if "\n'''exec'" in text and (python := python_of(file)):
+        return call.running([python, file, *arguments])
+    if is_given_to_shell or not programs.isdisjoint(SHELLS):
+        shell = replace(call, scripts=(*call.scripts, file))
+        server = _in_script(shell, text, arguments, package)
+        if _names_package(server, package) or (server.is_ray_start and not call.is_ray_start):
+            return server
     return None
 
 
-def _in_script(shell: Invocation, index: int, package: str) -> Invocation:
-    """Return the step of a `-c` script that runs the server, or else its last step."""
-    script = shell.words[index]
-    arguments = shell.words[index + 2 :]
-    # A login or interactive shell reads files that may set any variable.
-    if any(re.fullmatch(r"-\w*[li]\w*|--login", word) for word in shell.words[1:index]):
+def _in_script(
+    shell: Invocation, script: str, arguments: Sequence[str], package: str
+) -> Invocation:
+    """Return the last step of a script that runs the server, or else its last step."""
+    # The lines of a function or a here-document are not run where they stand.
+    if re.search(r"<<|\(\)", script):
         shell = replace(shell, certain=False)
-    server = None
+    server: Invocation | None = None
     last = shell.running(())
-    for step in _steps(script):
-        words: list[str] = []
-        for word in step:
-            if word in ("$@", "${@}"):
-                words += arguments
-            else:
-                words.append(_expanded(word, shell.environ, shell.folder))
-        if any(re.search(r"[$`]", word) for word in takewhile(_is_not_option, words)):
-            shell = replace(shell, certain=False)
-        last = _unwrap(shell.running(words), package)
-        if _names_package(last, package):
-            server = last
-        shell = _after_step(shell, words)
-        if _installs(words, package):
-            shell = replace(shell, reinstalls=True)
+    outer_shells = []
+    for step in steps_of(script):
+        if step == ["("]:
+            outer_shells.append(shell)
+        elif step == [")"] and outer_shells:
+            shell = outer_shells.pop()
+        else:
+            words = expanded(step, {**shell.environ, "PWD": shell.folder}, arguments)
+            if _has_unknown_value(words):
+                shell = replace(shell, certain=False)
+            last = _unwrap(shell.running(words), package)
+            if _names_package(last, package):
+                # Only one server is checked, which vouches for another only in the same place.
+                if server and not (server.certain and _same_place(server, last)):
+                    last = replace(last, certain=False)
+                server = last
+            shell = _after_step(shell, words, package)
     return server or last
 
 
-def _steps(script: str) -> list[list[str]]:
-    """Return the words of each simple command of a script, or nothing if it does not parse."""
-    # The lexer's own comments would swallow the end of their line too.
-    script = re.sub(r"(?m)^\s*#.*", "", script).replace("\\\n", "")
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|\n")
-    lexer.whitespace = " \t\r"
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    steps: list[list[str]] = [[]]
-    try:
-        for word in lexer:
-            if word and not word.strip(";&|\n"):
-                steps.append([])
-            else:
-                steps[-1].append(word)
-    except ValueError:
-        return []
-    return [step for step in steps if step and not step[0].startswith("#")]
-
-
-def _after_step(shell: Invocation, words: list[str]) -> Invocation:
+def _after_step(shell: Invocation, words: list[str], package: str) -> Invocation:
     """Return the shell's folder and variables after one step of its script."""
     if not words:
         return shell
     program, *arguments = words
-    if program == "cd" and len(arguments) == 1:
+    if program in ("cd", "pushd") and arguments:
         folder = os.path.join(shell.folder, arguments[0])
         if os.path.isdir(folder):
             return replace(shell, folder=folder)
-    elif program in (".", "source") and arguments and arguments[0].endswith("/bin/activate"):
+    if program in (".", "source") and arguments and arguments[0].endswith("/bin/activate"):
         programs = os.path.dirname(os.path.join(shell.folder, arguments[0]))
         return shell.setting("PATH", os.pathsep.join([programs, *os.get_exec_path(shell.environ)]))
-    elif program == "export" or all(map(_ASSIGNMENT.fullmatch, words)):
+    if program == "export" or all(map(_ASSIGNMENT.fullmatch, words)):
         # A variable that a script sets is taken to be exported, as those that matter here are.
         for match in filter(None, map(_ASSIGNMENT.fullmatch, words)):
             shell = shell.setting(match[1], match[2])
-        return shell
-    elif program in _PLAIN_STEPS:
-        return shell
-    return replace(shell, certain=False)
+    if _installs(words, package):
+        return replace(shell, reinstalls=True)
+    if program in _UNCLEAR_STEPS:
+        return replace(shell, certain=False)
+    return shell
 
 
 def _installs(words: list[str], package: str) -> bool:
@@ -291,19 +306,22 @@ def _installs(words: list[str], package: str) -> bool:
     return any(map(requirement.fullmatch, words[words.index("install") :]))
 
 
-def _expanded(word: str, environ: Mapping[str, str], folder: str) -> str:
-    """Return a word with its plain variables filled in. One that is unset is empty."""
-    values = dict.fromkeys(re.findall(r"\w+", word), "") | dict(environ) | {"PWD": folder}
-    word = Template(word).safe_substitute(values)
-    return re.sub(r"(?<![^=:])~(?![^/:])", lambda _: environ.get("HOME", "~"), word)
+def _has_unknown_value(words: list[str]) -> bool:
+    """Return whether a word before the server's own arguments could not be expanded."""
+    before = takewhile(lambda word: word != "serve" and not word.startswith("--"), words)
+    return any(re.search(r"[$`]", word) for word in before)
 
 
-def _is_not_option(word: str) -> bool:
-    return not word.startswith("--") and word != "serve"
+def _same_place(one: Invocation, other: Invocation) -> bool:
+    """Return whether two Pythons import from the same folders."""
+    if one.environ.get("PYTHONPATH") != other.environ.get("PYTHONPATH"):
+        return False
+    return (one.python, one.first_on_path) == (other.python, other.first_on_path)
 
 
 def _names_package(call: Invocation, package: str) -> bool:
     """Return whether a Python runs the package's own command or one of its modules."""
     if not _PYTHON.fullmatch(call.program):
         return False
-    return any(os.path.basename(word).split(".")[0] == package for word in call.words[1:4])
+    _, entry = call.python_arguments()
+    return os.path.basename(entry).split(".")[0] == package

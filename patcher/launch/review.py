@@ -87,7 +87,10 @@ def review(request: Request, target: OpenTarget) -> Review:
         names = declared_names(target)
         _warn_of_lost_flags(command, problems)
         command += configured_flags(command, request.config, request.environ, names, problems)
-        with problems.refusing_errors(), server_environment(server.environ):
+        environ = request.environ
+        if server.certain:
+            environ = server.environ
+        with problems.refusing_errors(), server_environment(environ):
             flags = Flags(tuple(server_arguments(command)), names).with_config_file()
             patches = (*selection.selected, *selection.others)
             usable = [patch for patch in patches if patch.id not in misconfigured]
@@ -104,15 +107,16 @@ def _check_imports(
     # A dry run may be made on a release or an image, which no Python here imports.
     if target.folder_of(target.package) is None:
         return
-    if server.reinstalls:
+    title = title_of(target.package)
+    if server.reinstalls and server.certain and not server.scripts:
         problems.refuse(
-            f"The command installs {title_of(target.package)} anew, which would drop the patches. "
+            f"The command installs {title} anew, which would drop the patches. "
             "Install first, and put `patcher run` in front of the server alone."
         )
-    elif not server.certain and target.package in map(os.path.basename, request.command[1:]):
+    elif server.reinstalls or not (server.certain or server.is_guess):
         problems.warn(
-            f"{masked(request.command)[0]} may start another {title_of(target.package)} than the "
-            "patched one. To have that checked, put `patcher run` after it, in front of the server."
+            f"{masked(request.command)[0]} may start another {title} than the patched one. To have "
+            "that checked, put `patcher run` inside it, directly in front of the server."
         )
     written = {package_of(write.path, target.package) for write in planned.writes}
     packages = sorted({*target.patched_packages(), *written})

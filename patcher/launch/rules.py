@@ -98,6 +98,7 @@ class Launch:
             patch = patch.bind(defaults)
         others = [other for other in self._selection.selected if other.id != patch.id]
         unwanted = self._selection.unwanted - {patch.id}
+        # Nothing of this plan is written, so the slow type check would add nothing.
         selection = Selection((*others, patch), unwanted, type_check=False)
         outcomes = checked_plan(self.target, selection).outcomes
         return next(outcome for outcome in outcomes if outcome.id == patch.id)

@@ -25,8 +25,9 @@ _BYTES_A_SECOND = 16 * 2**30
 _SHORTEST_PAUSE = 0.005
 _SHORTEST_PAUSE_AT_REST = 0.06
 _LONGEST_PAUSE = 0.1
-_NOISE = 2**20
-"""Memory counts as at rest unless it has fallen by more than this since the last look."""
+_NOISE = 2**23
+_ALERT_SECONDS = 1
+"""Memory is at rest if it has not fallen by more than `_NOISE` between two looks for this long."""
 
 _EXIT_SECONDS = 30
 """How long the guard waits for killed processes. One that is stuck in a driver may never end."""
@@ -105,6 +106,7 @@ class _Guard:
         self._server = server
         # Loading weights fills the file cache, which the kernel frees before it kills anything.
         self._gauges = host_gauges(root, all_cache_is_free=True)
+        self._alert_until = 0.0
         self._warned: set[str] = set()
         self._proc_is_ours = _proc_is_ours()
         # A script may have started a `tee`, say, before it became patcher. That is not the server.
@@ -134,8 +136,11 @@ class _Guard:
 
     def _pause(self, previous: Reading, reading: Reading) -> float:
         """Return the seconds until the next look."""
-        shortest = _SHORTEST_PAUSE_AT_REST
+        now = time.monotonic()
         if previous.available - reading.available > _NOISE:
+            self._alert_until = now + _ALERT_SECONDS
+        shortest = _SHORTEST_PAUSE_AT_REST
+        if now < self._alert_until:
             shortest = _SHORTEST_PAUSE
         time_to_floor = (reading.available - self._floor) / _BYTES_A_SECOND
         return min(max(time_to_floor, shortest), _LONGEST_PAUSE)
@@ -164,6 +169,8 @@ class _Guard:
 
     def _stop(self, reading: Reading, outcome: str) -> NoReturn:
         """Kill the server and its descendants, say why, and exit."""
+        # The search for the rest takes milliseconds, in which the server need not go on.
+        _send(self._server, signal.SIGKILL)
         killed = self._kill_all()
         _log(
             f"{reading.gauge} has {format_size(reading.available)} available of "

@@ -24,6 +24,8 @@ def site(container):
     container.write("checkout/script.py", PRINTS_ITS_FOLDER)
     script = f"#!{venv}/bin/python\n{PRINTS_ITS_FOLDER}"
     container.write("venv/bin/vllm", script).chmod(0o755)
+    start = '#!/bin/sh\n. venv/bin/activate\ncd "$1"\nexec python -m vllm.serve\n'
+    container.write("start.sh", start).chmod(0o755)
     return site
 
 
@@ -48,6 +50,14 @@ def site(container):
         (".", "sh -c 'PYTHONPATH=checkout; export PYTHONPATH; vllm serve M'"),
         (".", 'sh -c "set -e\n# the fork\'s server\nPYTHONPATH=checkout \\\n vllm serve M"'),
         (".", "sh -c 'cd checkout; exec \"$@\"' sh python -m vllm.serve"),
+        (".", "sh -c '(cd checkout && python -m vllm.serve)'"),
+        (".", "sh -c '(cd checkout && ls >/dev/null); python -m vllm.serve # from the venv'"),
+        (".", "sh -c 'export PYTHONPATH=${UNSET:-checkout}; vllm serve M'"),
+        (".", "sh -c 'PYTHONPATH=$(pwd)/$1 vllm serve M' sh checkout"),
+        (".", "sh -c 'if true; then PYTHONPATH=checkout vllm serve M; fi'"),
+        (".", "bash -euo pipefail -c -- 'pushd checkout >/dev/null; python -m vllm.serve'"),
+        (".", "./start.sh checkout"),
+        (".", "sh -e start.sh checkout"),
     ],
 )
 def test_finds_the_vllm_that_the_command_imports(container, site, monkeypatch, folder, command):
@@ -87,7 +97,7 @@ def test_pythonpath_that_hides_another_patched_package_is_refused(container, sit
 
 
 def test_a_script_that_cannot_be_followed_draws_a_warning(container, site):
-    container.write("start.sh", '#!/bin/sh\nexec vllm serve M "$@"\n').chmod(0o755)
+    container.write("start.sh", '#!/bin/sh\neval :\nexec vllm serve M "$@"\n').chmod(0o755)
     ended = container.run(command=["./start.sh"], PATH=f"{container.folder}/venv/bin")
     assert ended.code == 0
     assert f"the command imports vLLM from {site}/vllm" in ended.err
@@ -131,3 +141,21 @@ def test_a_script_that_installs_vllm_anew_is_refused(container, requirement, ref
 def test_a_wrapper_that_may_choose_another_python_draws_a_warning(container):
     container.write("bin/uv", "#!/bin/sh\n").chmod(0o755)
     assert "uv may start another vLLM" in container.run(command=["uv", "run", "vllm", "serve"]).err
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cd checkout; python -m vllm.serve; cd ..; vllm serve M",
+        "export PYTHONPATH=$(cat file); vllm serve M",
+        'cd "$(dirname "$0")"; python -m vllm.serve',
+        ". ./variables; vllm serve M",
+        "if test -e a; then cd venv; else cd checkout; fi; python -m vllm.serve",
+        "./again.sh",
+    ],
+)
+def test_what_cannot_be_followed_is_not_called_certain(container, site, monkeypatch, script):
+    container.write("again.sh", "#!/bin/sh\n./again.sh\n").chmod(0o755)
+    monkeypatch.chdir(container.folder)
+    environ = {"PATH": f"{container.folder}/venv/bin:/usr/bin:/bin"}
+    assert not server_invocation(["sh", "-c", script], environ, "vllm").certain
