@@ -23,7 +23,7 @@ import tempfile
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
@@ -31,7 +31,9 @@ from unittest import mock
 import ty
 
 from patcher.checks import checked_plan
+from patcher.checks.types import type_errors
 from patcher.engine.outcome import Outcome
+from patcher.engine.plan import Plan
 from patcher.registry.diff import parse_diff
 from patcher.registry.patch import Patch, Selection
 from patcher.syntax.bindings import is_type_checking
@@ -75,10 +77,10 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print each alarm and each miss")
     parser.add_argument("--cost", action="store_true", help="measure three large files instead")
     options = parser.parse_args()
+    gc.set_threshold(200_000)  # as the command line does
     if options.cost:
         measure_cost()
         return
-    gc.set_threshold(200_000)
     tally = Tally()
     for bump in options.bumps:
         old, new = (fetch_release(f"vllm=={version}") for version in bump.split(":"))
@@ -233,52 +235,44 @@ def renamed(text: str, use: Use, name: str) -> str:
     return text[: use.offset] + name + text[use.offset + len(use.name) :]
 
 
-def measure_cost(runs: int = 5) -> None:
-    """Plan upstream's changes to three large files, with the type check and without, in turn."""
+def measure_cost(runs: int = 3) -> None:
+    """Measure the type check alone, on upstream's changes to three large files."""
     old, new = fetch_release("vllm==0.30.0"), fetch_release("vllm==0.31.0")
     target = with_files(new, {path: (old.read(path) or b"").decode() for path in LARGE_FILES})
     patches = patches_to(target, {path: (new.read(path) or b"").decode() for path in LARGE_FILES})
-    extra_seconds = []
-    for _ in range(runs):
-        without = cpu_seconds(target, patches, type_check=False)
-        extra_seconds.append(cpu_seconds(target, patches, type_check=True) - without)
-    print(f"The type check adds {sorted(extra_seconds)[runs // 2]:.1f} s of CPU (median).")
-    more = python_peak(target, patches, type_check=True)
-    more -= python_peak(target, patches, type_check=False)
-    print(f"It adds {more / 1e6:.0f} MB to patcher's peak.")
-    print(f"ty takes {ty_peak(target, patches) / 1e6:.0f} MB.")
+    plan = checked_plan(target, Selection(patches, type_check=False))
+    assert plan.ok and plan.has_work
+    plan = replace(plan, selection=Selection(patches))
+    seconds = sorted(cpu_seconds(plan) for _ in range(runs))
+    print(f"The type check takes {seconds[runs // 2]:.1f} s of CPU (median).")
+    own, of_ty = peaks(plan)
+    print(f"Its peak is {own / 1e6:.0f} MB in patcher, and {of_ty / 1e6:.0f} MB in ty.")
 
 
-def python_peak(target: Release, patches: Sequence[Patch], *, type_check: bool) -> int:
-    gc.collect()
-    tracemalloc.start()
-    checked_plan(target, Selection(tuple(patches), type_check=type_check))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak
-
-
-def ty_peak(target: Release, patches: Sequence[Patch]) -> int:
-    """Return ty's peak in bytes. A child would inherit our peak, so GNU time runs it."""
-    with tempfile.TemporaryDirectory() as folder:
-        wrapper, peaks = Path(folder, "ty"), Path(folder, "peaks")
-        command = [shutil.which("time") or "time", "-f", "%M", "-ao", str(peaks), ty.find_ty_bin()]
-        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-        wrapper.chmod(0o755)
-        with mock.patch.object(ty, "find_ty_bin", return_value=str(wrapper)):
-            checked_plan(target, Selection(tuple(patches)))
-        return max(map(int, peaks.read_text().split())) * 1024
-
-
-def cpu_seconds(target: Release, patches: Sequence[Patch], *, type_check: bool) -> float:
+def cpu_seconds(plan: Plan) -> float:
     def spent() -> float:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         return time.process_time() + children.ru_utime + children.ru_stime
 
     start = spent()
-    plan = checked_plan(target, Selection(tuple(patches), type_check=type_check))
-    assert plan.ok and plan.has_work
+    list(type_errors(plan))
     return spent() - start
+
+
+def peaks(plan: Plan) -> tuple[int, int]:
+    """Return the most bytes that the check holds in this process, and in ty."""
+    with tempfile.TemporaryDirectory() as folder:
+        # A child of this process would inherit its peak, so GNU time runs ty.
+        wrapper, log = Path(folder, "ty"), Path(folder, "peaks")
+        command = [shutil.which("time") or "time", "-f", "%M", "-ao", str(log), ty.find_ty_bin()]
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        wrapper.chmod(0o755)
+        tracemalloc.start()
+        with mock.patch.object(ty, "find_ty_bin", return_value=str(wrapper)):
+            list(type_errors(plan))
+        _, own = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return own, max(map(int, log.read_text().split())) * 1024
 
 
 if __name__ == "__main__":
