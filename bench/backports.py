@@ -6,7 +6,7 @@ A backport is what one release changed in one file, if that is at most 60 lines.
 later release has reworded some of those lines and undone none. Each becomes a patch twice: by
 `patcher new`, and as a diff. On the later release neither may be `pending`. On the release before
 the change, on the one before that, and on the release that made the change, neither may be refused
-as merged. The type check is off, so that it refuses nothing in the other checks' place.
+as merged. The type check, which is slow, runs only where a patch would else go in again.
 """
 
 import argparse
@@ -36,15 +36,19 @@ from patcher.targets.releases.fetch import fetch_release
 
 # Each row is the release before the base, the base, the one with the change, and a later one.
 TUNING = (
+    ("0.13.0", "0.14.0", "0.15.0", "0.17.0"),
     ("0.17.0", "0.18.0", "0.19.0", "0.21.0"),
+    ("0.19.0", "0.20.0", "0.21.0", "0.23.0"),
     ("0.22.0", "0.23.0", "0.24.0", "0.26.0"),
+    ("0.24.0", "0.25.0", "0.26.0", "0.28.0"),
     ("0.27.0", "0.28.0", "0.29.0", "0.31.0"),
+    ("0.29.0", "0.30.0", "0.31.0", "0.33.0"),
 )
 REPORTED = (
-    ("0.13.0", "0.14.0", "0.15.0", "0.17.0"),
-    ("0.19.0", "0.20.0", "0.21.0", "0.23.0"),
-    ("0.24.0", "0.25.0", "0.26.0", "0.28.0"),
-    ("0.29.0", "0.30.0", "0.31.0", "0.33.0"),
+    ("0.14.0", "0.15.0", "0.16.0", "0.18.0"),
+    ("0.20.0", "0.21.0", "0.22.0", "0.24.0"),
+    ("0.25.0", "0.26.0", "0.27.0", "0.29.0"),
+    ("0.28.0", "0.29.0", "0.30.0", "0.32.0"),
     ("0.31.0", "0.32.0", "0.33.0", "0.35.0"),
 )
 MOST_LINES = 60
@@ -79,8 +83,9 @@ class Backport:
             survives = 2 * len(fresh & later_lines) > len(fresh)
             # A change is undone if its old lines are back. An insertion is undone if its
             # neighbours meet again, unless it has only moved.
-            undone = _text(old[a:b] or old[max(a - 1, 0) : a + 1])
-            is_back = later_text.count(undone) > _text(new).count(undone)
+            undone = old[a:b] or old[max(a - 1, 0) : a + 1]
+            is_back = later_text.count(_text(undone)) > _text(new).count(_text(undone))
+            is_back |= a < b and all(later.count(line) > new.count(line) for line in undone)
             if is_back and (a < b or not survives):
                 return False
         return is_changed and size <= MOST_LINES and self.tree(1) != self.tree(2)
@@ -132,14 +137,22 @@ def is_refused_as_merged(outcome: Outcome) -> bool:
     return {problem.kind for problem in outcome.problems} == {Kind.MERGED}
 
 
+def is_doubted(outcome: Outcome) -> bool:
+    """Say whether a patch has a warning besides the one that every patch gets, of stale caches."""
+    return any("`cache-key`" not in warning.message for warning in outcome.warnings)
+
+
 def score(backport: Backport, way: str, patch: Patch, tally: Counter[str], verbose: bool) -> None:
     *earlier, later = (judge(patch, release(version)) for version in backport.versions)
     faults = [("refused", outcome) for outcome in earlier if is_refused_as_merged(outcome)]
     if later.state is State.PENDING:
-        faults.append(("again, with a warning" if later.warnings else "again", later))
+        later = checked_plan(release(backport.versions[-1]), Selection((patch,))).outcomes[0]
+        tally[f"{way}: stopped by the type check"] += later.fails
+    if later.state is State.PENDING:
+        faults.append(("again, with a warning" if is_doubted(later) else "again", later))
     tally[way] += 1
     tally[f"{way}: stopped as merged"] += is_refused_as_merged(later)
-    tally[f"{way}: warned where right"] += any(outcome.warnings for outcome in earlier[1:])
+    tally[f"{way}: warned where right"] += any(map(is_doubted, earlier[1:]))
     for fault, outcome in faults:
         tally[f"{way}: {fault}"] += 1
         if verbose:
