@@ -1,51 +1,110 @@
-"""Imports point down the list of packages, never up; and the engine stays pure."""
+"""Imports point down the list below, never up; and the engine stays pure."""
 
 import ast
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.files import ROOT
 
-LAYERS = ["cli", "report", "authoring", "launch", "watchdog", "install", "engine", "registry"]
-MODULES = sorted(path for layer in LAYERS for path in (ROOT / "patcher" / layer).rglob("*.py"))
+# The packages from the top down, each with its modules from the top down.
+LAYERS = {
+    "cli": "run releases rebase patching new catalogue watch main options",
+    "report": """
+        plan github rebase new_patch launch grid catalogue cache machine states setup diffs
+        diagnosis console
+        """,
+    "authoring": """
+        new saving given_diff new_patch bump update rebase_diff forms pattern_edits text_edits
+        original adoption rebase_anchors trial wanted stack quoting download diff_rewrite
+        toml_text snapshot
+        """,
+    "launch": "start review invocation rules script host flags command",
+    "watchdog": "loop vllm policy llama guard log server pressure",
+    "checks": """
+        types.lookups types.certainty upstream merged duplicates types.interface types.classes
+        shadowed imports cycles removal types.place types.ty evidence modules redefined
+        stale_caches prebuilt rivals bytecode startup unreachable names
+        """,
+    "drift": """
+        diagnose search nearest merge lines adapt scopes corpus copies candidates likeness
+        """,
+    "targets": """
+        kinds install.locate stock install.commit releases.url releases.fetch image.forms
+        install.footprint releases.download image.install install.swap git releases.index
+        image.overlay install.environment wheel releases.cache image.layer install.unrecorded
+        releases.client image.registry contents install.sites image.stream image.dockerfile
+        image.archive record releases.settings client image.login cache install.disk
+        image.manifest target network progress
+        """,
+    "engine": """
+        optional plan layer verdict problems match files rewrite proof fence replacement insertion
+        gap change render roots hunks order versions draft inventory stray_copies outcome target
+        phrases
+        """,
+    "blocks": "document undo weave regroup markers block",
+    "registry": """
+        selection discovery folder load shapes config diff schema diff_text textfile patch paths
+        diff_paths values
+        """,
+    "syntax": """
+        rebinding sites reads flow spreads matcher layout bindings tree pattern source text
+        brackets
+        """,
+}
+ORDER = [f"patcher.{layer}.{name}" for layer, names in LAYERS.items() for name in names.split()]
+
+
+def path_of(module):
+    return ROOT / (module.replace(".", "/") + ".py")
 
 
 def imported(path):
+    """Yield the name of each module that a file imports, anywhere in it."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in ORDER else node.module
 
 
-def of_layer(layer):
-    return [path for path in MODULES if path.relative_to(ROOT).parts[1] == layer]
+def test_every_module_has_a_place():
+    files = set((ROOT / "patcher").glob("*/**/*.py"))
+    assert {path for path in files if path.name != "__init__.py"} == set(map(path_of, ORDER))
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    below = [layer] if layer == "watchdog" else LAYERS[LAYERS.index(layer) :]
-    allowed = {*below, "errors", "__version__", "MAIN_PACKAGE"}
-    upward = [
-        (path.name, name)
-        for path in of_layer(layer)
-        for name in imported(path)
-        if name.startswith("patcher.") and name.split(".")[1] not in allowed
-    ]
-    assert upward == []
+    lower_layers = [f"patcher.{name}" for name in list(LAYERS)[list(LAYERS).index(layer) + 1 :]]
+    for number, module in enumerate(ORDER):
+        if not module.startswith(f"patcher.{layer}."):
+            continue
+        allowed = {*ORDER[number + 1 :], *lower_layers}
+        if layer == "watchdog":
+            allowed = {name for name in allowed if name.startswith("patcher.watchdog.")}
+        ours = {name for name in imported(path_of(module)) if name.startswith("patcher.")}
+        assert ours - allowed <= {"patcher.errors"}, module
 
 
-def test_every_package_is_in_a_layer_and_in_the_wheel():
+def test_every_package_is_in_the_wheel():
     project = (ROOT / "pyproject.toml").read_text()
     for path in (ROOT / "patcher").glob("*/**/__init__.py"):
-        parts = path.parent.relative_to(ROOT).parts
-        assert parts[1] in LAYERS
-        assert f'"{".".join(parts)}"' in project
+        assert f'"{".".join(path.parent.relative_to(ROOT).parts)}"' in project
 
 
-def test_the_engine_knows_nothing_of_vllm_or_of_disks():
-    for path in of_layer("engine"):
+@pytest.mark.parametrize("layer", ["engine", "blocks", "syntax"])
+def test_the_core_knows_nothing_of_vllm_or_of_disks(layer):
+    for path in (ROOT / "patcher" / layer).glob("*.py"):
         assert not {name.split(".")[0] for name in imported(path)} & {"os", "pathlib", "shutil"}
-        assert path.name == "__init__.py" or not re.search("vllm", path.read_text(), re.I), path
+        assert not re.search("vllm", path.read_text(), re.I), path
+
+
+def test_the_engine_loads_neither_discovery_nor_a_large_library():
+    code = "import sys, patcher.engine.plan; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"patcher.registry.discovery", "pydantic", "libcst"} & set(loaded)
