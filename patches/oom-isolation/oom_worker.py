@@ -137,7 +137,8 @@ def _save_sampling_state(runner: "GPUModelRunner") -> Callable[[], None]:
     """
     if not hasattr(runner, "num_prompt_logprobs"):
         return lambda: None
-    generators = runner.input_batch.generators.values()
+    # Only V1 has `input_batch`, which patcher's type check cannot tell from the test above.
+    generators = runner.input_batch.generators.values()  # type: ignore[unused-ignore]
     states = [(generator, generator.get_state()) for generator in generators]
     owed_logprobs = dict(runner.num_prompt_logprobs)
 

@@ -119,6 +119,10 @@ def test_what_must_fail_is_refused(code, message):
             "try:\n    self.height\nexcept Exception:\n    print()",
             "an `except` would hide the error",
         ),
+        (
+            "if not hasattr(lib, 'NEW'):\n    return\ndiv(1, 2, 3)",
+            "a test may keep it from running",
+        ),
         ("if config:\n    from other.masks import newer", "a test may keep it from running"),
         ("from lazy import Unknown", "lazy makes names as it runs"),
     ],

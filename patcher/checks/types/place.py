@@ -2,13 +2,16 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from patcher.syntax.bindings import FUNCTIONS, is_type_checking
 from patcher.syntax.reads import caught_by
 from patcher.syntax.source import Source
+from patcher.syntax.tree import SUITES
 
+_LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b")
 _PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re.IGNORECASE)
 
@@ -78,13 +81,14 @@ class Place:
 
     @property
     def is_behind_probe(self) -> bool:
-        """Whether a test around it asks what this release has, as `hasattr` does."""
+        """Whether a test around or above it asks what this release has, as `hasattr` does."""
         for outer, inner in pairwise(self.nodes):
             tests = []
             if isinstance(outer, (ast.If, ast.IfExp)) and inner is not outer.test:
                 tests = [outer.test]
             elif isinstance(outer, ast.BoolOp) and isinstance(inner, ast.expr):
                 tests = outer.values[: outer.values.index(inner)]
+            tests += _tests_that_leave_early(outer, inner)
             if any(_PROBE.search(ast.unparse(test)) for test in tests):
                 return True
         return False
@@ -100,6 +104,16 @@ class Place:
                 if not is_cleanup:
                     errors.update(caught_by(outer))
         return errors
+
+
+def _tests_that_leave_early(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:
+    """Yield the test of each `if` above a statement that keeps it from running, as by `return`."""
+    for field in SUITES:
+        suite = getattr(outer, field, None)
+        if isinstance(suite, list) and inner in suite:
+            for node in suite[: suite.index(inner)]:
+                if isinstance(node, ast.If) and isinstance(node.body[-1], _LEAVES):
+                    yield node.test
 
 
 def place_at(source: Source, start: int, end: int) -> Place:
