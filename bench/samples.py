@@ -203,7 +203,8 @@ def renamed(source: Source, anchor: Anchor, rng: random.Random) -> Case | None:
 def argued(source: Source, anchor: Anchor, rng: random.Random) -> Case | None:
     """One call of the anchor gets another argument, after those that it has."""
     (site,) = sites_of(source, anchor.function.scope, anchor.text)
-    calls = [node for node in _walk(site.nodes) if isinstance(node, ast.Call)]
+    assert site.place
+    calls = [node for node in _walk([site.place.node]) if isinstance(node, ast.Call)]
     if not calls:
         return None
     end, argument = source.end(rng.choice(calls)) - 1, rng.choice(_ARGUMENTS)
