@@ -7,14 +7,15 @@ reads it, or a decorator such as `@overload` or `@x.setter` expects it.
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from patcher.checks.evidence import SETTLE, side_by_side
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import Revision
 from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
-from patcher.syntax.source import Located
+from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import DEFINITIONS, SUITES
 
 _EXPECTS_A_NAMESAKE = re.compile(r"overload|register|\.(setter|getter|deleter)")
@@ -37,19 +38,29 @@ class _Entry:
 
 
 def duplicate_definitions(revision: Revision) -> Iterator[Problem]:
-    for entries in _groups(revision, revision.new.tree, revision.new.tree):
+    for entries in _groups(revision.new, revision.added, revision.new.tree, revision.new.tree):
         by_name = defaultdict(list)
         for entry in entries:
             by_name[entry.name].append(entry)
         for namesakes in by_name.values():
             ours = [entry for entry in namesakes if entry.row in revision.added]
             theirs = [entry for entry in namesakes if entry.row not in revision.added]
-            if ours and theirs and not _is_meant(revision, ours[0], theirs[-1]):
+            if not ours or len(namesakes) < 2:
+                continue
+            # The patch may only be changing namesakes that were there before.
+            replaced = _count_removed(revision, ours[0])
+            if replaced >= len(ours):
+                continue
+            if replaced and ours[0].what == "key":  # the old key's line was written again
+                yield _problem(revision, ours[-1], namesakes[0])
+            elif theirs and not _is_meant(revision, ours[0], theirs[-1]):
                 yield _problem(revision, ours[0], theirs[-1])
 
 
-def _groups(revision: Revision, node: ast.AST, scope: ast.AST) -> Iterator[list[_Entry]]:
-    """Yield the entries of each suite and each dict that has new code in it."""
+def _groups(
+    source: Source, rows: Collection[int], node: ast.AST, scope: ast.AST
+) -> Iterator[list[_Entry]]:
+    """Yield the entries of each suite and each dict that reaches into some rows."""
     if isinstance(node, DEFINITIONS):
         scope = node
     if isinstance(node, ast.Dict):
@@ -59,14 +70,28 @@ def _groups(revision: Revision, node: ast.AST, scope: ast.AST) -> Iterator[list[
     for field in SUITES:
         suite = getattr(node, field, None)
         if isinstance(suite, list):
-            yield list(_entries(revision.new.path, suite, scope))
+            yield list(_entries(source.path, suite, scope))
     for child in ast.iter_child_nodes(node):
-        if not isinstance(child, (ast.stmt, ast.expr)) or _has_new_code(revision, child):
-            yield from _groups(revision, child, scope)
+        if not isinstance(child, (ast.stmt, ast.expr)) or _reaches(source.rows(child), rows):
+            yield from _groups(source, rows, child, scope)
 
 
-def _has_new_code(revision: Revision, node: Located) -> bool:
-    return not revision.added.keys().isdisjoint(revision.new.rows(node))
+def _reaches(span: range, rows: Collection[int]) -> bool:
+    return any(row in rows for row in span)
+
+
+def _count_removed(revision: Revision, ours: _Entry) -> int:
+    """Return how many entries of the same name stood on the rows that go."""
+    old = revision.old
+    try:
+        groups = list(_groups(old, revision.removed, old.tree, old.tree))
+    except SyntaxError:  # a diff may mend a file that did not parse
+        return sum(ours.name in old.lines[row] for row in revision.removed)
+    count = 0
+    for entry in chain.from_iterable(groups):
+        if entry.name == ours.name and entry.row in revision.removed:
+            count += 1
+    return count
 
 
 def _entries(path: str, suite: list[ast.stmt], scope: ast.AST) -> Iterator[_Entry]:
@@ -96,16 +121,32 @@ def _is_meant(revision: Revision, ours: _Entry, theirs: _Entry) -> bool:
     for row, quote in revision.quoted.get(patch, {}).items():
         if old.lines[row] == new.lines[theirs.row] and name.search(quote):
             return True
-    # The patch may only be changing one of two namesakes that were there before.
-    if any(name.search(old.lines[row]) for row in revision.removed):
+    is_only_declared = isinstance(theirs.node, ast.AnnAssign) and theirs.node.value is None
+    if is_only_declared and isinstance(ours.node, ast.Assign):
         return True
     # As in `f = wrap(f)`, or `original = f` above a new `def f`.
-    last_row = ours.row
-    if ours.what in ("field", "constant"):
-        last_row = new.rows(ours.node)[-1]
-    between = [row for row in range(theirs.row, last_row + 1) if row in revision.added]
-    code = "".join(new.masked[new.starts[row] : new.starts[row + 1]] for row in between)
-    return ours.what not in ("import", "key") and len(name.findall(code)) > 1
+    return _is_read_between(revision, theirs, ours)
+
+
+def _is_read_between(revision: Revision, first: _Entry, second: _Entry) -> bool:
+    """Say whether new code reads the first of two namesakes before the second takes its place."""
+    if first.what == "key" or second.what in ("import", "key"):
+        return False
+    source = revision.new
+    rows = range(row_below(first.node), row_below(second.node))
+    waiting: list[ast.AST] = [source.tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name) and node.id == first.name:
+            row = node.lineno - 1
+            if isinstance(node.ctx, ast.Load) and row in rows and row in revision.added:
+                return True
+        # A function's body runs later, and then finds the second.
+        if isinstance(node, FUNCTIONS) and first.row not in source.rows(node)[1:]:
+            waiting += [*getattr(node, "decorator_list", ()), node.args]
+        else:
+            waiting += ast.iter_child_nodes(node)
+    return False
 
 
 def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
@@ -116,7 +157,9 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     # A second, equal import is harmless, and a later constant may be there to override.
     is_harmless = bool(ours.imported) and ours.imported == theirs.imported
     overrides = ours.what == "constant" and ours.row > theirs.row
-    if overrides or (is_harmless and _changes_more_than_imports(revision, patch)):
+    # An earlier constant may have done its work by the time that upstream's takes its name.
+    is_used_up = ours.what == "constant" and _is_read_between(revision, ours, theirs)
+    if overrides or is_used_up or (is_harmless and _changes_more_than_imports(revision, patch)):
         return Problem(patch, Kind.DOUBT, message, lines)
     return Problem(patch, Kind.MERGED, message, (*lines, SETTLE))
 

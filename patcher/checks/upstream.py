@@ -16,13 +16,20 @@ from patcher.checks.evidence import (
     scope_rows,
     side_by_side,
 )
+from patcher.checks.redefined import redefined_below
+from patcher.checks.unreachable import unreachable_code
 from patcher.drift.copies import Copy, nearest_copy, share_in_order, words_of
 from patcher.engine.hunks import place_hunks
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem, State
 from patcher.engine.plan import Plan
+from patcher.engine.rewrite import Revision
+from patcher.registry.patch import AppendEdit, EditShape, TextEdit
+from patcher.syntax.bindings import FUNCTIONS
+from patcher.syntax.pattern import Pattern
+from patcher.syntax.sites import find_scope, find_text, split_name
 from patcher.syntax.source import Source
-from patcher.syntax.text import without_ends
+from patcher.syntax.text import COMMENT, is_python, without_ends
 
 _MAY_BE_THE_ANCHOR = 0.65
 """The share of the anchor's words from which code is worth a warning."""
@@ -41,6 +48,58 @@ def surviving_anchors(plan: Plan) -> Iterator[Problem]:
             if match.fit in (Fit.RESULT, Fit.GONE) and (match.shape or match.hunk):
                 yield from _in_code_of_other_patch(match, outcome, plan)
                 yield from _reworded_or_moved(match, outcome, plan)
+            if match.fit is Fit.RESULT:
+                yield from _result_that_never_runs(match, outcome, plan)
+                yield from _result_that_may_be_other_code(match, outcome, plan)
+
+
+def _result_that_never_runs(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
+    """Object to a result that would be refused as dead code if the patch had written it."""
+    shape = match.shape
+    if not (isinstance(shape, EditShape) and isinstance(shape.code, Pattern)):
+        return
+    if shape.action not in ("replace", "append"):  # the rows of an insertion take in its anchor
+        return
+    source = plan.matched_source(outcome.id, match.file)
+    as_new = Revision(source, source, {}, dict.fromkeys(match.covered, outcome.id))
+    for problem in (*redefined_below(as_new), *unreachable_code(as_new)):
+        if problem.kind is Kind.BAD_CODE:
+            message = f"`{match.edit}` reads as upstream, but {problem.message}"
+            yield Problem(outcome.id, Kind.MERGED, message, (*problem.lines, _SETTLE), match.part)
+
+
+def _result_that_may_be_other_code(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:
+    source = plan.matched_source(outcome.id, match.file)
+    flaw = ""
+    if isinstance(match.shape, TextEdit):
+        flaw = _flaw_of_text(match, match.shape, source)
+    elif isinstance(match.shape, AppendEdit) and match.scope:
+        flaw = _flaw_of_appended(match, match.shape, source)
+    if flaw:
+        place = plan.place(outcome.id, match.file, match.rows[0])
+        message = f"`{match.edit}` reads as upstream, but its result {flaw}"
+        yield Problem(outcome.id, Kind.DOUBT, message, (place, _SETTLE), match.part)
+
+
+def _flaw_of_text(match: Match, shape: TextEdit, source: Source) -> str:
+    """Return why the result of exact text may not be the edit's, or ""."""
+    for site in find_text(source, None, shape.result):
+        if source.row(site.start) not in match.rows:
+            continue
+        if name := split_name(source, site):
+            return f"is only a part of `{name}`"
+        is_in_comment = is_python(source.path) and source.masked[site.start] == COMMENT
+        if is_in_comment and COMMENT not in shape.result:
+            return "stands in a comment"
+    return ""
+
+
+def _flaw_of_appended(match: Match, shape: AppendEdit, source: Source) -> str:
+    """Return why code for the end of a function may not be the edit's, or ""."""
+    last = find_scope(source, shape.scope)[-1].node
+    if isinstance(last, FUNCTIONS) and source.rows(last)[-1] not in match.covered:
+        return f"is not at the end of {function_at(source, match.rows[0])}"
+    return ""
 
 
 def _in_code_of_other_patch(match: Match, outcome: Outcome, plan: Plan) -> Iterator[Problem]:

@@ -155,6 +155,8 @@ def _match_append(
     if scopes:
         results = [site for site in results if _is_directly_in(site, scopes)]
         ends = [_end_of(source, scope) for scope in scopes]
+    elif isinstance(shape.code, str):
+        results = [site for site in results if _is_whole_lines(site, source)]
     if results:
         fit = Fit.SITES if lacking_imports(shape.imports, source) else Fit.RESULT
         return replace(
@@ -171,6 +173,13 @@ def _end_of(source: Source, scope: Place) -> Site:
     _, end = source.extent(scope.node)
     last = max(end - 1, 0)
     return Site(last, last, scope)
+
+
+def _is_whole_lines(site: Site, source: Source) -> bool:
+    """Say whether a site of exact text has its lines to itself, but for white space."""
+    rest = source.text[site.end : source.starts[source.row(site.end - 1) + 1]]
+    opens_line = source.opens_line(site.start) or source.text[site.start] in "\r\n"
+    return opens_line and not rest.strip()
 
 
 def _is_directly_in(site: Site, scopes: list[Place]) -> bool:

@@ -56,6 +56,7 @@ def test_an_import_that_the_module_has():
         {"find": "def size($$$): $$$", "after": "def size():\n    return 2"},
         {"append": "original = size\ndef size():\n    return original() + 1"},
         {"append": "LIMIT = LIMIT * 2"},
+        {"append": "LIMIT = max([LIMIT], key=lambda n: n)"},
         {"find": "def size($$$):", "replace": "def size(n=0):"},
         {"scope": "W", "append": "@n.setter\ndef n(self, value):\n    pass"},
     ],
@@ -70,6 +71,30 @@ def test_a_constant_that_overrides_is_doubtful_and_one_that_is_overridden_is_ref
     text = "a = 0\nb = 0\nLIMIT = 1\n"
     assert outcome(text, {"append": "LIMIT = 2"}).warnings
     assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "drifted"
+
+
+@pytest.mark.parametrize("old", ["1", "size(0)"])
+def test_a_call_of_a_function_does_not_excuse_defining_it_again(old):
+    text = f"def size(n):\n    return n\ndef use():\n    return {old}\n"
+    call = {"find": f"return {old}", "replace": "return size(1)"}
+    assert outcome(text, call, {"append": "def size(n):\n    return 2"}).state == "drifted"
+
+
+@pytest.mark.parametrize("new", ['T = {$$$A, "b": 1}', 'T = {"b": 1, $$$A}'])
+def test_a_key_does_not_go_again_into_a_dict_on_one_line(new):
+    edit = {"find": "T = {$$$A}", "replace": new}
+    assert outcome('T = {"a": 0, "b": 2, "c": 0}\n', edit).state == "drifted"
+    assert outcome('T = {"a": 0, "c": 0, "c": 1}\n', edit).state == "pending"
+
+
+def test_a_value_for_a_name_that_is_only_declared_passes():
+    found = outcome("class W:\n    size: int\n    n = 1\n", {"find": "n = 1", "after": "size = 3"})
+    assert (found.state, found.warnings) == ("pending", [])
+
+
+def test_a_constant_that_is_read_before_it_is_overridden_is_only_doubtful():
+    found = outcome("a = 0\nb = 0\nt = 1\n", {"find": "a = 0", "after": "t = 2\nprint(t)"})
+    assert found.state == "pending" and found.warnings
 
 
 FAST_PATH = (
@@ -151,3 +176,44 @@ def test_a_line_that_another_patch_adds_is_not_gone():
         adds, patch("p", STEP, DROP)
     )
     assert states["p"] == "conflict"
+
+
+@pytest.mark.parametrize(
+    ("text", "edit"),
+    [
+        ("X = 64\nX = 32\n", {"find": "X = 16", "replace": "X = 64"}),
+        ("X = 64\nX = 32\n", {"append": "X = 64"}),
+        (
+            "def f(n):\n    return n\n    return n // 64\n",
+            {"find": "n // 16", "replace": "n // 64"},
+        ),
+    ],
+)
+def test_a_result_that_never_runs_does_not_pass_for_upstream(text, edit):
+    assert outcome(text, edit).state == "drifted"
+    live = text.replace("X = 32\n", "").replace("    return n\n", "")
+    assert outcome(live, edit).state == "upstream"
+
+
+@pytest.mark.parametrize(
+    ("body", "edit"),
+    [
+        ("pass  # or s.sync()", {"find_text": "s.wait()", "replace": "s.sync()"}),
+        ("s.sync_later()", {"find_text": "s.wait", "replace": "s.sync"}),
+        ("s.sync()\n    s.work()", {"scope": "f", "append": "s.sync()"}),
+    ],
+)
+def test_a_result_that_may_be_other_code_is_doubtful(body, edit):
+    found = outcome(f"def f(s):\n    {body}\n", edit)
+    assert (found.state, len(found.warnings)) == ("upstream", 1)
+    found = outcome("def f(s):\n    s.work()\n    s.sync()\n", edit)
+    assert (found.state, found.warnings) == ("upstream", [])
+
+
+@pytest.mark.parametrize(
+    ("line", "state"),
+    [("// #define A B", "pending"), ("#define A BC", "pending"), ("#define A B", "upstream")],
+)
+def test_appended_text_is_upstream_only_as_whole_lines(line, state):
+    edit = {"file": "vllm/k.txt", "append": "#define A B"}
+    assert outcome({FILE: "", "vllm/k.txt": f"{line}\nend\n"}, edit).state == state
