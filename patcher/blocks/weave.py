@@ -9,9 +9,10 @@ from typing import cast
 from patcher.blocks.block import Block, Whole, apply_blocks, by_layer
 from patcher.blocks.markers import Marker, digest, fenced, find_markers, from_base64, outermost_gap
 from patcher.blocks.regroup import our_lines_among, regrouped
-from patcher.syntax.text import Lines, is_python, newline_of
+from patcher.syntax.text import COMMENT, Lines, indentation, is_python, newline_of
 
 _IMPORT = re.compile(r"\s*(from \S+ )?import ")
+_DEFINITION = re.compile(r"\s*(@|(async def|def|class) )")
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def _undo(fences: Iterator[_Fence], lines: Lines) -> tuple[Lines, list[Block], l
         if block and harm and (rows := our_lines_among(block.new, fence.marker)):
             # Someone has only added lines. They stay, above and below the block.
             if len(rows) < len(block.new):
-                harm = replace(harm, can_undo=True, only_gained_lines=True, is_edit=False)
+                can_undo = not _others_belong_to_ours(block, rows)
+                harm = replace(harm, can_undo=can_undo, only_gained_lines=True, is_edit=False)
             result += block.new[: rows[0]]
             below = [
                 line for row, line in enumerate(block.new) if row > rows[0] and row not in rows
@@ -138,6 +140,22 @@ def _undo(fences: Iterator[_Fence], lines: Lines) -> tuple[Lines, list[Block], l
             result += block.old
         result += below
     return [*result, *lines[cursor:]], blocks, damage
+
+
+def _others_belong_to_ours(block: Block, rows: Sequence[int]) -> bool:
+    """Say whether someone has added a line to a definition that only our `rows` of a block make.
+
+    Without those rows, such a line would become a part of the code next to it.
+    """
+    ours = [block.new[row] for row in rows if block.new[row].strip()]
+    if block.old or block.whole or not (ours and _DEFINITION.match(ours[0])):
+        return False
+    for row, line in enumerate(block.new):
+        if row not in rows and line.strip() and not line.lstrip().startswith(COMMENT):
+            is_in_body = row > rows[0] and len(indentation(line)) > len(indentation(ours[0]))
+            if is_in_body or (row < rows[-1] and line.lstrip().startswith("@")):
+                return True
+    return False
 
 
 def _without_markers(block: Block, marker_rows: list[int]) -> Block:

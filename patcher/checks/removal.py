@@ -18,6 +18,7 @@ from patcher.engine.rewrite import Revision
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.bindings import bindings, imported_module
 from patcher.syntax.reads import Reads
+from patcher.syntax.rebinding import names_bound_by
 from patcher.syntax.source import Source
 from patcher.syntax.text import decode, is_python
 from patcher.syntax.tree import DEFINITIONS
@@ -89,7 +90,12 @@ def _parses(source: Source) -> bool:
 
 
 def _defined(source: Source) -> set[str]:
-    return {node.name for node in source.tree.body if isinstance(node, DEFINITIONS)}
+    """Return the functions, classes and constants of a module."""
+    names: set[str] = set()
+    for node in source.tree.body:
+        if isinstance(node, (*DEFINITIONS, ast.Assign, ast.AnnAssign)):
+            names.update(names_bound_by(node))
+    return names
 
 
 def _importers(plan: Plan, dotted: str) -> Iterator[str]:

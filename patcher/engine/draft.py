@@ -12,7 +12,7 @@ from patcher.engine.inventory import Inventory
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.layout import is_same_program, statements_and_comments
 from patcher.syntax.source import Source
-from patcher.syntax.text import Codec, Lines, without_ends
+from patcher.syntax.text import Codec, Lines, indentation, without_ends
 
 _FLAG = b"patcher 1: this package holds patches. `patcher revert` takes them out.\n"
 
@@ -76,10 +76,15 @@ class Draft:
         patch = planned[0].patch
         ours = Source(self.path, apply_blocks(self.lines, planned) or ())
         theirs = Source(self.path, apply_blocks(self.lines, found) or ())
-        if is_same_program(ours, theirs):
+        is_same = is_same_program(ours, theirs)
+        if is_same and not any(map(_has_lost_its_code, found, planned)):
             self._unchanged.add((patch, planned[0].layer))
             inventory.reformatted.add((self.path, patch))
-        elif statements_and_comments(theirs) > statements_and_comments(ours):
+        elif (
+            is_same  # an import sorter has joined our import with one outside the markers
+            or statements_and_comments(theirs) > statements_and_comments(ours)
+            or any(map(_is_indented_anew, found, planned))
+        ):
             inventory.mixed.add((self.path, patch))
 
     def changed_patches(self) -> set[str]:
@@ -100,6 +105,20 @@ class Draft:
     def _owners(self, blocks: Sequence[Block]) -> Lines:
         signed = [replace(block, new=(block.patch,) * len(block.new)) for block in blocks]
         return apply_blocks([""] * len(self.document.baseline or ()), signed) or ()
+
+
+def _first_filled(block: Block) -> str:
+    return next(filter(str.strip, block.new), "")
+
+
+def _has_lost_its_code(found: Block, planned: Block) -> bool:
+    return bool(_first_filled(planned)) and not _first_filled(found)
+
+
+def _is_indented_anew(found: Block, planned: Block) -> bool:
+    """Say whether a block's old lines would come back at another depth than its code has now."""
+    ours, theirs = _first_filled(planned), _first_filled(found)
+    return bool(planned.old and ours and theirs) and indentation(ours) != indentation(theirs)
 
 
 def _differ_in_line_ends_alone(found: list[Block], planned: list[Block]) -> bool:

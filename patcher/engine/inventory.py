@@ -30,7 +30,7 @@ class Inventory:
         self.reformatted: set[tuple[str, str]] = set()
         """Each file and patch whose blocks were found to differ from the plan in layout alone."""
         self.mixed: set[tuple[str, str]] = set()
-        """Each file and patch whose damaged blocks were found to hold someone else's code too."""
+        """Each file and patch whose damaged blocks cannot be parted from someone else's work."""
         self.copies = copies_among(list(self.documents.values()), known, self.document)
         """Someone's copies of patched files. No plan changes them, nor counts their blocks."""
         for path in self.copies:

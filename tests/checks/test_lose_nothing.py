@@ -233,3 +233,42 @@ def test_no_revert_after_ordinary_edits_breaks_the_file_or_loses_a_line(target, 
     imports = {a.name for n in ast.walk(ast.parse(text)) for a in getattr(n, "names", ())}
     assert imports >= {"os", "x", "y"}
     assert all(line in text for line in TEXT.splitlines() if "import" not in line)
+
+
+def refuses_even_by_force(target, made):
+    before = dict(target.data)
+    return target.revert(force=True, known=[made])["p"].fails and target.data == before
+
+
+def test_a_constant_that_another_file_has_come_to_import_stays():
+    target, made = Memory(FILES), patch("p", {"append": "LIMIT = 2"})
+    target.apply(made)
+    target.change("y = 1", "from vllm.m import LIMIT", "vllm/z.py")
+    assert refuses_even_by_force(target, made)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("def extra", "@mine\ndef extra"), ("print(1)\n", "print(1)\n    mine()\n")]
+)
+def test_a_line_added_to_our_function_does_not_pass_to_its_neighbour(old, new):
+    target = Memory(FILES)
+    made = patch("p", {"find": "def other(): $$$", "before": "def extra():\n    print(1)"})
+    target.apply(made)
+    target.change(old, new)
+    assert refuses_even_by_force(target, made)
+
+
+def test_an_old_line_does_not_come_back_outside_the_block_that_someone_put_it_in():
+    target, made = Memory(FILES), patch("p", {"find": "step = 16", "replace": "step = 64"})
+    target.apply(made)
+    target.change("def size(n):\n", "def size(n):\n    with lock:\n        mine()\n")
+    target.change("    step = 64", "        step = 64")
+    assert refuses_even_by_force(target, made)
+
+
+def test_a_replaced_import_that_a_sorter_has_joined_does_not_outlive_a_revert():
+    target = Memory("from a import b, z\nfrom q import r\n\nprint(b, r, z)\n")
+    made = patch("p", {"find": "from a import b, z", "replace": "from q import b, z"})
+    target.apply(made)
+    ruff(target, "check", "--select", "I", "--fix")
+    assert refuses_even_by_force(target, made)
