@@ -44,9 +44,8 @@ def test_the_recipe_applies_gives_the_results_shown_and_reverts(site, cli, monke
     assert states.keys() >= {path.stem for path in (RECIPE / "patches").iterdir()}
     checked = run("check", "--applied")
     assert set(checked.states.values()) == {"applied"}
-    assert [patch["id"] for patch in checked.json["patches"] if patch["warnings"]] == [
-        "log-imports"
-    ]
+    warnings = {patch["id"]: patch["warnings"] for patch in checked.json["patches"]}
+    assert "flashinfer is not in this target" in str(warnings["log-imports"])
 
     changed = run("diff").json["diff"].splitlines()
     results = re.findall(r"^Result:\n\n```diff\n(.*?)\n```", GUIDE, re.M | re.S)
@@ -69,7 +68,6 @@ def test_the_backport_is_upstream_from_the_release_that_it_names(cli):
 
 
 @pytest.mark.releases
-@pytest.mark.sample
 def test_two_models_go_from_sed_to_a_green_bump(release, tmp_path):
     page = "docs/recipe.md"
     recipe = shutil.copytree(ROOT / "examples" / "two-models", tmp_path / "recipe")

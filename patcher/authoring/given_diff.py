@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patcher.authoring.new_patch import NewPatch, readme_of
+from patcher.authoring.new_patch import NewPatch, own_outcome, readme_of
 from patcher.authoring.toml_text import Value, toml_table
 from patcher.authoring.wanted import Wanted, problems_of
 from patcher.checks import checked_plan
@@ -71,4 +71,4 @@ def kept_diff(
         raise PatchFailed(f"{diff.name} fails a check:\n{lines}Nothing was written.")
     changed = [path for path, draft in on_base.drafts.items() if draft.blocks]
     ways = dict.fromkeys(sorted(changed), "diff")
-    return NewPatch(patch, files, ways, on_base.outcomes[0], State.UPSTREAM)
+    return NewPatch(patch, files, ways, own_outcome(on_base), State.UPSTREAM)

@@ -20,7 +20,9 @@ from patcher.authoring.wanted import (
     source_of,
 )
 from patcher.checks import checked_plan
+from patcher.checks.stale_caches import stale_caches
 from patcher.engine.outcome import Outcome, State
+from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.registry.load import PATCH_FILE, parse_patch
@@ -117,11 +119,19 @@ def make_patch(
     _refuse(patch_id, problems_of(on_base))
     lost = _check_result(patch_id, result_of(on_base), wanted, forms)
     ways = {file: form.way for file, form in forms.items()}
-    made = NewPatch(patch, files, ways, on_base.outcomes[0], on_edited.state, lost)
+    made = NewPatch(patch, files, ways, own_outcome(on_base), on_edited.state, lost)
     if old is None:
         return made
     dropped = [edit.name for edit in old.dropped_edits(forms)]
     return replace(made, dropped_edits=dropped, dropped_files=old.files.keys() - files.keys())
+
+
+def own_outcome(alone: Plan) -> Outcome:
+    """Return the outcome of a patch that was planned alone, without the warning that it is."""
+    outcome = alone.outcomes[0]
+    of_selection = set(stale_caches(alone))
+    own = [warning for warning in outcome.warnings if warning not in of_selection]
+    return replace(outcome, _warnings=own)
 
 
 def readme_of(patch_id: str, base: Target) -> bytes:

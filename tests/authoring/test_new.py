@@ -58,6 +58,7 @@ def test_the_manuals_three_commands_make_a_checked_patch(cli, release, tmp_path)
     assert toml_of(tmp_path / "patches/plain-cdiv") == toml
     assert "vllm 0.31.0" in (tmp_path / "patches/plain-cdiv/README.md").read_text()
     assert "pending  plain-cdiv" in out
+    assert "warning" not in out.partition("Wrote")[0]
 
     assert "The target still holds your edit, so there the patch reads `upstream`" in out
     (suggested,) = [line.split()[1:] for line in out.splitlines() if "--dry-run" in line]
