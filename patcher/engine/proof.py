@@ -60,8 +60,13 @@ def check_compiles(source: Source, rows: Collection[int]) -> None:
 
 def _pruned(source: Source, scope: _Scope, rows: set[int]) -> _Scope:
     kept: list[ast.stmt] = []
-    for node in scope.body:
-        if getattr(node, "module", None) != "__future__" and rows.isdisjoint(source.rows(node)):
+    # A `__future__` import must open its module, so everything down to the last one is kept.
+    last_future = -1
+    for index, node in enumerate(scope.body):
+        if getattr(node, "module", None) == "__future__":
+            last_future = index
+    for index, node in enumerate(scope.body):
+        if index > last_future and rows.isdisjoint(source.rows(node)):
             continue
         if isinstance(node, ast.ClassDef):
             node = _pruned(source, node, rows)

@@ -361,3 +361,12 @@ def test_running_out_of_memory_is_no_drift(monkeypatch):
     monkeypatch.setattr("patcher.syntax.source.bytes", no_room, raising=False)
     with pytest.raises(MemoryError):
         Memory("a = 1\n").plan(made)
+
+
+@pytest.mark.parametrize("action", ["append", "after"])
+def test_a_future_import_below_other_code_is_refused(action):
+    edit = {action: "from __future__ import annotations"}
+    if action == "after":
+        edit["find"] = "import os"
+    found = outcome("import os\n", edit)
+    assert found.state == "drifted" and "__future__" in found.detail
