@@ -53,16 +53,22 @@ def _reads_at_once(node: ast.AST, name: str) -> bool:
 
 
 def rebinding(name: str, below: Sequence[ast.stmt], source: Source) -> tuple[ast.stmt | None, bool]:
-    """Return the statement that binds a name anew before any reads it, and whether it must run."""
+    """Return the statement that binds a name anew before any reads it, and whether that is sure."""
     possible = None
+    may_be_read = False
+    readers: list[str] = []  # the functions and classes that may read it when they are called
     for statement in below:
+        mentioned = [reader for reader in readers if source.mentions(statement, reader)]
+        if any(_reads_at_once(statement, reader) for reader in mentioned):
+            may_be_read = True
         if not source.mentions(statement, name):
             continue
         if _reads_at_once(statement, name):
             break
         if name in names_bound_by(statement):
-            return statement, True
+            return statement, not may_be_read
         if isinstance(statement, DEFINITIONS):
+            readers.append(statement.name)
             continue
         branches: list[Sequence[ast.stmt]] = list(suites_of(statement))
         covers_all = False
@@ -72,7 +78,7 @@ def rebinding(name: str, below: Sequence[ast.stmt], source: Source) -> tuple[ast
             covers_all = True
         found = [rebinding(name, branch, source) for branch in branches]
         if covers_all and all(is_certain for _, is_certain in found):
-            return found[0]
+            return found[0][0], not may_be_read
         for inner, _ in found:
             possible = possible or inner
     return possible, False

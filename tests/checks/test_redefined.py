@@ -80,3 +80,10 @@ def test_an_added_import_that_upstream_now_hides_is_refused():
     edit = {"find": "return 16", "replace": "return blocks()", "imports": ["from a import blocks"]}
     found = outcome(CLASS + "if True:\n    def blocks(): ...\n", edit)
     assert found.detail.startswith("the patched `blocks` is replaced further down")
+
+
+def test_a_name_that_a_function_reads_before_it_is_bound_anew_passes():
+    text = "LIMIT = 16\ndef pages():\n    return LIMIT\n{}\nLIMIT = 0\n"
+    edit = {"find": "LIMIT = 16", "replace": "LIMIT = 64"}
+    assert outcome(text.format("PAGES = pages()"), edit).state == "pending"
+    assert outcome(text.format("PAGES = int()"), edit).state == "drifted"
