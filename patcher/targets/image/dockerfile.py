@@ -17,7 +17,7 @@ from patcher.targets.target import TargetOptions, title_of
 
 _DIRECTIVE = re.compile(r"#\s*(\w+)\s*=\s*(\S+)\s*")
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
-_HERE_DOCUMENT = re.compile(r"""\d*<<-?(["']?)([A-Za-z_][^<\s"']*)\1""")
+_HERE_DOCUMENT = re.compile(r"""\d*<<-?\\?(["']?)([A-Za-z_][^<\s"')]*)\1""")
 _QUOTED = re.compile(r""""((?:\\.|[^"\\])*)"|'([^']*)'""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)([^{}]*)\})")
 
@@ -40,8 +40,8 @@ def base_of(path: Path, options: TargetOptions) -> Stage:
     named: dict[str, int] = {}
     stages: list[Stage] = []
     installs: list[int | None] = []  # For each stage, a line that installs the main package.
-    installing = re.compile(rf"\bpip3? install\b[^&;|]*[\s\"']{options.package}(?![\w/.-])")
-    for line, keyword, text in _instructions(read_text(path)):
+    installing = _installing(options.package)
+    for line, keyword, text in _instructions(path):
         if keyword == "ARG" and not stages:
             for word in _WORD.findall(text):
                 name, has_default, default = word.partition("=")
@@ -67,6 +67,14 @@ def base_of(path: Path, options: TargetOptions) -> Stage:
             "Only the base image is checked; give --target what that line installs."
         )
     return base
+
+
+def _installing(package: str) -> re.Pattern[str]:
+    """Return a pattern for a pip command that installs a package by name, as a wheel or by git."""
+    by_name = rf"[\s\"']{package}(?![\w/.-])"
+    as_wheel = rf"[\s\"'/]{package}-[\d*]\S*\.whl"
+    by_git = rf"git\+\S*/{package}(\.git)?(?![\w/.-])"
+    return re.compile(rf"\bpip3?\b[^&;|]*\binstall\b[^&;|]*({by_name}|{as_wheel}|{by_git})")
 
 
 def _check(base: Stage, path: Path, package: str) -> None:
@@ -102,9 +110,9 @@ def _stage(text: str, variables: Mapping[str, str], path: Path, line: int) -> tu
     return Stage(_expand(words[0], variables, where), platform, line, tuple(unset)), name
 
 
-def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
+def _instructions(path: Path) -> Iterator[tuple[int, str, str]]:
     """Yield each instruction's first line number, its keyword, and the rest of it as one line."""
-    lines = re.split(r"\r\n|\n", text)
+    lines = re.split(r"\r\n|\n", read_text(path))
     escape = "\\"
     for line in lines:
         if not (directive := _DIRECTIVE.fullmatch(line)):
@@ -123,12 +131,15 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
         keyword, *rest = (joined + line).split(None, 1)
         body = "".join(rest)
         if keyword.upper() in ("RUN", "COPY", "ADD", "ONBUILD"):
-            body += _here_documents(body, numbered)
+            body += _here_documents(body, numbered, f"{path}:{first}")
         yield first, keyword.upper(), body
         first, joined = 0, ""
+    if joined.strip():  # The last line ends in the escape character.
+        keyword, *rest = joined.split(None, 1)
+        yield first, keyword.upper(), "".join(rest)
 
 
-def _here_documents(instruction: str, lines: Iterator[tuple[int, str]]) -> str:
+def _here_documents(instruction: str, lines: Iterator[tuple[int, str]], where: str) -> str:
     """Take the lines of an instruction's here-documents from `lines`, and return them."""
     body = ""
     for word in _WORD.findall(re.sub(r"(<<-?)[ \t]+", r"\1", instruction)):
@@ -137,6 +148,11 @@ def _here_documents(instruction: str, lines: Iterator[tuple[int, str]]) -> str:
                 if line.lstrip("\t") == opening[2]:
                     break
                 body += f"; {line}"
+            else:
+                raise CannotRun(
+                    f"{where}: this here-document never ends. "
+                    f"End it with a line that holds only {opening[2]}, with no spaces around it."
+                )
     return body
 
 

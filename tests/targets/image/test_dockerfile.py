@@ -33,6 +33,9 @@ def base(tmp_path):
         "FROM a:1\n# FROM b\nRUN echo \\\n  from c",
         "FROM a:1\nRUN python3 - <<'PY' && cat <<-END\nfrom vllm import x\nPY\nFROM c\n\tEND\n",
         "FROM b\nRUN echo 'x <<END' $((1<<2))\nFROM a:1",
+        "FROM b\nRUN echo $((1 << BITS))\nFROM a:1",
+        "FROM a:1\nRUN cat <<\\EOF\nfrom vllm import x\nEOF",
+        "FROM b\nFROM a:1 \\",
         "FROM ${UNSET} AS unused\nFROM a:1",
     ],
 )
@@ -68,6 +71,7 @@ def test_the_platform_is_known_to_from(base):
         ("ARG V\nFROM a:v${V}", ":2: V has no value"),
         ("ARG V=\nARG BASE=a:v${V:?needed}\nFROM $BASE", ":2: V has no value"),
         ("FROM a AS b\nFROM scratch\nCOPY --from=b / /", ":2: the last stage starts from no image"),
+        ("FROM a\nRUN cat <<EOF\nx\n  EOF\nFROM b", ":2: this here-document never ends"),
         ("FROM a b", ":1: write this as FROM IMAGE"),
     ],
 )
@@ -78,7 +82,15 @@ def test_a_file_with_no_base_is_refused(base, text, message):
 
 @pytest.mark.parametrize(
     ("packages", "warns"),
-    [("-U 'vllm==0.9'", True), ("vllm[audio]", True), ("vllm-patcher", False), ("./vllm", False)],
+    [
+        ("-U 'vllm==0.9'", True),
+        ("vllm[audio]", True),
+        ("/wheels/vllm-0.9-cp38-abi3-linux_aarch64.whl", True),
+        ("git+https://example.com/fork/vllm.git@main", True),
+        ("vllm-patcher", False),
+        ("git+https://example.com/fork/vllm-patcher", False),
+        ("./vllm", False),
+    ],
 )
 def test_a_stage_that_installs_its_own_vllm_gets_a_warning(base, capsys, packages, warns):
     base(f"FROM a AS b\nRUN uv pip install \\\n {packages} && vllm --help\nFROM b")
