@@ -152,6 +152,8 @@ def _write_layer(tar: Tar, file: IO[bytes]) -> Index:
             linked = _rooted(member.linkname)
             linked_folder, _, linked_name = linked.rpartition("/")
             own = index.get(linked_folder, {}).get(linked_name)
+            if own == FOLDER:  # No file system has a hard link to a folder.
+                own = SPECIAL
             _add_folder(index, folder)[name] = own or HARDLINK + linked
         elif member.isfile():
             _add_folder(index, folder)[name] = file_entry(member, path)

@@ -174,3 +174,9 @@ def test_a_run_outlasts_a_cache_that_is_cleared_or_cannot_be_written(image, home
 
     monkeypatch.setenv("PATCHER_CACHE_DIR", str(home / "layout/index.json"))
     assert image(BASE).read("vllm/old/a.py") == b"a"
+
+
+def test_a_hard_link_to_a_folder_is_no_folder(image):
+    files = installed("1.0", {"vllm/sub/a.py": "", "vllm/twin": Hardlink(f"{SITE}/vllm/sub")})
+
+    assert "vllm/twin/a.py" not in image(files).files("vllm")
