@@ -132,8 +132,7 @@ def find_install(image: Image, folder: str, options: TargetOptions) -> ImageInst
 def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> list[_Candidate]:
     """Return each install in the layers read so far. The one that would be imported is first."""
     variables = dict(setting.partition("=")[::2] for setting in process.env or [])
-    python_path = tuple(filter(posixpath.isabs, variables.get("PYTHONPATH", "").split(":")))
-    python_path = tuple(map(posixpath.normpath, python_path))
+    python_path = _python_path(process, variables.get("PYTHONPATH", ""))
     prefixes = _named_prefixes(process, variables.get("PATH", ""))
     if folder:
         # The folder may be a checkout that nothing in the image points to.
@@ -168,6 +167,15 @@ def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> l
     return list(candidates.values())
 
 
+def _python_path(process: Process, setting: str) -> tuple[str, ...]:
+    """Return the folders of PYTHONPATH. A relative one starts in the working folder."""
+    folders = []
+    for entry in filter(None, setting.split(":")):
+        folder = posixpath.join("/", process.working_folder or "", entry)
+        folders.append(posixpath.normpath(folder))
+    return tuple(folders)
+
+
 def _named_prefixes(process: Process, path: str) -> list[str]:
     """Return the prefixes that the image's command and PATH put ahead of the system's Python."""
     folders = path.split(":")
@@ -176,6 +184,8 @@ def _named_prefixes(process: Process, path: str) -> list[str]:
         own = posixpath.dirname(command[0])
         if posixpath.dirname(own) not in _SYSTEM_PREFIXES:
             folders.insert(0, own)
+        elif posixpath.basename(command[0]).startswith("python"):
+            return []  # The command names the system's Python, whatever PATH says.
     prefixes = []
     for folder in map(posixpath.normpath, folders):
         if folder in ("/usr/bin", "/bin"):

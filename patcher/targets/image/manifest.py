@@ -57,6 +57,7 @@ class Process(BaseModel):
     env: list[str] | None = Field(None, alias="Env")
     entrypoint: list[str] | None = Field(None, alias="Entrypoint")
     command: list[str] | None = Field(None, alias="Cmd")
+    working_folder: str | None = Field(None, alias="WorkingDir")
 
 
 class RootFolder(BaseModel):

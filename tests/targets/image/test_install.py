@@ -33,8 +33,9 @@ def test_the_only_install_is_found_wherever_a_python_has_it(image, site):
         ({f"{SITE}/__editable___vllm_finder.py": "MAPPING = {'vllm': '/src/vllm'}\n"}, {}),
         ({f"{SITE}/vllm": Symlink("/src/vllm")}, {}),
         ({}, {"Env": ["PYTHONPATH=/src/:"]}),
+        ({}, {"Env": ["PYTHONPATH=."], "WorkingDir": "/src"}),
     ],
-    ids=["pth", "finder", "link", "PYTHONPATH"],
+    ids=["pth", "finder", "link", "PYTHONPATH", "relative PYTHONPATH"],
 )
 def test_an_editable_install_is_followed_to_its_checkout(image, pointer, process):
     assert image(CHECKOUT, pointer | CUDA, **process).version("vllm") == "3.0"
@@ -132,3 +133,9 @@ def test_a_package_with_no_record_counts_as_fetched_once_every_layer_is(image):
 
     target.files("absent")
     assert target.has_fetched("copied")
+
+
+def test_path_does_not_choose_a_venv_when_the_command_names_the_systems_python(image):
+    layers = installed("1.0"), installed("2.0", site=VENV)
+    with pytest.raises(CannotRun, match="Found more than one vLLM"):
+        image(*layers, Env=ON_PATH, Entrypoint=["/usr/bin/python3", "-m", "vllm"])
