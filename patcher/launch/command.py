@@ -22,8 +22,9 @@ _SECRET_IN_SCRIPT = re.compile(
     rf"""((?<!\w){_SECRET_NAME}=|{_SECRET_FLAG.pattern}(?:=|["']?{_GAP}))"""
     rf"""(?:{_SHELL_WORD}|["'].*)"""
 )
+_SECRET_DEFAULT = re.compile(rf"(\$\{{{_SECRET_NAME}:?[-=])[^}}]+")
 _FURTHER_KEYS = re.compile(
-    rf"""({_SECRET_FLAG.pattern}["']?{_GAP}\*\*\*)(?:{_GAP}(?!--){_SHELL_WORD})+"""
+    rf"""({_SECRET_FLAG.pattern}(?:=|["']?{_GAP})\*\*\*)(?:{_GAP}(?!--){_SHELL_WORD})+"""
 )
 
 
@@ -75,7 +76,8 @@ def masked(command: Sequence[str]) -> list[str]:
             shown.append(f"{name}=***")
         else:
             # The word may be a script, with flags and assignments of its own.
-            shown.append(_FURTHER_KEYS.sub(r"\1", _SECRET_IN_SCRIPT.sub(r"\1***", word)))
+            script = _SECRET_IN_SCRIPT.sub(r"\1***", _SECRET_DEFAULT.sub(r"\1***", word))
+            shown.append(_FURTHER_KEYS.sub(r"\1", script))
     return shown
 
 

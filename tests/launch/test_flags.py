@@ -155,6 +155,8 @@ def test_keys_are_masked():
             "sh -c 'vllm --hf-token \\\n S && echo done'",
             "sh -c 'vllm --hf-token \\\n *** && echo done'",
         ),
+        ("sh -c 'vllm --api-key=S S --port 1'", "sh -c 'vllm --api-key=*** --port 1'"),
+        ("sh -c ': ${HF_TOKEN:=S} ${A:-1}'", "sh -c ': ${HF_TOKEN:=***} ${A:-1}'"),
         ("docker run --env=HF_TOKEN=S image", "docker run --env=HF_TOKEN=*** image"),
     ],
 )
