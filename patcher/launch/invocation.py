@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 
 from patcher.errors import CannotRun
 from patcher.launch.command import SHELLS, script_index
@@ -25,6 +25,7 @@ _PLAIN_WRAPPERS |= {"stdbuf", "time", "timeout", "tini", "dumb-init"}
 
 _UNCLEAR_STEPS = {".", "source", "eval", "conda", "mamba", "micromamba", "module", "declare"}
 _UNCLEAR_STEPS |= {"cd", "pushd", "popd", "unset", "shift", "for", "case", "else", "elif"}
+_UNCLEAR_STEPS |= {"readonly", "typeset", "builtin"}
 """These may change a script's folder or variables in a way that cannot be followed."""
 
 _LARGEST_SCRIPT = 2**16
@@ -210,6 +211,8 @@ def _after_env(call: Invocation) -> Invocation:
                 call = replace(call, folder=os.path.join(call.folder, value))
             else:
                 words[:0] = value.split()
+                if re.search(r"""["'$\\]""", value):
+                    call = replace(call, certain=False)
         elif word != "--":
             call = replace(call, certain=False)
     return call.running(words)
@@ -221,7 +224,7 @@ def _in_file(call: Invocation, package: str) -> Invocation | None:
     arguments = call.words[1:]
     is_given_to_shell = call.program in SHELLS and bool(arguments)
     if is_given_to_shell:
-        name, *rest = list(dropwhile(lambda word: word.startswith("-"), arguments)) or [""]
+        name, *rest = _after_shell_options(arguments) or [""]
         file = os.path.join(call.folder, name)
         arguments = tuple(rest)
     if not (file and os.path.isfile(file) and os.access(file, os.R_OK)) or file in call.scripts:
@@ -246,6 +249,16 @@ def _in_file(call: Invocation, package: str) -> Invocation | None:
     return None
 
 
+def _after_shell_options(arguments: Sequence[str]) -> list[str]:
+    """Return a shell's arguments from its script's file on."""
+    words = list(arguments)
+    while words and words[0].startswith(("-", "+")):
+        # An option that ends in `o`, as in `-euo pipefail`, takes the next word.
+        if re.fullmatch(r"[-+][a-z]*[oO]", words.pop(0)):
+            del words[:1]
+    return words
+
+
 def _in_script(
     shell: Invocation, script: str, arguments: Sequence[str], package: str
 ) -> Invocation:
@@ -257,12 +270,12 @@ def _in_script(
     last = shell.running(())
     outer_shells = []
     for step in steps_of(script):
-        if step == ["("]:
+        if step.words == ["("]:
             outer_shells.append(shell)
-        elif step == [")"] and outer_shells:
+        elif step.words == [")"] and outer_shells:
             shell = outer_shells.pop()
         else:
-            words = expanded(step, {**shell.environ, "PWD": shell.folder}, arguments)
+            words = expanded(step.words, {**shell.environ, "PWD": shell.folder}, arguments)
             if _has_unknown_value(words):
                 shell = replace(shell, certain=False)
             last = _unwrap(shell.running(words), package)
@@ -271,7 +284,10 @@ def _in_script(
                 if server and not (server.certain and _same_place(server, last)):
                     last = replace(last, certain=False)
                 server = last
+            before = shell
             shell = _after_step(shell, words, package)
+            if step.is_conditional and _import_settings(shell) != _import_settings(before):
+                shell = replace(shell, certain=False)
     return server or last
 
 
@@ -293,9 +309,15 @@ def _after_step(shell: Invocation, words: list[str], package: str) -> Invocation
             shell = shell.setting(match[1], match[2])
     if _installs(words, package):
         return replace(shell, reinstalls=True)
-    if program in _UNCLEAR_STEPS:
+    appends_to_path = any(word.startswith(("PATH+=", "PYTHONPATH+=")) for word in words)
+    if program in _UNCLEAR_STEPS or appends_to_path:
         return replace(shell, certain=False)
     return shell
+
+
+def _import_settings(shell: Invocation) -> tuple[str | None, ...]:
+    """Return the folder and the variables that decide what a later step imports."""
+    return shell.folder, shell.environ.get("PATH"), shell.environ.get("PYTHONPATH")
 
 
 def _installs(words: list[str], package: str) -> bool:

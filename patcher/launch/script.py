@@ -3,14 +3,24 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 _OPERATORS = ";&|()\n"
-_KEYWORDS = ("if", "then", "while", "until", "do", "{", "!")
+_KEYWORDS = ("then", "while", "until", "{", "!")
 _VARIABLE = re.compile(r"\$(?:(\d|\w+)|\{(\w+)(?::?-([^{}]*))?\})")
 
 
-def steps_of(script: str) -> list[list[str]]:
-    """Return the words of each simple command, or nothing if the script does not parse.
+@dataclass(frozen=True)
+class Step:
+    """One simple command of a script."""
+
+    words: list[str]
+    is_conditional: bool = False
+    """This is true if it lies in an `if` or a loop, after `||`, or after a test and `&&`."""
+
+
+def steps_of(script: str) -> list[Step]:
+    """Return each simple command, or nothing if the script does not parse.
 
     Each parenthesis is a step of its own.
     """
@@ -25,14 +35,32 @@ def steps_of(script: str) -> list[list[str]]:
         words = list(lexer)
     except ValueError:
         return []
-    steps: list[list[str]] = [[]]
-    for word in words:
+    return _grouped(words)
+
+
+def _grouped(words: list[str]) -> list[Step]:
+    """Return the steps that a script's words and operators make."""
+    steps = []
+    step: list[str] = []
+    open_blocks = 0
+    follows_condition = False
+    for word in [*words, ";"]:
         if word and not word.strip(_OPERATORS):
-            steps += [[character] for character in word if character in "()"]
-            steps.append([])
-        elif steps[-1] or word not in _KEYWORDS:
-            steps[-1].append(word)
-    return list(filter(None, steps))
+            if step:
+                steps.append(Step(step, follows_condition or open_blocks > 0))
+                is_tested = follows_condition or step[0] in ("[", "[[", "test")
+                follows_condition = "||" in word or ("&&" in word and is_tested)
+            steps += [Step([character]) for character in word if character in "()"]
+            step = []
+        elif step:
+            step.append(word)
+        elif word in ("if", "do"):
+            open_blocks += 1
+        elif word in ("fi", "done"):
+            open_blocks -= 1
+        elif word not in _KEYWORDS:
+            step.append(word)
+    return steps
 
 
 def expanded(step: list[str], variables: Mapping[str, str], arguments: Sequence[str]) -> list[str]:

@@ -58,6 +58,8 @@ def site(container):
         (".", "bash -euo pipefail -c -- 'pushd checkout >/dev/null; python -m vllm.serve'"),
         (".", "./start.sh checkout"),
         (".", "sh -e start.sh checkout"),
+        (".", "bash -eo pipefail start.sh checkout"),
+        (".", "sh -c 'if true; then A=1; fi; cd checkout || exit; python -m vllm.serve'"),
     ],
 )
 def test_finds_the_vllm_that_the_command_imports(container, site, monkeypatch, folder, command):
@@ -152,6 +154,12 @@ def test_a_wrapper_that_may_choose_another_python_draws_a_warning(container):
         ". ./variables; vllm serve M",
         "if test -e a; then cd venv; else cd checkout; fi; python -m vllm.serve",
         "./again.sh",
+        "if test -e a; then export PYTHONPATH=checkout; fi; vllm serve M",
+        "[ -e a ] && cd checkout; python -m vllm.serve",
+        "cd checkout || cd ..; python -m vllm.serve",
+        "export PYTHONPATH+=:checkout; vllm serve M",
+        "readonly PYTHONPATH=checkout; vllm serve M",
+        """env -S 'PYTHONPATH="checkout" vllm' serve M""",
     ],
 )
 def test_what_cannot_be_followed_is_not_called_certain(container, site, monkeypatch, script):
