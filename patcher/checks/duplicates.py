@@ -18,7 +18,8 @@ from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import DEFINITIONS, SUITES
 
-_EXPECTS_A_NAMESAKE = re.compile(r"overload|register|\.(setter|getter|deleter)")
+# `@f.register(int)` is singledispatch. A registry that takes a name in quotes wants no second one.
+_EXPECTS_A_NAMESAKE = re.compile(r"overload|\.register(\(\w| |$)|\.(setter|getter|deleter)")
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,10 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     is_used_up = ours.what == "constant" and _is_read_between(revision, ours, theirs)
     if overrides or is_used_up or (is_harmless and _changes_more_than_imports(revision, patch)):
         return Problem(patch, Kind.DOUBT, message, lines)
-    return Problem(patch, Kind.MERGED, message, (*lines, SETTLE))
+    lines += (SETTLE,)
+    if ours.what != "key":
+        lines += (f'If the second one is meant, add a [[need]] with `binds = "{ours.name}"`.',)
+    return Problem(patch, Kind.MERGED, message, lines)
 
 
 def _text(revision: Revision, entry: _Entry) -> str:

@@ -217,3 +217,19 @@ def test_a_result_that_may_be_other_code_is_doubtful(body, edit):
 def test_appended_text_is_upstream_only_as_whole_lines(line, state):
     edit = {"file": "vllm/k.txt", "append": "#define A B"}
     assert outcome({FILE: "", "vllm/k.txt": f"{line}\nend\n"}, edit).state == state
+
+
+def test_a_close_copy_with_no_edit_upstream_is_a_warning():
+    edit = {"find": "n = len(xs)", "after": "if n <= 4 and xs:\n    return list(xs)"}
+    text = "def pick(xs):\n    n = len(xs)\n    if n <= 4 and xs:\n        return list(xs), n\n"
+    assert "much the same code" in outcome(text, edit).warnings[0].message
+    assert not outcome(text.replace("<= 4", "> 9"), edit).warnings
+
+
+@pytest.mark.parametrize(
+    ("decorator", "state"), [('ops.register("a")', "drifted"), ("ops.register(int)", "pending")]
+)
+def test_only_singledispatch_registers_one_name_twice(decorator, state):
+    text = f"import ops\n@{decorator}\ndef f(n):\n    return n\n"
+    found = outcome(text, {"append": f"@{decorator}\ndef f():\n    return 1"})
+    assert found.state == state
