@@ -15,14 +15,16 @@ SHELLS = ("sh", "bash", "dash", "zsh")
 
 # vLLM takes any abbreviation of --api-key and --hf-token.
 _SECRET_FLAG = re.compile(r"--(?:ap(?:i(?:[-_](?:k(?:ey?)?)?)?)?|hf[-_]t(?:o(?:k(?:en?)?)?)?)")
-_SECRET_NAME = r"(?i:(?:\w*_)?(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD)(?:_\w*)?)"
+_SECRET_NAME = r"(?i:(?:\w*_)?(?:(?:API)?KEYS?|TOKEN|SECRET|PASSWORD)(?:_\w*)?)"
 _SHELL_WORD = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s;&|"'\\])+"""
 _GAP = r"(?:[ \t]|\\\n)+"
 _SECRET_IN_SCRIPT = re.compile(
     rf"""((?<!\w){_SECRET_NAME}=|{_SECRET_FLAG.pattern}(?:=|["']?{_GAP}))"""
-    rf"""(?:{_SHELL_WORD}|["'].*)"""
+    rf"""(?:\$\([^)]*\)|{_SHELL_WORD}|["'].*)"""
 )
 _SECRET_DEFAULT = re.compile(rf"(\$\{{{_SECRET_NAME}:?[-=])[^}}]+")
+_SECRET_IN_JSON = re.compile(rf'("{_SECRET_NAME}"\s*:\s*")(?:\\.|[^"\\])*')
+_PASSWORD_IN_URL = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 _FURTHER_KEYS = re.compile(
     rf"""({_SECRET_FLAG.pattern}(?:=|["']?{_GAP})\*\*\*)(?:{_GAP}(?!--){_SHELL_WORD})+"""
 )
@@ -77,6 +79,7 @@ def masked(command: Sequence[str]) -> list[str]:
         else:
             # The word may be a script, with flags and assignments of its own.
             script = _SECRET_IN_SCRIPT.sub(r"\1***", _SECRET_DEFAULT.sub(r"\1***", word))
+            script = _SECRET_IN_JSON.sub(r"\1***", _PASSWORD_IN_URL.sub(r"\1***", script))
             shown.append(_FURTHER_KEYS.sub(r"\1", script))
     return shown
 

@@ -171,3 +171,17 @@ def test_a_key_is_added_under_the_spelling_of_the_typed_keys(added):
 
 def test_a_key_that_is_true_or_false_gets_a_value(added):
     assert added('"--compilation-config.a" = false') == ["--compilation-config.a", "false"]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "HF_ENDPOINT=https://user:hush@host/path",
+        "VLLM_API_KEYS=hush",
+        "true; HF_TOKEN=$(echo hush) vllm serve",
+        '{"s3_secret_access_key": "hush", "threads": 4}',
+    ],
+)
+def test_a_secret_inside_a_value_is_masked(word):
+    (shown,) = masked([word])
+    assert "hush" not in shown and "***" in shown
