@@ -77,8 +77,10 @@ def _patched_names(
 def _is_only_written_again(statement: ast.stmt, revision: Revision) -> bool:
     """Say whether a statement is old code that shares its line with a change."""
     code = revision.new.text[revision.new.start(statement) : revision.new.end(statement)]
+    old = revision.old
     for row in revision.removed:
-        line = revision.old.lines[row].partition(COMMENT)[0]
+        uncommented = old.masked[old.starts[row] : old.starts[row + 1]].partition(COMMENT)[0]
+        line = old.lines[row][: len(uncommented)]
         if code in map(str.strip, re.split("[;:]", line)):
             return True
     return False

@@ -175,7 +175,7 @@ def test_an_anchor_with_a_look_alike_gets_fixed():
 
 
 def test_a_removal_with_a_look_alike_quotes_its_neighbours():
-    old = "def f(a, b):\n    id(1)\n    print(a, b)\n    id(2)\n    print(b, a)\nX = int(1)\n"
+    old = "def f(a, b):\n    id(1)\n    print(a, b)\n    id(2)\n    print(a, b, 0)\nX = int(1)\n"
     first, _ = edits(old, old.replace("    print(a, b)\n", "").replace("int(1)", "int(2)"))
     assert first["replace"] == "id(1)\nid(2)\n"
 

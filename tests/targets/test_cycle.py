@@ -16,7 +16,7 @@ from tests.targets.trees import (
 
 @pytest.mark.parametrize("files", [distribution(), SOURCES], ids=["installed", "source-tree"])
 def test_a_second_apply_writes_nothing_and_revert_gives_back_every_byte(cli, tmp_path, files):
-    site = lay_out(tmp_path / "site", files)
+    site = lay_out(tmp_path / "site-packages", files)  # elsewhere, a `.pth` file is never read
     commands, before = Commands.on(site, tmp_path), snapshot(site)
     assert cli(*commands.apply).code == 0
     patched = identities(site)
