@@ -5,7 +5,7 @@ A "step" here is vLLM's `SchedulerOutput`: the work of one forward pass.
 
 import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from vllm._patcher import oom_steps, oom_support, oom_worker
@@ -16,6 +16,7 @@ from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
 if TYPE_CHECKING:
+    from vllm.v1.core.sched.scheduler import Scheduler
     from vllm.v1.engine.core import EngineCore
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Recovery:
 
     def __init__(self, core: "EngineCore") -> None:
         self._core = core
-        self._scheduler = core.scheduler
+        self._scheduler = cast("Scheduler", core.scheduler)
         self._run_step = core.step_fn
         self._update_scheduler = core.scheduler.update_from_output
         self._step_sizes = oom_steps.StepSizes(core.scheduler)
@@ -187,7 +188,9 @@ class Recovery:
         scheduler = self._scheduler
         scheduler.finished_req_ids |= skipped.finished_req_ids
         if oom_support.uses_v2_runner(scheduler):
-            scheduler.reset_preempted_req_ids |= skipped.preempted_req_ids
+            # The oldest releases lack this set, and recovery refuses their V2 runner.
+            preempted = scheduler.reset_preempted_req_ids  # type: ignore[unused-ignore]
+            preempted |= skipped.preempted_req_ids
             return
         for new in skipped.scheduled_new_reqs:
             # The V1 runner has never heard of this request, so it must be sent as new again.

@@ -46,7 +46,7 @@ def install(wrapper: "WorkerWrapperBase", recoverable: bool) -> None:
 
 def resume(wrapper: "WorkerWrapperBase") -> None:
     """Let a worker run steps again. The engine calls this when no step is in flight."""
-    wrapper.worker.oom_guard.resume()
+    wrapper.worker.oom_guard.resume()  # type: ignore[unused-ignore]
 
 
 class Guard:

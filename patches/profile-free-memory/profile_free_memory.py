@@ -18,7 +18,8 @@ def count_what_torch_holds(worker: "Worker", profile: "MemoryProfilingResult") -
     """Raise the measured use of memory to what torch holds, if it came out lower."""
     # The worker's copy of the figure is where vLLM's hint for a pinned cache size comes from.
     if hasattr(profile, "total_consumed"):  # From 0.27 on.
-        held = profile.after_profile.torch_allocated - profile.before_create.torch_allocated
+        after, before = profile.after_profile, profile.before_create
+        held = after.torch_allocated - before.torch_allocated  # type: ignore[unused-ignore]
         hidden = max(held - profile.total_consumed, 0)
         profile.total_consumed += hidden
         worker.total_consumed = profile.total_consumed
