@@ -103,7 +103,8 @@ class Modules:
         """Say whether a module, or its names, may come from code that only running would show."""
         stem = module.replace(".", "/")
         if path := self.file_of(stem):
-            return not self._parses(path) or bool(_MAKES_NAMES.search(self.source(path).masked))
+            source = self.source(path)
+            return not source.parses or bool(_MAKES_NAMES.search(source.masked))
         while stem := stem.rpartition("/")[0]:
             if self.extension_of(stem):
                 return True
@@ -153,16 +154,9 @@ class Modules:
             return Source(path, self._plan.drafts[path].lines or ())
         return Source(path, decode(path, self.content(path))[0])
 
-    def _parses(self, path: str) -> bool:
-        try:
-            _ = self.source(path).tree
-        except SyntaxError:
-            return False
-        return True
-
     def _read_offers(self, path: str) -> tuple[set[str] | None, list[str]]:
         """Return a module's names, or None if it may have any, and the stems of its `*` imports."""
-        if not self._parses(path):
+        if not self.source(path).parses:
             return set(), []
         source = self.source(path)
         found = bindings(source, source.tree)

@@ -48,11 +48,11 @@ def _problems(plan: Plan, draft: Draft, going: list[str]) -> Iterator[Problem]:
         for importer in _importers(plan, module):
             yield Problem(going[0], kind, f"it takes out {draft.path}, which {importer} imports")
         return
-    if not _parses(new):
-        if _parses(Source(draft.path, decode(draft.path, document.disk or b"")[0])):
+    if not new.parses:
+        if Source(draft.path, decode(draft.path, document.disk or b"")[0]).parses:
             yield Problem(going[0], Kind.IN_USE, f"{draft.path} would not parse without its blocks")
         return
-    if not _parses(old):
+    if not old.parses:
         return
     yield from _lost_names(old, new, draft, going)
     for name in _defined(old) - bindings(new, new.tree).places.keys():
@@ -82,13 +82,6 @@ def _imported_for_others(old: Source, removed: dict[int, str]) -> Iterator[str]:
             yield name
 
 
-def _parses(source: Source) -> bool:
-    try:
-        return bool(source.tree)
-    except SyntaxError:
-        return False
-
-
 def _defined(source: Source) -> set[str]:
     """Return the functions, classes and constants of a module."""
     names: set[str] = set()
@@ -112,7 +105,7 @@ def _importers(plan: Plan, dotted: str) -> Iterator[str]:
         may_import = words[-1] in data and (words[0] in data or b"from ." in data)
         if may_import and path not in inventory.copies:
             source = Source(path, decode(path, data)[0])
-            if _parses(source) and _imports(source, dotted):
+            if source.parses and _imports(source, dotted):
                 yield path
 
 

@@ -77,6 +77,14 @@ class Source:
         """The syntax tree. Asking for it raises SyntaxError if the text does not parse."""
         return parse_python(self.text)
 
+    @property
+    def parses(self) -> bool:
+        try:
+            _ = self.tree
+        except SyntaxError:
+            return False
+        return True
+
     @cached_property
     def starts(self) -> list[int]:
         """The offset of each row, and last that of the end."""
