@@ -15,6 +15,7 @@ from patcher.authoring.snapshot import result_of
 from patcher.authoring.stack import Stack
 from patcher.authoring.toml_text import toml_table
 from patcher.authoring.trial import Trial
+from patcher.drift.branches import Branch, branch_at, is_same_branch
 from patcher.drift.likeness import align, overlap
 from patcher.drift.merge import (
     Conflict,
@@ -184,7 +185,8 @@ class DiffOnBase:
 def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
     """Return whether an edit's site on the target is in what its statement has become.
 
-    An anchor may be a small part of a statement, but the diff that it stands for quotes all of it.
+    An anchor may be a small part of a statement, but the diff that it stands for quotes all of it,
+    and was written for one branch.
     """
     first = edit.shapes[0]
     for was in _statements_at(first, old):
@@ -192,6 +194,8 @@ def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
             new = _source(target, shape.file)
             for now in _statements_at(shape, new):
                 if is_called(first, old) != is_called(shape, new):
+                    return False
+                if not is_same_branch(_branch_of(was, old), _branch_of(now, new)):
                     return False
                 aligned = align(was, now, SUITES)
                 if not aligned.differences:
@@ -204,7 +208,11 @@ def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
     return True
 
 
-def _statements_at(shape: Shape, source: Source) -> Iterator[ast.AST]:
+def _branch_of(statement: ast.stmt | ast.ExceptHandler, source: Source) -> Branch:
+    return branch_at(source, statement.lineno - 1, statement.col_offset)
+
+
+def _statements_at(shape: Shape, source: Source) -> Iterator[ast.stmt | ast.ExceptHandler]:
     """Yield the innermost statement around each site of a shape whose anchor is a pattern."""
     if not isinstance(shape.anchor, Pattern):
         return

@@ -1,6 +1,6 @@
 """Carry a diff's changes from a base's version of a file to a target's, by a three-way merge.
 
-A change is carried only if upstream left its lines alone, and it stays in the same kind of place.
+A change is carried only if upstream left its lines alone, and it stays in the same branch.
 It may touch a change of upstream's, which `git merge-file` does not allow.
 """
 
@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from patcher.drift.branches import CLAUSE, DEFINITION, branch_at, code_on, is_same_branch
 from patcher.drift.likeness import of_texts
 from patcher.drift.scopes import contract_of, defined
 from patcher.syntax.source import Source
@@ -19,9 +20,6 @@ _LIKE_OURS = 0.6
 _LONGEST_SHOWN = 40
 _TELLING = 12
 """A shorter line, such as `return None`, says little about who wrote it."""
-_DEFINITION = re.compile(r"\s*(?:async )?(?:def|class) (\w+)")
-_COMPOUND = re.compile(r"\s*(?:async |el(?=if))?(if|else|for|while|with|try|except|finally|case)\b")
-_CLAUSE = re.compile(r"\s*(elif|else|except|finally)\b")
 _IMPORT = re.compile(r"(import|from) ")
 _LEAVES = re.compile(r"\b(return|yield)\b")
 
@@ -221,7 +219,7 @@ class _Merger:
         """Return the sign, if there is one, that upstream has made a change in its own way."""
         telling = set()
         for line in map(str.strip, change.lines):
-            definition = _DEFINITION.match(line)
+            definition = DEFINITION.match(line)
             if definition and _defines(self.new, definition[1]) > _defines(self.old, definition[1]):
                 return f"upstream now defines `{definition[1]}` itself"
             if len(line) >= _TELLING and line not in self.old_code and not _IMPORT.match(line):
@@ -243,13 +241,14 @@ class _Merger:
         if not first or not is_python(self.base.path):
             return ""
         # Earlier changes of the diff are in neither text, so both sides lack their headers alike.
-        old_scope, old_blocks = _headers_above(self.base, change.start, len(indentation(first)))
-        new_scope, new_blocks = _headers_above(self.target, row, len(indentation(first)))
+        old = branch_at(self.base, change.start, len(indentation(first)))
+        new = branch_at(self.target, row, len(indentation(first)))
+        old_scope, new_scope = old.scope, new.scope
         if old_scope != new_scope:
             is_renamed = not defined(self.target, old_scope) and not defined(self.base, new_scope)
             if not (is_renamed and old_scope and new_scope):
                 return f"these lines are now in {new_scope or 'the module'}"
-        if old_blocks != new_blocks:
+        if not is_same_branch(old, new):
             return "upstream changed the statements around these lines"
         has_same_contract = contract_of(self.base, old_scope) == contract_of(self.target, new_scope)
         if not has_same_contract and any(map(_LEAVES.search, change.lines)):
@@ -264,7 +263,7 @@ class _Merger:
             return False
         added = [len(indentation(line)) for line in change.lines if line.strip()]
         depth = max(len(indentation(was_next)), min(added, default=0))
-        if _CLAUSE.match(is_next) and not _CLAUSE.match(was_next):
+        if CLAUSE.match(is_next) and not CLAUSE.match(was_next):
             return len(indentation(is_next)) >= depth
         return len(indentation(is_next)) > depth
 
@@ -289,49 +288,19 @@ class _Merger:
 
 def _defines(lines: Sequence[str], name: str) -> int:
     """Return how many classes and functions have that name."""
-    return sum(found[1] == name for found in filter(None, map(_DEFINITION.match, lines)))
-
-
-def _code_on(source: Source, row: int) -> str:
-    """Return a row with its strings blotted out, or nothing if it starts with no code."""
-    line = source.masked[source.starts[row] : source.starts[row + 1]].rstrip()
-    if line.lstrip()[:1] in ("", "#", '"'):
-        return ""
-    return line
+    return sum(found[1] == name for found in filter(None, map(DEFINITION.match, lines)))
 
 
 def _first_code(source: Source, row: int) -> str:
     for at in range(row, len(source.lines)):
-        if line := _code_on(source, at):
+        if line := code_on(source, at):
             return line
     return ""
 
 
 def _code_around(source: Source, row: int, depth: int) -> tuple[list[str], list[str]]:
     """Return the stripped lines of code above a row and from it on, within the row's scope."""
-    rows = range(len(source.lines))
-    scope, _ = _headers_above(source, row, depth)
-    for node in defined(source, scope):
-        rows = source.rows(node)
-    above = [source.lines[at].strip() for at in rows if at < row and _code_on(source, at)]
-    below = [source.lines[at].strip() for at in rows if at >= row and _code_on(source, at)]
+    rows = branch_at(source, row, depth).scope_rows
+    above = [source.lines[at].strip() for at in rows if at < row and code_on(source, at)]
+    below = [source.lines[at].strip() for at in rows if at >= row and code_on(source, at)]
     return above, below
-
-
-def _headers_above(source: Source, row: int, depth: int) -> tuple[str, list[str]]:
-    """Return the scope that code of some depth would be in at a row, and the keywords above it.
-
-    It goes by indentation, since a change need not be a whole statement.
-    """
-    names: list[str] = []
-    keywords = []
-    for at in reversed(range(row)):
-        line = _code_on(source, at)
-        if not line or line.lstrip()[0] in ")]}" or len(indentation(line)) >= depth:
-            continue
-        depth = len(indentation(line))
-        if definition := _DEFINITION.match(line):
-            names.insert(0, definition[1])
-        elif compound := _COMPOUND.match(line):
-            keywords.append(compound[1])
-    return ".".join(names), keywords

@@ -229,6 +229,13 @@ def test_anchors_do_not_take_a_change_of_a_value_to_a_method(cli, tree, put):
     assert cli("rebase", "cap", "--target", new, "--base", old).code == 1
 
 
+def test_anchors_do_not_take_a_change_under_another_header(cli, tree, put):
+    put("cap.diff", HUNK)
+    guarded = POOL.replace("self.grow", "if self.is_draft:\n            self.grow")
+    old, new = tree("old", pool=POOL), tree("new", pool=guarded)
+    assert cli("rebase", "cap", "--target", new, "--base", old).code == 1
+
+
 def test_a_conflict_shows_both_sides_and_saves_nothing(cli, tree, put):
     path = put("cap.diff", HUNK)
     old, new = tree("old", pool=POOL), tree("new", pool=REWRITTEN)

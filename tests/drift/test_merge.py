@@ -166,3 +166,47 @@ def test_changes_to_different_lines_all_arrive(whose):
 
     both = text("ours", "theirs", "drop")
     assert result(text("ours"), text("theirs", "drop"), text()) == both
+
+
+def branches(*names):
+    text = "def answer(error):\n    if error is None:\n        return None\n"
+    for name in names:
+        text += f"    elif isinstance(error, {name}):\n        kind = '{name}'\n"
+        text += f"        status = {name}.status\n        detail = None\n"
+    return text + "    else:\n        raise error\n    return kind, status, detail\n"
+
+
+def noted(text, after):
+    return text.replace(f"{after}\n", f"{after}\n        note()\n")
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [("Late", "Bad", "Busy"), ("Bad", "Busy"), ("Bad", "Busy", "Gone")],
+    ids=["moved up", "dropped", "dropped for another"],
+)
+def test_a_line_for_one_branch_does_not_go_into_a_similar_one(theirs):
+    base = branches("Bad", "Busy", "Late")
+    assert merged(noted(base, "Late.status"), branches(*theirs), base).conflicts
+
+
+def test_a_line_does_not_follow_its_neighbours_under_the_else_of_another_if():
+    tail = "    else:\n        first(1)\n        second(2)\n        third(3)\n"
+    base = f"def f():\n    if a:\n        go()\n{tail}    if b:\n        stop()\n"
+    theirs = f"def f():\n    if a:\n        go()\n    if b:\n        stop()\n{tail}"
+    (conflict,) = merged(noted(base, "first(1)"), theirs, base).conflicts
+    assert "statements around" in conflict.reason
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "elif isinstance(error, (Late, Slow)):",
+        "elif isinstance(  # Why.\n        error, Late,\n    ):",
+        "elif error.is_new:\n        pass\n    elif isinstance(error, Late):",
+    ],
+)
+def test_a_line_stays_in_its_branch_when_the_header_is_reworded(header):
+    base = branches("Busy", "Late")
+    theirs = base.replace("elif isinstance(error, Late):", header)
+    assert result(noted(base, "Late.status"), theirs, base) == noted(theirs, "Late.status")
