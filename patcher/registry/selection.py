@@ -86,12 +86,20 @@ def _listed_ids(registry: Registry, config: Config) -> set[str] | None:
     if config.select is None:
         return None
     listed = set()
+    left_out = set(registry.not_in_series)
     for pattern in config.select:
-        matches = [patch_id for patch_id in registry.patches if fnmatchcase(patch_id, pattern)]
+        matches = {patch_id for patch_id in registry.patches if fnmatchcase(patch_id, pattern)}
         if not matches:
             hint = did_you_mean(pattern, registry.patches) or " `patcher list` shows them all."
             raise CannotRun(f"{config.path}: select: `{pattern}` matches no patch.{hint}")
-        listed.update(matches)
+        # A diff that `series` leaves out is taken only by its very ID.
+        taken = matches - (left_out - {pattern})
+        if not taken:
+            raise CannotRun(
+                f"{config.path}: select: `{pattern}` matches only diffs that `series` leaves out: "
+                f"{', '.join(sorted(matches))}. List them there, or select them by their IDs."
+            )
+        listed.update(taken)
     return listed
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from patcher.errors import CannotRun
 from patcher.registry.config import load_config
-from patcher.registry.discovery import Registry
+from patcher.registry.discovery import Registry, discover
 from patcher.registry.selection import select
 from tests.files import write
 from tests.memory import patch
@@ -90,6 +90,21 @@ def test_selection(choose, given, chosen):
 def test_refusals(choose, given, message):
     with pytest.raises(CannotRun, match=message):
         choose(**given)
+
+
+def test_a_pattern_does_not_take_a_diff_that_the_series_leaves_out(tmp_path):
+    diff = "--- a/vllm/m.py\n+++ b/vllm/m.py\n@@ -1 +1 @@\n-a = 1\n+a = 2\n"
+    write(tmp_path / "patches", {"x-on.diff": diff, "x-off.diff": diff, "series": "x-on.diff"})
+
+    def chosen(*patterns):
+        write(tmp_path, {"patcher.toml": f"format = 1\nselect = {list(patterns)}"})
+        config = load_config(tmp_path / "patcher.toml", {})
+        return [patch.id for patch in select(discover(tmp_path), config, {}).selected]
+
+    assert chosen("x-*") == ["x-on"]
+    assert chosen("x-*", "x-off") == ["x-off", "x-on"]
+    with pytest.raises(CannotRun, match="only diffs that `series` leaves out: x-off"):
+        chosen("x-of*")
 
 
 def test_the_configuration_is_the_flags_then_the_variables_then_the_folders(tmp_path, monkeypatch):
