@@ -2,7 +2,7 @@
 
 import re
 from contextlib import closing
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx
 
@@ -14,7 +14,7 @@ from patcher.targets.releases.settings import checked_url, read_settings
 
 _BY_HAND = "Or save the diff with your browser, and give --from-diff that file."
 _PAGES = [
-    (r"(.*)/pull/\d+/(?:commits|changes|files)/([0-9a-f]{7,64})", r"\1/commit/\2.diff"),
+    (r"(.*)/pull/\d+/(?:commits|changes)/([0-9a-f]{7,64})", r"\1/commit/\2.diff"),
     (
         r"(.*/(?:pulls?|merge_requests)/\d+)(?:/(?:files|changes|commits|checks|diffs))?",
         r"\1.diff",
@@ -31,8 +31,8 @@ class _DiffClient(IndexClient):
 
     def refusal(self, url: str, response: httpx.Response) -> CannotRun:
         return CannotRun(
-            f"{redact(url)} answered HTTP {response.status_code}. Check the address and, for a "
-            f"private repository, the login in .netrc. {_BY_HAND}"
+            f"{redact(url)} answered HTTP {response.status_code}. Check the address, and any "
+            f"login in .netrc. A private repository on GitHub takes no such login. {_BY_HAND}"
         )
 
 
@@ -62,7 +62,13 @@ def download_diff(url: str, package: str) -> bytes:
 def diff_address(url: str) -> str:
     """Return the address of the diff that a page shows. Any other address stays as it is."""
     parts = urlsplit(url)._replace(fragment="")
+    path = parts.path.removesuffix("/")
+    # GitLab shows one commit of a merge request on the page of all its changes.
+    for commit in parse_qs(parts.query).get("commit_id", ()):
+        path = re.sub(r"/merge_requests/\d+/diffs$", f"/commit/{quote(commit)}", path)
+    # With `w=1`, a diff would lack every change of indentation.
+    query = "&".join(item for item in parts.query.split("&") if not item.startswith("w="))
     for page, diff in _PAGES:
-        if found := re.fullmatch(page, parts.path.removesuffix("/")):
-            return parts._replace(path=found.expand(diff)).geturl()
+        if found := re.fullmatch(page, path):
+            return parts._replace(path=found.expand(diff), query=query).geturl()
     return parts.geturl()

@@ -115,6 +115,13 @@ def test_a_series_that_lacks_the_kept_diff_is_pointed_out(cli, forge, home):
         ("/o/r/compare/v1...me:fix", "/o/r/compare/v1...me:fix.diff"),
         ("/o/r/compare/v1...fix.patch", "/o/r/compare/v1...fix.patch"),
         ("/g/o/r/-/merge_requests/7/diffs", "/g/o/r/-/merge_requests/7.diff"),
+        ("/o/r/pull/7/files?w=1", "/o/r/pull/7.diff"),
+        ("/o/r/pull/7/files/0123abc", "/o/r/pull/7/files/0123abc"),
+        ("/o/r/-/merge_requests/7/diffs?diff_id=5&w=1", "/o/r/-/merge_requests/7.diff?diff_id=5"),
+        (
+            "/o/r/-/merge_requests/7/diffs?commit_id=0123abc",
+            "/o/r/-/commit/0123abc.diff?commit_id=0123abc",
+        ),
         ("/o/r/blob/main/mods/a.diff", "/o/r/raw/main/mods/a.diff"),
         ("/files/a.diff?token=1", "/files/a.diff?token=1"),
     ],
