@@ -66,6 +66,16 @@ class NewPatch:
     """For an update, the files of the patch's folder that are no longer used."""
 
 
+@dataclass(frozen=True)
+class _NewEdit:
+    file: str
+    index: int
+    """Its index among the edits of that file's form."""
+    keys: Keys
+    replaces: Edit | None
+    """The edit of the patch's earlier text whose table it takes."""
+
+
 @dataclass
 class _Folder:
     """A patch's folder as it is put together."""
@@ -184,24 +194,20 @@ def _put_together(
     patch_id: str, wanted: Wanted, forms: Mapping[str, Form], old: OldPatch | None, type_check: bool
 ) -> _Folder:
     top = _top_keys(wanted, forms, type_check)
-    taken_names = set()
+    edits = _new_edits(wanted, forms, old)
     sources: Mapping[str, str] = {}
     if old is None:
         toml = PatchToml(toml_table("", {"format": FORMAT, **top}))
         folder = _Folder(toml, {"README.md": readme_of(patch_id, wanted.base)})
     else:
-        folder = _Folder(*old.remainder(forms, top))
-        taken_names = {
-            edit.name for edit in old.patch.edits if edit not in old.dropped_edits(forms)
-        }
+        remade = {edit.replaces: edit.keys for edit in edits if edit.replaces}
+        folder = _Folder(*old.remainder(forms, top, remade))
         sources = old.sources
 
-    for path, form in forms.items():
-        for index, keys in enumerate(form.edits):
-            name = _name(path, keys, taken_names)
-            taken_names.add(name)
-            folder.edits[name] = path, index
-            folder.toml.add_table("edit", {"name": name, "file": path, **_laid_out(path, keys)})
+    for edit in edits:
+        folder.edits[str(edit.keys["name"])] = edit.file, edit.index
+        if not edit.replaces:
+            folder.toml.add_table("edit", edit.keys)
     for revision in wanted.revisions:
         _add_whole_file(folder, revision, forms[revision.path], sources.get(revision.path))
     for path, form in forms.items():
@@ -209,6 +215,25 @@ def _put_together(
             if not (old and old.has_need(path, keys)):
                 folder.toml.add_table("need", {"file": path, **keys})
     return folder
+
+
+def _new_edits(wanted: Wanted, forms: Mapping[str, Form], old: OldPatch | None) -> list[_NewEdit]:
+    edits = []
+    taken_names = set()
+    if old:
+        taken_names = {edit.name for edit in old.patch.edits}
+    for revision in wanted.revisions:
+        path, form = revision.path, forms[revision.path]
+        heirs = {}
+        if old:
+            heirs = old.heirs(revision, form, old.dropped_edits(forms))
+        for index, keys in enumerate(form.edits):
+            table = {"name": _name(path, keys, taken_names), "file": path, **_laid_out(path, keys)}
+            if old and index in heirs:
+                table.update(old.inherited(heirs[index], keys))
+            taken_names.add(str(table["name"]))
+            edits.append(_NewEdit(path, index, table, heirs.get(index)))
+    return edits
 
 
 def _top_keys(wanted: Wanted, forms: Mapping[str, Form], type_check: bool) -> Keys:

@@ -114,6 +114,15 @@ class PatchToml:
         else:
             self._chunks.append(tomlkit.parse("\n" + toml_table(f"[[{kind}]]", keys)))
 
+    def rewrite_table(self, kind: str, index: int, keys: Keys) -> None:
+        """Give a table exactly these keys. Its place, its comments and its equal values stay."""
+        _, table = self._find(kind, index)
+        for key in table.keys() - keys.keys():
+            del table[key]
+        for key, value in keys.items():
+            if table.get(key) not in (value, [value]) and [table.get(key)] != value:
+                table[key] = tomlkit.value(toml_value(value))
+
     def remove_table(self, kind: str, index: int) -> None:
         """Remove a table, with its variants and the comments above it."""
         number, _ = self._find(kind, index)

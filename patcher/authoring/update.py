@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, starmap
 
 from patcher.authoring.forms import Form
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
-from patcher.authoring.toml_text import Keys, PatchToml
-from patcher.authoring.wanted import Wanted, problems_of, quick_plan, source_of
+from patcher.authoring.toml_text import Keys, PatchToml, Value
+from patcher.authoring.trial import Trial
+from patcher.authoring.wanted import Revision, Wanted, problems_of, quick_plan, source_of
 from patcher.blocks.block import Block, differences
 from patcher.blocks.document import Document
 from patcher.blocks.markers import find_markers
@@ -19,8 +21,9 @@ from patcher.registry.discovery import Registry
 from patcher.registry.load import PATCH_FILE
 from patcher.registry.patch import Binding, Edit, Patch, Shape
 from patcher.registry.paths import OWN_FOLDER
-from patcher.registry.schema import PatchTable
+from patcher.registry.schema import EditTable, PatchTable
 from patcher.registry.textfile import parse_toml, read_bytes, read_text
+from patcher.syntax.source import Source
 from patcher.syntax.text import decode, is_python, with_newlines
 
 
@@ -61,14 +64,69 @@ class OldPatch:
                 dropped.append(match.part)
         return dropped
 
-    def remainder(self, forms: Mapping[str, Form], top: Keys) -> tuple[PatchToml, dict[str, bytes]]:
-        """Return the `patch.toml` and the files without all that the forms say anew."""
+    def heirs(self, revision: Revision, form: Form, dropped: Collection[Edit]) -> dict[int, Edit]:
+        """Return the dropped edit that a form's edit takes the place of, by the latter's index."""
+        old = source_of(revision.path, revision.old or b"")
+        trial = Trial(old, old, needs_evidence=False)
+        rows_of_dropped = {}
+        for match in self.made:
+            if isinstance(match.part, Edit) and match.part in dropped and match.file == old.path:
+                assert match.shape
+                rows_of_dropped[match.part] = _changed_rows(old, trial.result((), [match.shape]))
+        if not rows_of_dropped:
+            return {}
+        heirs: dict[int, Edit] = {}
+        for index, keys in enumerate(form.edits):
+            rows = _changed_rows(old, trial.result([keys]))
+            near = []
+            for edit, old_rows in rows_of_dropped.items():
+                if any(starmap(_is_near, product(old_rows, rows))):
+                    near.append(edit)
+            for edit in near:
+                if len(near) > 1 and self._own_fixed(edit):
+                    raise self._would_lose(edit)
+                if edit not in heirs.values():
+                    heirs.setdefault(index, edit)
+        return heirs
+
+    def inherited(self, edit: Edit, keys: Keys) -> Keys:
+        """Return the keys that a new edit takes over from the one that it takes the place of."""
+        table = self._table_of(edit)
+        inherited: dict[str, Value] = {}
+        if table.name:
+            inherited["name"] = table.name
+        if fixed := self._own_fixed(edit):
+            if "fixed" in keys or ("find_text" in keys) != bool(table.find_text):
+                raise self._would_lose(edit)
+            inherited["fixed"] = fixed
+        return inherited
+
+    def _own_fixed(self, edit: Edit) -> list[str]:
+        """Return an edit's `fixed`, unless that only repeats its code, as `new` writes it."""
+        table = self._table_of(edit)
+        if table.fixed == [table.replace]:
+            return []
+        return table.fixed
+
+    def _table_of(self, edit: Edit) -> EditTable:
+        return self.table.edit[self.patch.edits.index(edit)]
+
+    def remainder(
+        self, forms: Mapping[str, Form], top: Keys, remade: Mapping[Edit, Keys]
+    ) -> tuple[PatchToml, dict[str, bytes]]:
+        """Return the `patch.toml` and the files without all that the forms say anew.
+
+        `remade` has the new keys of those dropped edits that keep their table.
+        """
         toml, files = PatchToml(self.toml), dict(self.files)
         dropped = self.dropped_edits(forms)
         self._refuse_unseen(forms, dropped)
         for index, edit in reversed(list(enumerate(self.patch.edits))):
-            if edit in dropped:
-                self._refuse_to_lose(edit)
+            if edit in dropped and (len(edit.shapes) > 1 or edit.optional or edit.only_with):
+                raise self._would_lose(edit)
+            if edit in remade:
+                toml.rewrite_table("edit", index, remade[edit])
+            elif edit in dropped:
                 toml.remove_table("edit", index)
         for index, whole in reversed(list(enumerate(self.patch.files))):
             if any(match.part is whole for match in self.made):
@@ -101,13 +159,12 @@ class OldPatch:
                     f"take that part out of {self.patch.path}. Nothing was written."
                 )
 
-    def _refuse_to_lose(self, edit: Edit) -> None:
-        if len(edit.shapes) > 1 or edit.optional or edit.only_with:
-            raise PatchFailed(
-                f"Your change is in the code of `{edit.name}`, which also says what to do on other "
-                f"releases. An update would lose that, so change the edit in {self.patch.path}. "
-                "Nothing was written."
-            )
+    def _would_lose(self, edit: Edit) -> PatchFailed:
+        return PatchFailed(
+            f"Your change is in the code of `{edit.name}`, which also says what to do on other "
+            f"releases. An update would lose that, so change the edit in {self.patch.path}. "
+            "Nothing was written."
+        )
 
 
 def patch_to_update(patch_id: str, registry: Registry) -> Patch:
@@ -250,6 +307,12 @@ def _changes_not_made(result: Snapshot, wanted: Wanted) -> Iterator[str]:
             # The same insertion may be placed on either side of some blank lines.
             if not any(_is_near(rows, other) for other, _ in by_hand):
                 yield f"{path}:{rows.start + 1}"
+
+
+def _changed_rows(old: Source, new: Source | None) -> list[range]:
+    if new is None:
+        return []
+    return [rows for rows, _ in differences(old.lines, new.lines)]
 
 
 def _is_near(one: range, other: range) -> bool:

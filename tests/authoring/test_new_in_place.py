@@ -183,6 +183,44 @@ def test_an_edit_inside_a_block_replaces_that_edit_alone(cli, site, new, is_in_p
     assert is_in_place("fix")
 
 
+ANNOTATED = BY_HAND.replace(
+    'replace = "$N // 4"\n',
+    'replace = "$N // 4"  # Why four.\n# Upstream may shift.\nfixed = "$N >> 2"\n',
+)
+
+
+@pytest.mark.parametrize("code", ["count // 8", "count // 4 + 1", "max(count, 1) // 4"])
+def test_an_edit_that_is_made_anew_keeps_its_place_name_comments_and_fixed(
+    cli, site, new, is_in_place, code
+):
+    write(site.parent, {"patches/fix/patch.toml": ANNOTATED})
+    assert cli("apply", "fix").code == 0
+    edit(site / FILE, "return count // 4", f"return {code}")
+    new("fix", "--update", "--apply")
+    wanted = ANNOTATED.replace("$N // 2", "count // 2").replace("$N // 4", code)
+    assert toml_of(site) == wanted
+    assert is_in_place("fix")
+    edit(site / FILE, "count // 2", "count >> 2")
+    edit(site / FILE, "str(1)", "str(2)")
+    assert cli("check", "fix", "--json").states == {"fix": "upstream"}
+
+
+def test_a_fixed_that_only_repeats_the_old_code_is_not_kept(cli, site, new):
+    write(site.parent, {"patches/fix/patch.toml": BY_HAND + 'fixed = "str(2)"\n'})
+    assert cli("apply", "fix").code == 0
+    edit(site / FILE, "str(2)", "str(3)")
+    new("fix", "--update", "--apply")
+    assert "str(2)" not in toml_of(site)
+
+
+def test_an_update_that_would_lose_a_fixed_is_refused(cli, site, new):
+    as_text = {"find_text": "str(1)", "replace": "str(2)", "fixed": "'1'"}
+    write_patch(site.parent / "patches", "fix", as_text)
+    assert cli("apply", "fix").code == 0
+    edit(site / FILE, "str(2)", "str(3)")
+    assert "on other releases" in refused_update(site, new)
+
+
 def test_whole_files_are_updated(site, new, is_in_place):
     edit_every_kind(site)
     new("fix", "--apply")
