@@ -84,6 +84,11 @@ def masked(command: Sequence[str]) -> list[str]:
     return shown
 
 
+def is_secret(name: str) -> bool:
+    """Return whether a flag or a variable of this name holds a key or a token."""
+    return bool(_SECRET_FLAG.fullmatch(name) or re.fullmatch(_SECRET_NAME, name))
+
+
 def _is_secret_assignment(name: str, words_before: Sequence[str]) -> bool:
     """Return whether a word that starts with `name=` sets a secret, and is not a script."""
     is_script = bool(words_before) and bool(re.fullmatch(r"-[a-z]*c[a-z]*", words_before[-1]))

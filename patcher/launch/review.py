@@ -11,7 +11,7 @@ from patcher.checks import checked_plan
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
-from patcher.launch.command import hides_flags, masked, server_arguments
+from patcher.launch.command import hides_flags, is_secret, masked, server_arguments
 from patcher.launch.flags import FlagNames, Flags, dashed, declared_names, negated
 from patcher.launch.invocation import Invocation, server_invocation
 from patcher.launch.rules import Problems, server_environment, vet
@@ -192,10 +192,7 @@ def configured_flags(
         try:
             arguments = _as_arguments(flag, setting.resolve(environ), typed)
         except ValueError as error:
-            origin = ""
-            if setting.env and setting.env not in str(error):
-                origin = f" (from {setting.env})"
-            problems.refuse(f"{config.path}: run.flags.{flag}{origin}: {error}")
+            problems.refuse(f"{config.path}: {_bad_setting(flag, setting.env, error)}")
             continue
         stronger = typed_or_in_file
         if setting.env and environ.get(setting.env):
@@ -203,6 +200,17 @@ def configured_flags(
         if not stronger.has(flag):
             added += arguments
     return added
+
+
+def _bad_setting(flag: str, variable: str | None, error: ValueError) -> str:
+    """Return what is wrong with an entry of `[run.flags]`, without any secret in its value."""
+    reason, got, value = str(error).partition(", got ")
+    if got and (is_secret(flag) or is_secret(variable or "")):
+        value = "***"
+    origin = ""
+    if variable and variable not in reason:
+        origin = f" (from {variable})"
+    return f"run.flags.{flag}{origin}: {reason}{got}{masked([value])[0]}"
 
 
 def _as_arguments(flag: str, value: Value | None, typed: Flags) -> list[str]:

@@ -185,3 +185,19 @@ def test_a_key_that_is_true_or_false_gets_a_value(added):
 def test_a_secret_inside_a_value_is_masked(word):
     (shown,) = masked([word])
     assert "hush" not in shown and "***" in shown
+
+
+@pytest.mark.parametrize(
+    ("table", "environ"),
+    [
+        ('"--api-key" = { env = "K", default = 0 }', {"K": "sk-4711"}),
+        ('"--api-key" = { env = "K", type = "str", default = 4711 }', {}),
+        ('"--seed" = { env = "HF_TOKEN", type = "switch" }', {"HF_TOKEN": "hf_4711"}),
+        ('"--max-model-len" = { env = "MY_SECRET" }', {"MY_SECRET": "x4711"}),
+        ('"--port" = { env = "URL", default = 80 }', {"URL": "https://me:4711@host"}),
+    ],
+)
+def test_a_value_of_the_wrong_type_shows_no_secret(added, table, environ):
+    (refusal,) = added(table, **environ)
+    reason = refusal.partition("run.flags.")[2]
+    assert "expected" in reason and "***" in reason and "4711" not in reason
