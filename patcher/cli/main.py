@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from patcher import __version__
+from patcher.cli.help import Command, Program
 from patcher.errors import CannotRun, LaunchRefused, PatcherError
 
 COMMANDS = {
@@ -93,13 +94,19 @@ def _command_in(arguments: Sequence[str]) -> str:
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
     """Return the application. To start quickly, it holds only the command that is named."""
-    app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=Program,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
     wanted = _command_in(arguments)
     for name, place in COMMANDS.items():
         if name == wanted or not wanted:
             module, function = place.split(".")
-            app.command(name)(getattr(import_module(f"patcher.cli.{module}"), function))
+            command = getattr(import_module(f"patcher.cli.{module}"), function)
+            app.command(name, cls=Command)(command)
     return app
 
 
@@ -117,7 +124,11 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """Patch an installed vLLM: anchor-checked, idempotent, all or nothing."""
+    """Patch an installed vLLM: anchor-checked, idempotent, all or nothing.
+
+    Each patch quotes the code that it changes. If that code has moved, patcher writes nothing,
+    says what moved, and exits 1.
+    """
 
 
 def _fail(arguments: Sequence[str], message: str, code: int = CannotRun.exit_code) -> int:

@@ -37,22 +37,27 @@ def complete_id(incomplete: str) -> list[str]:
 Id = Annotated[str, Argument(metavar="ID", help="The patch.", autocompletion=complete_id)]
 Ids = Annotated[
     list[str] | None,
-    Argument(metavar="ID", help="Only these patches.", autocompletion=complete_id),
+    Argument(
+        metavar="ID",
+        help="Only these patches. `patcher list` shows the IDs.",
+        autocompletion=complete_id,
+    ),
 ]
 TargetOption = Annotated[
     str | None,
     Option(
         "--target",
         envvar="PATCHER_TARGET",
+        show_envvar=False,
         metavar="TARGET",
         help="A folder that holds vllm/, a venv or a Python. Where nothing is written, "
         "also a Dockerfile, docker://IMAGE, git+URL@REF, a wheel or vllm==VERSION. "
-        "Default: the installed vLLM.",
+        "Default: PATCHER_TARGET, else the installed vLLM.",
     ),
 ]
 Platform = Annotated[
     str | None,
-    Option("--platform", metavar="OS/ARCH", help="The platform to take of an image."),
+    Option("--platform", metavar="OS/ARCH", help="Which of an image's platforms to read."),
 ]
 BuildArgs = Annotated[
     list[str] | None,
@@ -71,7 +76,11 @@ PatchDirs = Annotated[
 ]
 ConfigOption = Annotated[
     Path | None,
-    Option("--config", metavar="FILE", help="Default: PATCHER_CONFIG, else ./patcher.toml."),
+    Option(
+        "--config",
+        metavar="FILE",
+        help="The configuration. Default: PATCHER_CONFIG, else ./patcher.toml.",
+    ),
 ]
 # Commands that have no use for these accept them, so that a script can pass the same to all.
 IgnoredTarget = Annotated[str | None, Option("--target", hidden=True)]
@@ -80,7 +89,9 @@ IgnoredAssignments = Annotated[list[str] | None, Option("--set", hidden=True)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Strict = Annotated[bool, Option("--strict", help="Fail on a warning too.")]
 NoTypeCheck = Annotated[bool, Option("--no-type-check", help="Do not type-check new code.")]
-Exact = Annotated[bool, Option("--exact", help="On a terminal too, show a dry run's markers.")]
+Exact = Annotated[
+    bool, Option("--exact", help="Show a dry run's markers and added files, as a pipe gets them.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write nothing.")]
 
 

@@ -43,7 +43,7 @@ def apply(
 
 def check(
     ids: options.Ids = None,
-    applied: Annotated[bool, Option("--applied", help="Also fail if work is left.")] = False,
+    applied: Annotated[bool, Option("--applied", help="Fail unless all are in place.")] = False,
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
@@ -55,7 +55,10 @@ def check(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Exit as `apply` would, and write nothing."""
+    """Check that the patches fit, and write nothing.
+
+    The exit code is the one that `apply` would have.
+    """
     setup = options.load(config, patch_dirs, target)
     setup = options.for_images(setup, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
@@ -107,7 +110,7 @@ def revert(
     as_json: options.Json = False,
     _assignments: options.IgnoredAssignments = None,
 ) -> None:
-    """Take patches out; with no ID, all that are in place."""
+    """Take patches out: those named, or else all that are in place."""
     setup = options.load_for_revert(config, patch_dirs)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         inventory = Inventory(opened, setup.registry.patches.values())

@@ -47,7 +47,7 @@ def rebase(
     as_json: options.Json = False,
     as_markdown: Annotated[bool, Option("--markdown", help="Print the table as Markdown.")] = False,
 ) -> None:
-    """Mend the patches that have drifted, and find those that upstream has merged."""
+    """Mend drifted patches, and find those that upstream has merged."""
     if as_json and as_markdown:
         raise CannotRun("Give --json or --markdown, not both.")
     setup = options.load(config, patch_dirs)

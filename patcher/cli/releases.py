@@ -67,13 +67,15 @@ def matrix(
 
 
 def cache(
-    action: Annotated[CacheAction, Argument()] = CacheAction.LIST,
+    action: Annotated[
+        CacheAction, Argument(metavar="ACTION", help="`list`, which is the default, or `clear`.")
+    ] = CacheAction.LIST,
     spec: Annotated[
         str | None, Argument(metavar="SPEC", help="Only these, such as 'vllm<0.25' or docker://.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """List or clear the releases, layers, commits and wheels that have been fetched."""
+    """List or clear the cache of releases, images, commits and wheels."""
     chosen = choose(spec)
     is_clearing = action is CacheAction.CLEAR
     if is_clearing:

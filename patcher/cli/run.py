@@ -16,7 +16,9 @@ from patcher.report.launch import print_launch
 
 
 def run(
-    command: Annotated[list[str], Argument(metavar="COMMAND", help="The server, after `--`.")],
+    command: Annotated[
+        list[str], Argument(metavar="COMMAND", help="The server's command, after `--`.")
+    ],
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the patches and the final command line.")
     ] = False,
@@ -24,7 +26,9 @@ def run(
         str | None,
         Option(metavar="SIZE", help="Kill the server, and exit 98, under this much free memory."),
     ] = None,
-    rootfs: Annotated[Path, Option(help="The folder that holds /sys and /proc.")] = Path("/"),
+    rootfs: Annotated[
+        Path, Option(metavar="DIR", help="The folder that holds /sys and /proc.")
+    ] = Path("/"),
     target: options.TargetOption = None,
     skip: options.Skip = None,
     assignments: options.Assignments = None,
@@ -34,7 +38,10 @@ def run(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Patch vLLM, vet the launch, and become the server. A refusal exits 97."""
+    """Patch vLLM, check the server's flags, and start the server.
+
+    This is meant as a container's entry point. If patcher refuses to start it, it exits 97.
+    """
     # As a container's first process, this one would otherwise ignore `docker stop`.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     setup = options.load(config, patch_dirs, target)

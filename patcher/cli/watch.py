@@ -14,14 +14,22 @@ from patcher.watchdog.server import Client
 
 
 def watch(
-    url: Annotated[str, Option(help="A llama.cpp router or a vLLM.")] = "http://localhost:8080",
-    source: Annotated[Kind, Option(help="Where to read memory pressure.")] = Kind.auto,
+    url: Annotated[
+        str, Option("--url", metavar="URL", help="A llama.cpp router or a vLLM.")
+    ] = "http://localhost:8080",
+    source: Annotated[
+        Kind, Option(metavar="KIND", help="Where to read memory use: auto, nvidia, amdgpu or host.")
+    ] = Kind.auto,
     card: Annotated[
-        str | None, Option(help="card0… for amdgpu, gpu0… for NVIDIA. Default: all.")
+        str | None,
+        Option(metavar="NAME", help="card0… for amdgpu, gpu0… for NVIDIA. Default: all."),
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(help="Above this fraction, unload an idle model. Default for a router: 0.8."),
+        Option(
+            metavar="FRACTION",
+            help="Above this share in use, unload an idle model. Default for a router: 0.8.",
+        ),
     ] = None,
     min_available: Annotated[
         str | None,
@@ -29,25 +37,40 @@ def watch(
     ] = None,
     force_threshold: Annotated[
         float | None,
-        Option(help="Above this fraction, unload a busy model too, and fail its requests."),
+        Option(
+            metavar="FRACTION",
+            help="Above this share, unload a busy model too, and fail its requests.",
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="MODEL", help="Never unload this model. Repeatable.")
     ] = None,
-    min_idle: Annotated[float, Option(help="Seconds without work that make a model idle.")] = 3,
-    interval: Annotated[float, Option(help="Seconds between looks.")] = 2,
-    cooldown: Annotated[float, Option(help="Seconds from one unload to the next.")] = 10,
-    timeout: Annotated[float, Option(help="Seconds to wait for an answer.")] = 5,
+    min_idle: Annotated[
+        float, Option(metavar="SECONDS", help="How long a model must rest to count as idle.")
+    ] = 3,
+    interval: Annotated[float, Option(metavar="SECONDS", help="The time between readings.")] = 2,
+    cooldown: Annotated[
+        float, Option(metavar="SECONDS", help="The least time between unloads.")
+    ] = 10,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long to wait for an answer.")
+    ] = 5,
     sleep_level: Annotated[
         int | None,
         Option(
-            min=1, max=2, help="vLLM's sleep level. Default: 1 if an NVIDIA GPU is full, else 2."
+            min=1,
+            max=2,
+            metavar="LEVEL",
+            help="vLLM's sleep level. Default: 1 if an NVIDIA GPU is full, else 2.",
         ),
     ] = None,
     vllm_version: Annotated[
-        str | None, Option(help="The release that a development build of vLLM is based on.")
+        str | None,
+        Option(metavar="VERSION", help="The release that a development build of vLLM is based on."),
     ] = None,
-    rootfs: Annotated[Path, Option(help="The folder that holds /sys and /proc.")] = Path("/"),
+    rootfs: Annotated[
+        Path, Option(metavar="DIR", help="The folder that holds /sys and /proc.")
+    ] = Path("/"),
     once: Annotated[bool, Option("--once", help="Look once, and exit.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be unloaded.")] = False,
     as_json: Annotated[bool, Option("--json", help="Log one JSON object a line.")] = False,
