@@ -1,16 +1,13 @@
 """The reports of `list` and `show`."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from patcher.registry.patch import Binding, Edit, EditShape, Patch, Shape
-from patcher.report.console import Line, show
+from patcher.report.console import Line, Prose, show
 from patcher.report.machine import Json, print_json
 from patcher.report.setup import Setup
 from patcher.syntax.pattern import Pattern
-
-_WIDTH = 80
 
 
 def print_list(setup: Setup, *, as_json: bool) -> None:
@@ -50,12 +47,13 @@ def _summary_lines(patch: Patch) -> Iterator[Line]:
     if not patch.built_in:
         label += ", yours"
     yield [(patch.id, "bold"), (f"  ({label})", "dim")]
-    yield from _wrap(patch.summary, "  ", "  ")
+    if patch.summary:
+        yield _paragraph(patch.summary, "  ")
 
 
-def _sections(patch: Patch) -> dict[str, list[str]]:
+def _sections(patch: Patch) -> dict[str, list[Line]]:
     """Return the lines of `show` by title, in their order."""
-    sections: dict[str, list[str]] = defaultdict(list)
+    sections: dict[str, list[Line]] = defaultdict(list)
     for name, parameter in patch.parameters.items():
         facts = [parameter.help, parameter.rule]
         if parameter.default is not None:
@@ -69,7 +67,7 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
     for file in _files(patch):
         sections["Files"].append(f"  {file}")
     for need in patch.needs:
-        sections["Needs"] += _wrap(need.why or need.shapes[0].file, "  ", "    ")
+        sections["Needs"].append(_paragraph(need.why or need.shapes[0].file, "  ", hang=2))
     for tripwire in patch.tripwires:
         sections["Tripwires"] += _entry(tripwire.text, tripwire.why)
     relations = {
@@ -130,15 +128,14 @@ def _files(patch: Patch) -> list[str]:
     return files + [f"{name} (helper)" for name in patch.helpers]
 
 
-def _wrap(text: str, first_indent: str, indent: str) -> list[str]:
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False
-    )
-    return wrapper.wrap(text)
+def _paragraph(text: str, margin: str, hang: int = 0) -> Line:
+    return [margin, Prose(" ".join(text.split()), hang=hang)]
 
 
-def _entry(name: str, *facts: str) -> list[str]:
-    return [f"  {name}", *_wrap("; ".join(filter(None, facts)), "    ", "    ")]
+def _entry(name: str, *facts: str) -> Iterator[Line]:
+    yield f"  {name}"
+    if any(facts):
+        yield _paragraph("; ".join(filter(None, facts)), "    ")
 
 
 def _text(code: Pattern | Binding | str | None) -> str | None:
@@ -151,7 +148,10 @@ def _text(code: Pattern | Binding | str | None) -> str | None:
 
 
 def _shape_lines(edit: Edit, shape: Shape) -> Iterator[str]:
-    yield f"  {edit.name}: {shape.file}" + (" (optional)" if edit.optional else "")
+    title = f"  {edit.name}: {shape.file}"
+    if edit.optional:
+        title += " (optional)"
+    yield title
     yield from _labelled("in", shape.scope)
     yield from _labelled("find", _text(shape.anchor))
     if isinstance(shape, EditShape):

@@ -1,6 +1,7 @@
-"""Print lines that read the same in a terminal and in a build log.
+"""Print the lines of a report, for a terminal or for a build log.
 
-Nothing is wrapped or read as markup. Colour is the only difference, and rich is loaded only then.
+A terminal gets colour, and its prose is wrapped. A log gets each message on one line, for `grep`.
+Nothing is read as markup, and rich is loaded only for a terminal.
 """
 
 import os
@@ -8,17 +9,41 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TextIO
 
-Span = str | tuple[str, str]
-"""Text, or text and its rich style."""
-Line = str | Sequence[Span]
+
+@dataclass(frozen=True)
+class Prose:
+    """A message that a terminal may wrap. Any line of it that is indented is code, and is not."""
+
+    text: str
+    style: str = ""
+    hang: int = 0
+    """How much further than its first line the other lines are indented."""
+
+
+Span = str | tuple[str, str] | Prose
+"""Exact text, exact text and its rich style, or prose."""
+Line = str | Prose | Sequence[Span]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WORD = re.compile(
+    r"""
+    ([ ]*)                                      # the gap in front
+    ((?:                                        # what someone might copy counts as one word:
+        `[^`]*`                                 # code or a command,
+      | "[^"]*" | \B'[^']*'\B                   # a quoted value,
+      | /[^ /]+ (?:[ ][^ /`,;:.]+){1,3} (?=/)   # and a folder with spaces in its name
+      | [^ ]
+    )+)
+    """,
+    re.VERBOSE,
+)
 
 
 def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
-    """Print lines, in colour if the stream is a terminal."""
+    """Print lines. On a terminal they are coloured, and their prose is wrapped."""
     stream = stream or sys.stdout
     if stream.isatty():
         from rich.console import Console
@@ -26,15 +51,18 @@ def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
 
         console = Console(file=stream, soft_wrap=True)
         for line in lines:
-            spans = [(_escape(text), style) for text, style in _spans(line)]
-            console.print(Text.assemble(*spans))
+            console.print(Text.assemble(*wrapped(line, console.width)))
     else:
         stream.writelines(_escape(plain(line)) + "\n" for line in lines)
     stream.flush()
 
 
+def warning_line(message: str) -> Line:
+    return [("warning: ", "yellow"), Prose(message, hang=2)]
+
+
 def print_warning(message: str) -> None:
-    show([[("warning: ", "yellow"), message]], sys.stderr)
+    show([warning_line(message)], sys.stderr)
 
 
 @contextmanager
@@ -52,18 +80,57 @@ def work_is_done() -> Iterator[None]:
 
 def plain(line: Line) -> str:
     """Return a line's text without its styles."""
-    return "".join(text for text, _ in _spans(line))
+    return "".join(_text_and_style(span)[0] for span in _spans(line))
 
 
-def _spans(line: Line) -> Iterator[tuple[str, str]]:
-    """Yield each piece of a line's text with its style, which may be empty."""
-    if isinstance(line, str):
-        line = [line]
-    for span in line:
-        if isinstance(span, str):
-            yield span, ""
+def wrapped(line: Line, width: int) -> list[tuple[str, str]]:
+    """Return the pieces of a line with their styles, with its prose wrapped to the width."""
+    pieces = []
+    so_far = ""
+    for span in _spans(line):
+        text, style = _text_and_style(span)
+        text = _escape(text)
+        if isinstance(span, Prose):
+            text = _fill(text, so_far, span.hang, width)
+        pieces.append((text, style))
+        so_far += text
+    return pieces
+
+
+def _fill(message: str, before: str, hang: int, width: int) -> str:
+    """Return a message with line breaks between its words. It is printed after `before`."""
+    from rich.cells import cell_len
+
+    margin = " " * (len(before) - len(before.lstrip(" ")) + hang)
+    rows = []
+    for line in message.split("\n"):
+        if line.startswith((" ", "\t")):
+            rows.append(line)
         else:
-            yield span
+            row = ""
+            for gap, word in _WORD.findall(line.rstrip(" ")):
+                if row and cell_len(before + row + gap + word) > width:
+                    rows.append(row)
+                    before, row = "", margin + word
+                else:
+                    row += gap + word
+            rows.append(row)
+        before = ""
+    return "\n".join(rows)
+
+
+def _spans(line: Line) -> Sequence[Span]:
+    if isinstance(line, str | Prose):
+        return [line]
+    return line
+
+
+def _text_and_style(span: Span) -> tuple[str, str]:
+    if isinstance(span, str):
+        return span, ""
+    if isinstance(span, Prose):
+        return span.text, span.style
+    return span
 
 
 def _escape(text: str) -> str:

@@ -10,7 +10,7 @@ from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.likeness import TOKEN
 from patcher.engine.outcome import Kind, Outcome, Problem
 from patcher.registry.patch import FileDiff
-from patcher.report.console import Span
+from patcher.report.console import Prose, Span
 
 _MOST_LINES = 4
 _WIDTH = 88
@@ -26,7 +26,7 @@ def problem_lines(problem: Problem, diagnosis: Diagnosis) -> Iterator[list[Span]
     repeated = [candidate.file for candidate in diagnosis.candidates[:1]]
     for line in problem.lines:
         if line not in repeated:
-            yield [line]
+            yield [Prose(line, hang=2)]
     yield from diagnosis_lines(diagnosis)
 
 
@@ -79,14 +79,15 @@ def by_hand(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> Iterato
 
 def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[list[Span]]:
     for allowance in diagnosis.allowances:
-        yield [f"{allowance.origin} may have it, and that code has moved to {allowance.file}"]
+        moved = f"{allowance.origin} may have it, and that code has moved to {allowance.file}"
+        yield [Prose(moved, hang=2)]
     if not diagnosis.candidates and not diagnosis.allowances:
         yield ["nothing is near, in this file or in any other"]
     for candidate in diagnosis.candidates:
-        yield [_headline(candidate, diagnosis)]
+        yield [Prose(_headline(candidate, diagnosis), hang=2)]
         yield from _comparison(candidate)
     if diagnosis.obstacle and any(c.shape and not c.is_fix for c in diagnosis.candidates):
-        yield [f"not certain enough to re-anchor: {diagnosis.obstacle}"]
+        yield [Prose(f"not certain enough to re-anchor: {diagnosis.obstacle}", hang=2)]
 
 
 def diagnosis_json(diagnosis: Diagnosis) -> dict[str, object]:

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, product
@@ -14,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from patcher.engine.outcome import Kind, Outcome, Problem, State
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
-from patcher.report.console import Line, Span, show
+from patcher.report.console import Line, Prose, Span, show
 from patcher.report.machine import Json, plan_json, print_json
 from patcher.report.setup import Setup
 from patcher.report.states import Diagnoses, details, diagnoses_for, style_of
@@ -213,16 +212,16 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
         outcome = stretch.first_outcome
         yield [f"{outcome.id}: ", stretch.columns[0].cell(outcome.id), f" in {stretch.where}"]
         if outcome.problems:
-            yield f"  {outcome.problems[0].message}"
+            yield ["  ", Prose(outcome.problems[0].message)]
             for line in details(outcome.problems[0], stretch.columns[0].diagnoses):
                 yield ["    ", *line]
     warnings = list(grid.warnings())
     for patch, message, first in warnings:
         yield [f"{patch}: ", ("warning", "yellow"), f" in {first}"]
-        yield from textwrap.wrap(message, width, initial_indent="  ", subsequent_indent="  ")
+        yield ["  ", Prose(message)]
     if stretches or warnings:
         yield ""
-    yield from _closing_lines(grid)
+    yield from map(Prose, _closing_lines(grid))
 
 
 def grid_markdown(grid: Grid) -> str:

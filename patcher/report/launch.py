@@ -5,7 +5,7 @@ import sys
 
 from patcher.launch.command import masked
 from patcher.launch.review import Review
-from patcher.report.console import Line, show
+from patcher.report.console import Line, Prose, show, warning_line
 from patcher.report.machine import plan_json, print_json, warnings_json
 from patcher.report.setup import Setup, heading
 from patcher.report.states import Diagnoses, diagnoses_for, next_steps, state_lines
@@ -30,9 +30,9 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
     states = state_lines(plan, diagnoses, written=review.written)
     lines: list[Line] = [*heading(plan.target, setup), "", *states, ""]
     for warning in review.warnings:
-        lines.append([("warning: ", "yellow"), warning])
+        lines.append(warning_line(warning))
     for refusal in review.refusals:
-        lines.append([("refused: ", "bold red"), refusal])
+        lines.append([("refused: ", "bold red"), Prose(refusal, hang=2)])
 
     if review.floor and not review.refusals:
         floor = format_size(review.floor)

@@ -6,7 +6,7 @@ import sys
 from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
-from patcher.report.console import show
+from patcher.report.console import Prose, show
 from patcher.report.states import Diagnoses, state_of
 
 FORMAT = 1
@@ -37,7 +37,7 @@ def warnings_json(plan: Plan) -> list[str]:
 
 def print_error(message: str, *, as_json: bool) -> None:
     """Print an error for people, and also as a report if JSON was asked for."""
-    show([[("error: ", "bold red"), message]], sys.stderr)
+    show([[("error: ", "bold red"), Prose(message, hang=2)]], sys.stderr)
     if as_json:
         print_json({"ok": False, "error": message, "target": None, "patches": []})
 

@@ -15,7 +15,7 @@ from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
 from patcher.registry.folder import SERIES_FILE
-from patcher.report.console import Line, show
+from patcher.report.console import Prose, show, warning_line
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.setup import Setup, heading
 from patcher.targets.network import without_secrets
@@ -37,8 +37,9 @@ class NewReport:
     def nothing_to_make(self) -> str:
         """Return the error for a run that found no change."""
         message = (
-            f"{self.target.location} has no edit that {self.result.base.location} and your "
-            "patches lack. Edit its files first, or name another with --target."
+            f"{self.target.location} has no edit to make a patch of: apart from the patches in "
+            f"place, it equals {self.result.base.location}. Edit its files first, or name "
+            "another install with --target."
         )
         if self.diff:
             message = f"{self.diff.name} changes no code."
@@ -69,9 +70,13 @@ class NewReport:
 
     def show(self, saved: Path, made: NewPatch) -> None:
         show([*heading(self.target, self.setup), f"base: {self.result.base.location}", ""])
-        show([*self._summary(saved, made), "", *self._next_steps(saved, made)])
+        show(["  ", (f"{way:8}", "green"), f"  {path}"] for path, way in made.ways.items())
+        show(["", *map(Prose, self._left_out())])
+        show(warning_line(warning.message) for warning in made.on_base.warnings)
+        lines = [*self._summary(saved, made), "", *self._next_steps(saved, made)]
         if self.result.untaken:
-            show(["", *self._untaken(is_saved=True)])
+            lines += ["", *self._untaken(is_saved=True)]
+        show(map(Prose, lines))
 
     def _state(self, made: NewPatch) -> State:
         """Return the patch's state in the target."""
@@ -83,13 +88,7 @@ class NewReport:
             return State.OUTDATED
         return made.on_edited
 
-    def _summary(self, saved: Path, made: NewPatch) -> Iterator[Line]:
-        for path, way in made.ways.items():
-            yield ["  ", (f"{way:8}", "green"), f"  {path}"]
-        yield ""
-        yield from self._left_out()
-        for warning in made.on_base.warnings:
-            yield [("warning", "yellow"), f": {warning.message}"]
+    def _summary(self, saved: Path, made: NewPatch) -> Iterator[str]:
         if made.lost_comments:
             yield f"Some of your comments are not in the patch: {some_of(made.lost_comments)}"
         if follows := self.result.wanted.follows:

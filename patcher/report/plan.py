@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from patcher.engine.draft import is_bookkeeping
 from patcher.engine.phrases import count, some_of
 from patcher.engine.plan import Plan
-from patcher.report.console import Line, show
+from patcher.report.console import Prose, show
 from patcher.report.diffs import diff_of_blocks, diff_of_writes, preview_of, print_diff
 from patcher.report.github import annotate_plan
 from patcher.report.machine import Json, plan_json, print_json
@@ -69,8 +69,10 @@ def print_result(
     else:
         closing = f"Changed {files}."
     if dry_run:
-        is_for_a_person = sys.stdout.isatty() and not (exact or as_json)
-        diff = preview_of(plan) if is_for_a_person else diff_of_writes(plan.writes)
+        if sys.stdout.isatty() and not (exact or as_json):
+            diff = preview_of(plan)
+        else:
+            diff = diff_of_writes(plan.writes)
         _print_plan(plan, setup, [closing], ok=True, as_json=as_json, diff=diff)
     else:
         _print_plan(plan, setup, [closing], ok=True, as_json=as_json, written=True)
@@ -88,7 +90,7 @@ def print_in_place(plan: Plan, ids: Collection[str], setup: Setup, *, as_json: b
 def _print_plan(
     plan: Plan,
     setup: Setup,
-    closing: Sequence[Line],
+    closing: Sequence[str],
     *,
     ok: bool,
     as_json: bool,
@@ -110,5 +112,5 @@ def _print_plan(
             show([*state_lines(plan, diagnoses, written=written), ""])
         if not plan.ok:
             show(next_steps(plan, diagnoses, setup.arguments))
-        show(closing)
+        show(Prose(sentence, hang=2) for sentence in closing)
     annotate_plan(plan, diagnoses, setup.config.path, ok=ok, stdout_is_data=as_json)

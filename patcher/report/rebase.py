@@ -12,7 +12,7 @@ from patcher.drift.merge import Conflict
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count
 from patcher.registry.load import PATCH_FILE
-from patcher.report.console import Line, plain, show
+from patcher.report.console import Line, Prose, Span, plain, show
 from patcher.report.diagnosis import by_hand, diagnoses_of, diagnosis_json, diagnosis_lines
 from patcher.report.diffs import file_diff, print_diff
 from patcher.report.machine import Json, outcome_json, plan_json, print_json, target_json
@@ -41,9 +41,9 @@ class RebaseReport:
             report = plan_json(planned, rebased.ok, rebased.diagnoses) | self.setup.as_json()
             print_json(report | self._json(rebased))
             return
-        show([*heading(rebased.plan.target, self.setup), [(_base_line(rebased), "dim")], ""])
+        show([*heading(rebased.plan.target, self.setup), Prose(_base_line(rebased), "dim"), ""])
         _show_change(rebased)
-        show([*_proof(rebased), "", *self._closing(rebased)])
+        show([*_proof(rebased), "", *map(Prose, self._closing(rebased))])
 
     def print_all(self, results: Sequence[Rebased], *, as_json: bool) -> None:
         """Print what was done to each patch that did not fit, and then one table of all."""
@@ -64,9 +64,12 @@ class RebaseReport:
         id_width = max(len(rebased.patch.id) for rebased in results)
         for rebased in _in_table_order(results):
             state = rebased.verdict.value.ljust(state_width), _STYLES.get(rebased.verdict, "green")
-            rest = f"  {rebased.patch.id:{id_width}}  {_remark(rebased)}"
-            show([["  ", state, rest.rstrip()]])
-        show(["", self._summary(results)])
+            row: list[Span] = ["  ", state, f"  {rebased.patch.id}"]
+            if remark := _remark(rebased):
+                padding = " " * (id_width - len(rebased.patch.id) + 2)
+                row += [padding, Prose(remark, hang=state_width + 4)]
+            show([row])
+        show(["", Prose(self._summary(results))])
 
     def print_markdown(self, results: Sequence[Rebased]) -> None:
         """Print the table, and under it each patch that needs its author, for a pull request."""
@@ -120,7 +123,7 @@ class RebaseReport:
             "rebased": outcome_json(rebased.outcome, rebased.diagnoses),
         }
 
-    def _closing(self, rebased: Rebased) -> Iterator[Line]:
+    def _closing(self, rebased: Rebased) -> Iterator[str]:
         if not rebased.ok:
             yield "Nothing was written."
             yield from _next_steps(rebased)
@@ -231,7 +234,7 @@ def _steps(rebased: Rebased) -> Iterator[Line]:
 def _what_is_left(rebased: Rebased) -> Iterator[Line]:
     yield from _steps(rebased)
     yield from _proof(rebased)
-    yield from _next_steps(rebased)
+    yield from map(Prose, _next_steps(rebased))
 
 
 def _proof(rebased: Rebased) -> Iterator[Line]:
@@ -246,13 +249,13 @@ def _proof(rebased: Rebased) -> Iterator[Line]:
         yield "And on the base:"
         yield from state_lines(rebased.on_base, {})
     for conflict in rebased.conflicts[:_MOST_CONFLICTS]:
-        yield f"  {conflict.file}:{conflict.row + 1}: {conflict.reason}"
+        yield ["  ", Prose(f"{conflict.file}:{conflict.row + 1}: {conflict.reason}", hang=4)]
         yield from _side("the diff", conflict.base, conflict.ours)
         yield from _side("upstream", conflict.base, conflict.theirs)
     if len(rebased.conflicts) > _MOST_CONFLICTS:
         yield f"  and {len(rebased.conflicts) - _MOST_CONFLICTS} more, which --json lists"
     if rebased.objection:
-        yield f"  {rebased.objection}"
+        yield ["  ", Prose(rebased.objection)]
 
 
 def _side(label: str, base: Sequence[str], changed: Sequence[str]) -> Iterator[Line]:
@@ -277,7 +280,7 @@ def _conflict_json(conflict: Conflict) -> Json:
     }
 
 
-def _next_steps(rebased: Rebased) -> Iterator[Line]:
+def _next_steps(rebased: Rebased) -> Iterator[str]:
     if rebased.objection and not rebased.diagnoses:
         return
     diagnoses = diagnoses_of(rebased.outcome, rebased.diagnoses)

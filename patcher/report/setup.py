@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from patcher.engine.target import Target
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN_FOR, Registry
-from patcher.report.console import Line
+from patcher.report.console import Line, Prose
 from patcher.targets.target import TargetOptions
 
 
@@ -25,12 +25,16 @@ class Setup:
         if self.config.package == BUILT_IN_FOR:
             sources.insert(0, "built-in")
         folders = ", ".join(sources) or "none"
-        texts = [f"config: {self.config.path or 'none'}", f"patches: {folders}"]
+        lines: list[Line] = [
+            [(f"config: {self.config.path or 'none'}", "dim")],
+            [(f"patches: {folders}", "dim")],
+        ]
         for patch_id in sorted(self.registry.replaced):
-            texts.append(f"{patch_id}: yours replaces the built-in one")
+            lines.append(Prose(f"{patch_id}: yours replaces the built-in one", "dim"))
         if self.registry.not_in_series:
-            texts.append(f"not listed in `series`: {', '.join(self.registry.not_in_series)}")
-        return [[(text, "dim")] for text in texts]
+            unlisted = ", ".join(self.registry.not_in_series)
+            lines.append(Prose(f"not listed in `series`: {unlisted}", "dim", hang=2))
+        return lines
 
     def as_json(self) -> dict[str, object]:
         return {

@@ -1,11 +1,11 @@
 """A plan as people read it: each patch's state, and what to do next."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
-from patcher.report.console import Line, Span
+from patcher.report.console import Line, Prose, Span
 
 if TYPE_CHECKING:
     from patcher.drift.candidates import Diagnosis
@@ -52,15 +52,19 @@ def state_lines(plan: Plan, diagnoses: Diagnoses, *, written: bool = False) -> I
         first: list[Span] = ["  ", (word, style), "  ", _name(outcome)]
         yield from _with_remarks(first, _remarks(outcome, diagnoses), " " * (width + 4))
     if left_alone:
-        yield [(f"  In place, but not selected, so left alone: {', '.join(left_alone)}", "dim")]
+        yield _aside("In place, but not selected, so left alone", left_alone)
     if plan.switched_off:
-        yield [(f"  Switched off by the configuration: {', '.join(plan.switched_off)}", "dim")]
+        yield _aside("Switched off by the configuration", plan.switched_off)
+
+
+def _aside(title: str, ids: Iterable[str]) -> Line:
+    return ["  ", Prose(f"{title}: {', '.join(ids)}", "dim", hang=2)]
 
 
 def details(problem: Problem, diagnoses: Diagnoses) -> list[list[Span]]:
     """Return the lines that go under a problem's message."""
     if problem not in diagnoses:
-        return [[line] for line in problem.lines]
+        return [[Prose(line, hang=2)] for line in problem.lines]
     from patcher.report.diagnosis import problem_lines
 
     return list(problem_lines(problem, diagnoses[problem]))
@@ -90,13 +94,13 @@ def _with_remarks(first: list[Span], remarks: Sequence[_Remark], margin: str) ->
     """Yield a patch's line and its remarks. A single remark goes on that same line."""
     if len(remarks) == 1:
         message, lines = remarks[0]
-        yield [*first, f": {message}"]
+        yield [*first, Prose(f": {message}", hang=len(margin))]
         for line in lines:
             yield [margin, *line]
         return
     yield first
     for message, lines in remarks:
-        yield margin + message
+        yield [margin, Prose(message, hang=4)]
         for line in lines:
             yield [margin, "  ", *line]
 
@@ -118,6 +122,11 @@ def _name(outcome: Outcome) -> str:
 
 def next_steps(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str] = ()) -> Iterator[Line]:
     """Yield what to do about a plan that fails. A damaged block has its own advice already."""
+    for sentence in _advice(plan, diagnoses, arguments):
+        yield Prose(sentence, hang=2)
+
+
+def _advice(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str]) -> Iterator[str]:
     yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
     if not all(outcome.problems for outcome in failing):
@@ -140,7 +149,7 @@ def next_steps(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str] = ()) 
 
 def _advice_on_order(
     plan: Plan, failing: Sequence[Outcome], arguments: Sequence[str]
-) -> Iterator[Line]:
+) -> Iterator[str]:
     rivals = set()
     for outcome in failing:
         for problem in outcome.problems:

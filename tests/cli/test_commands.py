@@ -2,8 +2,10 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from hashlib import sha256
 
 import pytest
@@ -260,3 +262,32 @@ def test_a_dry_run_on_a_terminal_has_no_markers_unless_asked(cli, site, monkeypa
     shown = cli("apply", "mine", "--dry-run", *exact).out
     assert "[bold]" in shown and "+++ b/" in shown
     assert ("# patcher:begin" in shown) == bool(exact)
+
+
+def on_a_terminal(*arguments):
+    """Return the lines that a command prints on a terminal of 60 columns, without colour."""
+    ours, theirs = pty.openpty()
+    in_subprocess(*arguments, env={"COLUMNS": "60", "TERM": "xterm"}, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # This is how a terminal says that there is no more.
+        while chunk := os.read(ours, 1 << 16):
+            shown += chunk
+    os.close(ours)
+    return re.sub(r"\x1b\[[\d;]*m", "", shown.decode()).splitlines()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["apply", "--target", "vllm==0.31.0"], ["check", "memory-cap"], ["list"]]
+)
+def test_a_terminal_gets_the_words_of_a_log_with_its_prose_wrapped(cli, tmp_path, arguments):
+    ran = cli(*arguments)
+    log, shown = (ran.out + ran.err).splitlines(), on_a_terminal(*arguments)
+    assert " ".join(shown).split() == " ".join(log).split()
+    assert len(shown) > len(log)
+    for line in shown:
+        can_be_copied = (
+            str(tmp_path) in line or line.strip().startswith("`") or " " not in line.strip()
+        )
+        assert len(line) <= 60 or can_be_copied
+        assert line.count("`") % 2 == 0

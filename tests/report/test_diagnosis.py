@@ -54,4 +54,4 @@ def test_each_diagnosis_has_its_next_step(files, said, advice):
     planned = Memory(files).plan(patch("p", EDIT))
     diagnoses = diagnose(planned)
     assert any(said in plain(line) for line in state_lines(planned, diagnoses))
-    assert advice in list(next_steps(planned, diagnoses))[1]
+    assert advice in plain(list(next_steps(planned, diagnoses))[1])

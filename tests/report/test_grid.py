@@ -1,4 +1,4 @@
-from patcher.report.console import plain
+from patcher.report.console import plain, wrapped
 from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
 from patcher.report.states import details, diagnoses_for
 from tests.memory import Memory, patch
@@ -48,7 +48,8 @@ def test_a_drift_is_diagnosed_where_it_begins():
 def test_columns_that_do_not_fit_go_in_another_band():
     grid = grid_of({f"1.{minor}": (FAULTY, FIXED)[minor % 2] for minor in range(20)})
 
-    lines = text(grid, width=40).splitlines()
+    shown = [wrapped(line, 40) for line in grid_lines(grid, 40)]
+    lines = "\n".join(map(plain, shown)).splitlines()
 
     assert max(map(len, lines)) <= 40
     cells = [cell for line in lines if line.startswith("block  ") for cell in line.split()[1:]]
