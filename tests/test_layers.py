@@ -11,7 +11,7 @@ from tests.files import ROOT
 
 # The packages from the top down, each with its modules from the top down.
 LAYERS = {
-    "cli": "run releases rebase patching new catalogue watch main options",
+    "cli": "run releases rebase patching new catalogue watch main help options",
     "report": """
         plan github rebase new_patch launch grid catalogue cache machine states setup diffs
         diagnosis console
@@ -29,7 +29,7 @@ LAYERS = {
         stale_caches prebuilt rivals bytecode startup unreachable names
         """,
     "drift": """
-        diagnose search nearest merge lines adapt scopes corpus copies candidates likeness
+        diagnose search nearest merge branches lines adapt scopes corpus copies candidates likeness
         """,
     "targets": """
         kinds install.locate stock install.commit releases.url releases.fetch image.forms
