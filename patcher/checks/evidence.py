@@ -1,16 +1,25 @@
-"""What an edit takes out and puts in, and how reports set that beside the code that was found."""
+"""An edit beside the file that it was matched on, for the checks that look for copies of code."""
 
-from collections.abc import Iterator
+import ast
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from textwrap import dedent
 
+from patcher.drift.copies import Concordance, Copy
 from patcher.engine.hunks import pieces
-from patcher.engine.outcome import Match, Outcome
+from patcher.engine.outcome import Kind, Match, Outcome, Problem
 from patcher.engine.phrases import shortened
+from patcher.engine.plan import Plan
 from patcher.registry.patch import Anchor, EditShape
+from patcher.syntax.flow import suites_of
 from patcher.syntax.pattern import Pattern
-from patcher.syntax.sites import Place, definitions, find_scope
-from patcher.syntax.source import Source
+from patcher.syntax.sites import Definition, find_scope
+from patcher.syntax.source import Source, row_below
 from patcher.syntax.text import is_python
+from patcher.syntax.tree import DEFINITIONS
 
 SETTLE = (
     'If upstream has merged the patch, name the release: `merged = "X.Y.Z"` in patch.toml, '
@@ -18,6 +27,72 @@ SETTLE = (
 )
 _MOST_LINES = 5
 _WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One edit or hunk, with the text that it was matched on."""
+
+    plan: Plan
+    outcome: Outcome
+    match: Match
+    concordance: Concordance
+    explained: frozenset[int]
+    """The rows that the patch's own anchors and results stand on."""
+
+    @property
+    def source(self) -> Source:
+        return self.concordance.source
+
+    @cached_property
+    def scope(self) -> range:
+        """The rows of the edit's scope, or of the class or function that holds the hunk."""
+        source, match = self.source, self.match
+        everything = range(len(source.lines))
+        if match.hunk:
+            changed, _ = next(pieces(match.hunk, match.rows[0]))
+            holder = definition_at(source, changed.start)
+            return source.rows(holder) if holder else everything
+        if not match.scope:
+            return everything
+        spans = [source.rows(scope.node) for scope in find_scope(source, match.scope)]
+        return range(spans[0].start, spans[-1].stop)
+
+    def copy_of(self, code: str) -> Copy | None:
+        """Return the nearest copy of some code in the scope that the patch does not explain."""
+        return self.concordance.nearest_copy(self.scope, code, self.explained)
+
+    def code_at(self, rows: range) -> str:
+        return "".join(self.source.lines[rows.start : rows.stop])
+
+    def problem(self, kind: Kind, message: str, row: int, *lines: str) -> Problem:
+        """Return a problem of this edit, which shows the place of a row above its other lines."""
+        place = self.plan.place(self.outcome.id, self.match.file, row)
+        return Problem(self.outcome.id, kind, message, (place, *lines), self.match.part)
+
+
+def evidence_for(plan: Plan, chosen: Callable[[Outcome], list[Match]]) -> Iterator[Evidence]:
+    """Yield the chosen edits and hunks of each patch that passes so far, a file at a time."""
+    by_text: dict[tuple[str, int], dict[Outcome, list[Match]]] = defaultdict(dict)
+    for outcome in plan.outcomes:
+        for match in () if outcome.problems else chosen(outcome):
+            if match.shape or match.hunk:
+                text = match.file, plan.order.layers[outcome.id]
+                by_text[text].setdefault(outcome, []).append(match)
+    for (path, _), by_outcome in by_text.items():
+        concordance = Concordance(plan.matched_source(next(iter(by_outcome)).id, path))
+        for outcome, matches in by_outcome.items():
+            explained = _explained_rows(outcome, path)
+            for match in matches:
+                yield Evidence(plan, outcome, match, concordance, explained)
+
+
+def _explained_rows(outcome: Outcome, path: str) -> frozenset[int]:
+    rows: list[int] = []
+    for match in outcome.matches:
+        if match.file == path:
+            rows += match.covered
+    return frozenset(rows)
 
 
 def before_and_after(match: Match) -> Iterator[tuple[str, str]]:
@@ -36,41 +111,25 @@ def text_of(code: Anchor | None) -> str:
     return code if isinstance(code, str) else ""
 
 
-def scope_rows(source: Source, match: Match) -> range:
-    """Return the rows of an edit's scope, or of the class or function that holds a hunk."""
-    everything = range(len(source.lines))
-    if not is_python(source.path):
-        return everything
-    try:
-        scopes = find_scope(source, match.scope)
-    except SyntaxError:
-        return everything
-    if match.hunk:
-        changed = [rows for rows, _ in pieces(match.hunk, match.rows[0])]
-        scopes = [_innermost(source, scopes[0], changed[0].start)]
-    spans = [source.rows(scope.node) for scope in scopes]
-    return range(spans[0].start, spans[-1].stop)
+def definition_at(source: Source, row: int) -> Definition | None:
+    """Return the innermost class or function that holds a row below its first, or None."""
+    if not (is_python(source.path) and source.parses):
+        return None
+    innermost = None
+    node: ast.AST = source.tree
+    while inner := _statement_at(source, node, row):
+        node = inner
+        if isinstance(node, DEFINITIONS):
+            innermost = node
+    return innermost
 
 
-def function_at(source: Source, row: int) -> str:
-    """Return the name of the innermost class or function that holds a row, or ""."""
-    if not is_python(source.path):
-        return ""
-    try:
-        return str(getattr(_innermost(source, Place(source.tree), row).node, "name", ""))
-    except SyntaxError:
-        return ""
-
-
-def _innermost(source: Source, scope: Place, row: int) -> Place:
-    for inner in definitions(scope):
-        if row in source.rows(inner.node)[1:]:
-            return _innermost(source, inner, row)
-    return scope
-
-
-def code_at(source: Source, rows: range) -> str:
-    return "".join(source.lines[rows.start : rows.stop])
+def _statement_at(source: Source, parent: ast.AST, row: int) -> ast.stmt | None:
+    for suite in suites_of(parent):
+        index = bisect_right(suite, row, key=row_below)
+        if index < len(suite) and row in source.rows(suite[index])[1:]:
+            return suite[index]
+    return None
 
 
 def side_by_side(ours: str, theirs: str, label: str = "patch") -> tuple[str, ...]:
@@ -85,12 +144,3 @@ def _labelled(label: str, code: str) -> Iterator[str]:
     for line in lines:
         yield f"  {label:8}{shortened(line, _WIDTH)}".rstrip()
         label = ""
-
-
-def explained_rows(outcome: Outcome, path: str) -> set[int]:
-    """Return the rows of a file that a patch's own anchors and results stand on."""
-    rows: set[int] = set()
-    for match in outcome.matches:
-        if match.file == path:
-            rows.update(match.covered)
-    return rows

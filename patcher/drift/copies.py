@@ -5,9 +5,11 @@ a copy is found after arguments were added or a message was changed.
 """
 
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from patcher.drift.likeness import TOKEN
 from patcher.syntax.brackets import depths
@@ -16,6 +18,9 @@ from patcher.syntax.text import COMMENT, is_python, mask, split_lines
 
 _WORD = re.compile(r"\$+\w*|\d[\w.]*|\w+|[-+*/%&|^<>!~@]+=?|==")
 _SAYS_NOTHING = frozenset({"self", "->"})
+
+IS_A_COPY = 0.6
+"""The share of some code's words that a copy has at least."""
 
 Words = Counter[str]
 
@@ -41,37 +46,80 @@ def words_of(path: str, code: str) -> Words:
     return Counter(word.text for word in _words(_snippet(path, code)))
 
 
-def nearest_copy(source: Source, rows: range, code: str, skipped: Collection[int] = ()) -> Copy:
-    """Return the stretch of `rows` that has most of the words of `code`, outside `skipped` rows.
+class Concordance:
+    """The words of a source and where each stands, so that a search need not read all of it."""
 
-    A stretch may be about twice as long as the code, with half as many statements again.
-    """
-    own = list(_words(_snippet(source.path, code)))
-    wanted = Counter(word.text for word in own)
-    statements = len({word.statement for word in own})
-    most_words, most_statements = 2 * len(own) + 8, statements + statements // 2
+    def __init__(self, source: Source) -> None:
+        self.source = source
 
-    found = [word for word in _words(source, rows) if word.row not in skipped]
-    window: Words = Counter()
-    first = shared = 0
-    best_shared, best = 0, range(0)
-    for last, word in enumerate(found):
-        window[word.text] += 1
-        shared += window[word.text] <= wanted[word.text]
-        while first <= last and (
-            last - first >= most_words or word.statement - found[first].statement >= most_statements
-        ):
-            shared -= window[found[first].text] <= wanted[found[first].text]
-            window[found[first].text] -= 1
-            first += 1
-        if shared > best_shared:
-            best_shared, best = shared, range(first, last + 1)
-    if not best_shared:
-        return Copy(range(0), 0.0, Counter())
-    hits = [found[index].row for index in best if found[index].text in wanted]
-    copy_rows = range(hits[0], hits[-1] + 1)
-    words = Counter(word.text for word in found if word.row in copy_rows)
-    return Copy(copy_rows, best_shared / len(own), words)
+    @cached_property
+    def _words(self) -> list[_Word]:
+        return list(_words(self.source))
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for index, word in enumerate(self._words):
+            places[word.text].append(index)
+        return places
+
+    def nearest_copy(self, rows: range, code: str, skipped: Collection[int] = ()) -> Copy | None:
+        """Return the stretch of `rows` with most of the words of `code`, outside `skipped` rows.
+
+        A stretch may be about twice as long as the code, with half as many statements again.
+        """
+        own = list(_words(_snippet(self.source.path, code)))
+        wanted = Counter(word.text for word in own)
+        statements = len({word.statement for word in own})
+        most_words, most_statements = 2 * len(own) + 8, statements + statements // 2
+
+        found = self._near_rare_words(rows, wanted, most_words, skipped)
+        window: Words = Counter()
+        first = shared = 0
+        best_shared, best = 0, range(0)
+        for last, word in enumerate(found):
+            window[word.text] += 1
+            shared += window[word.text] <= wanted[word.text]
+            while first <= last and (
+                last - first >= most_words
+                or word.statement - found[first].statement >= most_statements
+            ):
+                shared -= window[found[first].text] <= wanted[found[first].text]
+                window[found[first].text] -= 1
+                first += 1
+            if shared > best_shared:
+                best_shared, best = shared, range(first, last + 1)
+        if not own or best_shared < IS_A_COPY * len(own):
+            return None
+        hits = [found[index].row for index in best if found[index].text in wanted]
+        copy_rows = range(hits[0], hits[-1] + 1)
+        on_rows = (self._words[index] for index in self._indexes(copy_rows))
+        words = Counter(word.text for word in on_rows if word.row not in skipped)
+        return Copy(copy_rows, best_shared / len(own), words)
+
+    def _indexes(self, rows: range) -> range:
+        """Return the indexes of the words on some rows."""
+        start = bisect_left(self._words, rows.start, key=lambda word: word.row)
+        return range(start, bisect_left(self._words, rows.stop, key=lambda word: word.row))
+
+    def _near_rare_words(
+        self, rows: range, wanted: Words, reach: int, skipped: Collection[int]
+    ) -> list[_Word]:
+        """Return the words near the rarest of the wanted ones, of which a copy must have one."""
+        scope = self._indexes(rows)
+        by_rarity = sorted(wanted.elements(), key=lambda text: len(self._places[text]))
+        rarest = by_rarity[: int((1 - IS_A_COPY) * len(by_rarity)) + 1]
+        seeds = []
+        for text in set(rarest):
+            places = self._places[text]
+            seeds += places[bisect_left(places, scope.start) : bisect_left(places, scope.stop)]
+        near = []
+        stop = scope.start
+        for seed in sorted(seeds):
+            if self._words[seed].row not in skipped:
+                start, stop = max(seed - reach, stop), min(seed + reach, scope.stop)
+                near += self._words[start:stop]
+        return [word for word in near if word.row not in skipped]
 
 
 def share_in_order(wanted: str, found: str) -> float:
@@ -101,11 +149,10 @@ def _snippet(path: str, code: str) -> Source:
     return Source(path, split_lines(code.removesuffix("\n") + "\n"))
 
 
-def _words(source: Source, rows: range | None = None) -> Iterator[_Word]:
+def _words(source: Source) -> Iterator[_Word]:
     in_python = is_python(source.path)
     statement = depth = 0
-    for row in rows or range(len(source.lines)):
-        line = source.lines[row]
+    for row, line in enumerate(source.lines):
         masked = ""
         if in_python:
             masked = source.masked[source.starts[row] : source.starts[row + 1]]

@@ -14,7 +14,6 @@ from patcher.engine.hunks import (
     fit_outside_heading,
     pieces,
     place_hunks,
-    removed_but_moved,
     results_at_stated_rows,
 )
 from patcher.engine.outcome import Fit, Match
@@ -176,9 +175,6 @@ def _change(diff: FileDiff, draft: Draft) -> Matched:
     matches, changes = [], []
     for number, (hunk, spots) in enumerate(zip(diff.hunks, placed, strict=True), 1):
         match = _match_hunk(number, hunk, spots, source.path, lines)
-        if match.is_upstream and (row := removed_but_moved(hunk, diff.hunks, lines)) is not None:
-            message = f"what hunk {number} removes is still there, at {source.path}:{row + 1}"
-            match = replace(match, fit=Fit.MISS, message=message)
         if is_old_file:  # the diff was made from this very file
             match = replace(match, quoted=range(len(lines)))
         matches.append(match)

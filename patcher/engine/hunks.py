@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from patcher.registry.patch import Hunk
 from patcher.syntax.text import Lines, first_filled, indentation
@@ -179,27 +179,6 @@ def fit_outside_heading(hunk: Hunk, lines: Lines) -> int | None:
     (spots,) = place_hunks([replace(hunk, heading="")], lines)
     if spots and not _under_heading(hunk, spots, lines, set()):
         return spots[0].row
-    return None
-
-
-def removed_but_moved(hunk: Hunk, hunks: Sequence[Hunk], lines: Lines) -> int | None:
-    """Return the row of a function or class that a hunk removes, if it only lies elsewhere now.
-
-    One that any of the file's `hunks` adds again was meant to move.
-    """
-    added: list[str] = []
-    for other in hunks:
-        added += _defined_in(text for sign, text in other.lines if sign == "+")
-    for index, (sign, text) in enumerate(hunk.lines):
-        found = _DEFINITION.match(text)
-        if sign != "-" or not found or found[2] in added or indentation(text):
-            continue
-        # The first line alone could be that of an overload which stays.
-        rest = takewhile(lambda line: line[0] == "-" and line[1].strip(), hunk.lines[index:])
-        start = [text for _, text in rest]
-        for row, line in enumerate(lines):
-            if line == text and _lies_at(start, lines, row):
-                return row
     return None
 
 

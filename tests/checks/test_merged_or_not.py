@@ -170,6 +170,20 @@ def test_a_function_that_a_hunk_deletes_may_only_have_moved():
     assert Memory("a = 1\nc = 3\ndef b():\n    return 2\n").states(deletion) == {"d": "drifted"}
 
 
+def test_a_method_that_a_hunk_deletes_has_not_moved_if_it_is_of_another_class():
+    deletion = diff("""
+        @@ -1,5 +1,3 @@
+         class A:
+             a = 1
+        -    def b(self):
+        -        return 2
+             c = 3
+        """)
+    text = "class A:\n    a = 1\n    c = 3\n{}    def b(self):\n        return 2\n"
+    assert Memory(text.format("")).states(deletion) == {"d": "drifted"}
+    assert Memory(text.format("class B:\n")).states(deletion) == {"d": "upstream"}
+
+
 def test_a_line_that_another_patch_adds_is_not_gone():
     adds = patch("adds", {"find": "n = 1", "after": "assert n < 100"})
     states = Memory("def size():\n    n = 1\n    return n // 64\n").states(
