@@ -23,6 +23,7 @@ from patcher.syntax.text import (
     Lines,
     first_filled,
     indentation,
+    newline_of,
     split_lines,
     with_newlines,
 )
@@ -123,7 +124,9 @@ def fenced(block: Block, old_lines: Lines, newline: str) -> list[str]:
     end = f"{indent}{PREFIX}end {tag}"
     if was:
         end += f" was={was}"
-    return [begin + newline, *block.new, end + newline]
+    # It ends as the old lines do, so that it shows if the file's line ends are changed later.
+    end += newline_of(old_lines) if old_lines else newline
+    return [begin + newline, *block.new, end]
 
 
 def _body_sum(lines: Lines) -> str:

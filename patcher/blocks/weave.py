@@ -9,7 +9,7 @@ from typing import cast
 from patcher.blocks.block import Block, Whole, apply_blocks, by_layer
 from patcher.blocks.markers import Marker, digest, fenced, find_markers, from_base64, outermost_gap
 from patcher.blocks.regroup import our_lines_among, regrouped
-from patcher.syntax.text import COMMENT, Lines, indentation, is_python, newline_of
+from patcher.syntax.text import COMMENT, Lines, indentation, is_python, newline_of, with_newlines
 
 _IMPORT = re.compile(r"\s*(from \S+ )?import ")
 _DEFINITION = re.compile(r"\s*(@|(async def|def|class) )")
@@ -117,10 +117,14 @@ def _undo(fences: Iterator[_Fence], lines: Lines) -> tuple[Lines, list[Block], l
     result: list[str] = []
     blocks, damage = [], []
     cursor = 0
+    newline = _only_newline(lines)
     for fence in fences:
         result += lines[cursor : fence.start]
         cursor = fence.stop
         block = _block_in(fence)
+        if block and newline and _only_newline(block.old) not in ("", newline):
+            # Someone has changed the file's line ends, which did not reach the encoded lines.
+            block = replace(block, old=tuple(with_newlines(line, newline) for line in block.old))
         harm = _harm_to(fence, block)
         below: list[str] = []
         if block and harm and (rows := our_lines_among(block.new, fence.marker)):
@@ -140,6 +144,16 @@ def _undo(fences: Iterator[_Fence], lines: Lines) -> tuple[Lines, list[Block], l
             result += block.old
         result += below
     return [*result, *lines[cursor:]], blocks, damage
+
+
+def _only_newline(lines: Lines) -> str:
+    """Return LF or CRLF if all the lines end in it, or else ""."""
+    text = "".join(lines)
+    if "\r" not in text:
+        return "\n"
+    if text.count("\r\n") == len(lines):
+        return "\r\n"
+    return ""
 
 
 def _others_belong_to_ours(block: Block, rows: Sequence[int]) -> bool:

@@ -26,6 +26,7 @@ def size(n):
 def other():
     return os.sep
 """
+STEP = {"find": "step = 16", "replace": "step = 64"}
 HELPER = "vllm/_patcher/aid.py"
 FILES = {FILE: TEXT, "vllm/a.py": "x = w = 1\n", "vllm/z.py": "y = 1\n"}
 
@@ -125,6 +126,24 @@ def test_new_line_ends_do_no_damage_in_another_language():
     assert target.states(made) == {"p": "applied"}
     target.revert()
     assert target.data == {"vllm/k.cu": b"// top\r\nint a = 1;\r\n"}
+
+
+@pytest.mark.parametrize(("old", "new"), [("\n", "\r\n"), ("\r\n", "\n")])
+def test_old_lines_come_back_with_the_line_ends_that_the_file_has_now(old, new):
+    target, made = Memory(TEXT.replace("\n", old)), patch("p", STEP)
+    target.apply(made)
+    target.data[FILE] = target.data[FILE].replace(old.encode(), new.encode())
+    assert target.states(made) == {"p": "applied"}
+    target.revert()
+    assert target.text() == TEXT.replace("\n", new)
+
+
+@pytest.mark.parametrize("text", ["a = 1\r\nstep = 16\nb = 2\r\n", "a = 1\nstep = 16\r\nb = 2\n"])
+def test_the_one_line_that_ended_differently_comes_back_as_it_was(text):
+    target = Memory(text)
+    assert target.apply(patch("p", STEP))["p"].state == "pending"
+    target.revert()
+    assert target.text() == text
 
 
 def test_force_keeps_a_line_that_someone_added_to_a_block(target):
