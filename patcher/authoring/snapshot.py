@@ -12,7 +12,7 @@ from patcher.registry.paths import OWN_FOLDER
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Target):
     under: Target
     replaced: Mapping[str, bytes | None]
     """None stands for no file."""

@@ -7,7 +7,6 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import Protocol, runtime_checkable
 
 from patcher.engine.plan import Plan
 from patcher.syntax.bindings import bindings, imported_module
@@ -19,13 +18,6 @@ _LAZY_IMPORT = re.compile(r"= LazyLoader\(.*")
 """This is given `globals()` only to bind again the name that it is assigned to."""
 _MAKES_NAMES = re.compile(r"\b(sys\.modules|__getattr__|(locals|vars|setattr|exec)\()")
 _MAKES_MODULES = re.compile(r"\b(sys\.modules|meta_path|__path__)\b")
-
-
-@runtime_checkable
-class FetchedInParts(Protocol):
-    """A target such as an image, where asking for one more package may download gigabytes."""
-
-    def has_fetched(self, package: str) -> bool: ...
 
 
 class Modules:
@@ -127,12 +119,7 @@ class Modules:
 
     def _list_files(self, package: str) -> set[str]:
         inventory, target = self._plan.inventory, self._plan.target
-        is_patched = package in self.patched
-        if (
-            not is_patched
-            and isinstance(target, FetchedInParts)
-            and not target.has_fetched(package)
-        ):
+        if not (package in self.patched or target.has_fetched(package)):
             return set()
         files = set(inventory.files(package))
         for path, draft in self._plan.drafts.items():

@@ -1,11 +1,15 @@
 """What the engine needs from a target. The kinds of target are in `patcher.targets`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from enum import Enum, auto
 from typing import Protocol
 
 from patcher.registry.paths import OWN_FOLDER
 
 MAX_FILE_BYTES = 16 * 2**20
+
+Baseline = Callable[[str], bytes | None]
+"""A function that returns a file's bytes with patcher's blocks undone."""
 
 
 def size_limit(path: str) -> int:
@@ -13,6 +17,15 @@ def size_limit(path: str) -> int:
     if f"/{OWN_FOLDER}/undo/" in path:
         return 4 * MAX_FILE_BYTES
     return MAX_FILE_BYTES
+
+
+class Home(Enum):
+    """The kind of folder that holds the main package."""
+
+    SITE_PACKAGES = auto()
+    INSTALLERS_FOLDER = auto()
+    """Any other that an installer has filled, as `pip install --target` does."""
+    SOURCE_TREE = auto()
 
 
 class Target(Protocol):
@@ -40,3 +53,19 @@ class Target(Protocol):
 
     def patched_packages(self) -> Sequence[str]:
         """Return the main package, and every other that has a `_patcher` folder."""
+
+    def has_fetched(self, package: str) -> bool:
+        """Return whether a package can be read without a download, which may be of gigabytes."""
+        return True
+
+    def home(self) -> Home:
+        """Return where the main package lies or, if it is not installed, where it would lie."""
+        return Home.SITE_PACKAGES
+
+    def has_record(self, package: str) -> bool:
+        """Return whether a RECORD on this machine says how a package was installed."""
+        return False
+
+    def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
+        """Return the main package's sources that someone has changed since it was installed."""
+        return []

@@ -7,8 +7,8 @@ import io
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from patcher.engine.target import Baseline
 from patcher.syntax.text import is_python
-from patcher.targets.target import Baseline
 
 SOURCE_SUFFIXES = (".py", ".pyi", ".json", ".jinja", ".cu", ".cuh", ".h", ".hpp", ".cpp", ".txt")
 _MAX_COMPARED_BYTES = 2**21

@@ -1,6 +1,6 @@
 """What every kind of target offers to the commands, and what it is told when it is opened."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,9 +8,6 @@ from typing import Protocol
 from patcher.blocks.document import Write
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-
-Baseline = Callable[[str], bytes | None]
-"""A function that returns a file's bytes with patcher's blocks undone."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +57,6 @@ class OpenTarget(Target, Protocol):
 
     def has_unfinished_run(self) -> bool:
         """Return whether a run was killed here before it had cleaned up."""
-        return False
-
-    def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
-        """Return the main package's sources that someone has changed since it was installed."""
-        return []
-
-    def has_record(self, package: str) -> bool:
-        """Return whether `unrecorded` covers a package."""
         return False
 
     def unrecorded(self) -> list[Unrecorded]:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection, Sequence
 
+from patcher.engine.target import Baseline, Home
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, package_of
 from patcher.targets.install.disk import LOCAL
 from patcher.targets.install.sites import Package, find_package, packages_in
 from patcher.targets.install.unrecorded import unrecorded_in
 from patcher.targets.record import edited_sources
-from patcher.targets.target import Baseline, OpenTarget, Unrecorded
+from patcher.targets.target import OpenTarget, Unrecorded
 
 SCRATCH_PREFIX = ".patcher-"
 """The start of the name of every file that exists only while a run is writing."""
@@ -61,6 +62,12 @@ class Environment(OpenTarget):
             if has_own_folder and self.find(package.name) == package:
                 patched.add(package.name)
         return [self.package, *sorted(patched - {self.package})]
+
+    def home(self) -> Home:
+        folder = os.path.basename(self.disk.real_path(self.main.site))
+        if folder in ("site-packages", "dist-packages"):
+            return Home.SITE_PACKAGES
+        return Home.INSTALLERS_FOLDER if self.main.dist_info() else Home.SOURCE_TREE
 
     def has_unfinished_run(self) -> bool:
         return self.disk.exists(self.journal)
