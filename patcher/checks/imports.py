@@ -55,7 +55,7 @@ def new_imports(draft: Draft, source: Source | None) -> Iterator[Import]:
     if not (source and is_python(draft.path) and draft.blocks):
         return
     owners = draft.owners()
-    if not _may_have_new_import(source, owners):
+    if not may_have_new_import(source, owners):
         return
 
     def is_new(node: ast.stmt, _: Context) -> bool:
@@ -77,7 +77,7 @@ def new_imports(draft: Draft, source: Source | None) -> Iterator[Import]:
                 yield Import(patch, imported_module(draft.path, node), alias.name.strip("*"), alias)
 
 
-def _may_have_new_import(source: Source, owners: Lines) -> bool:
+def may_have_new_import(source: Source, owners: Lines) -> bool:
     """Look at the text alone, to spare parsing a file again."""
     for found in re.finditer(r"\bimport\b[ \t]*(?:\([^)]*\)|(?:\\\r?\n|.)*)", source.masked):
         if any(owners[source.row(found.start()) : source.row(found.end()) + 1]):

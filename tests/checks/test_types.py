@@ -1,5 +1,6 @@
 """The type check, with the real `ty`: what it refuses, what it warns of, and what it lets pass."""
 
+import json
 import sys
 
 import pytest
@@ -241,11 +242,19 @@ def test_no_more_of_an_image_is_fetched_to_check_an_import():
     assert found.detail == "the new code imports `newer` from other.masks, which is not there"
 
 
-def test_a_file_that_ty_cannot_read_is_noticed():
+def test_a_file_in_another_encoding_is_checked():
     removes = patch("p", {"file": "vllm/lib.py", "find": "LIMIT = 1", "replace": ""})
     user = b"# coding: latin-1\nfrom vllm.lib import LIMIT  # caf\xe9\n"
     (found,) = planned(removes, files=PACKAGE | {"vllm/user.py": user})
-    assert found.detail.startswith("the type check could not run: ty failed on a file: ")
+    assert found.detail.startswith("it breaks code that imports `LIMIT`")
+
+
+CORNER = {"line": 1, "column": 1}
+CRASH = {
+    "check_name": "panic",
+    "description": "it crashed",
+    "location": {"path": FILE, "positions": {"begin": CORNER, "end": CORNER}},
+}
 
 
 def test_without_ty_the_run_says_so(monkeypatch):
@@ -258,6 +267,7 @@ def test_without_ty_the_run_says_so(monkeypatch):
     ("script", "reason"),
     [
         ("echo '[]'", "this version of ty does not report `missing-attribute`"),
+        (f"echo '{json.dumps([CRASH])}'", "ty failed on a file: it crashed"),
         ("echo All checks passed", "ty's report is in an unknown format"),
         ("echo panic >&2; exit 101", "ty ended with exit code 101. panic"),
     ],
@@ -271,6 +281,7 @@ def test_a_ty_that_gives_no_real_answer_is_noticed(script, reason, tmp_path, mon
 
 
 def test_without_a_scratch_folder_the_run_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     assert with_code("self.width").detail.startswith("the type check could not run: ")
 

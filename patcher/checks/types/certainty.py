@@ -4,8 +4,9 @@ ty believes annotations, and sees no attribute that is set from outside its clas
 """
 
 import ast
+import builtins
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from patcher.checks.modules import Modules
@@ -14,6 +15,7 @@ from patcher.checks.types.place import Place
 from patcher.checks.types.ty import ATTRIBUTE_RULE, IMPORT_RULES, Finding
 from patcher.syntax.bindings import imported_module
 
+_BUILT_IN = set(dir(builtins))
 _CATCH_ALL = {"Exception", "BaseException"}
 _SETS_COMPUTED_NAMES = (
     # A `setattr` whose name the class also gives to `getattr` only replaces what is there.
@@ -102,7 +104,7 @@ class Judge:
         names = set(re.findall(r"\w+", outermost))
         if "Self@" in outermost:
             names = {place.class_name, *re.findall(r"& (\w+)", outermost)}
-        own = {found for found in names if found in self._classes}
+        own = {found for found in names - _BUILT_IN if found in self._classes}
         if not own:
             # A type such as `object` says too little, and stubs leave out private names.
             if self._is_spelled_elsewhere(place, name) or name.startswith("_"):
@@ -122,9 +124,9 @@ class Judge:
             return True
         sets_it = rf"\b{re.escape(ast.unparse(node))} *(:[^=\n]+)?=(?!=)"
         is_of_self = getattr(node.value, "id", "") == "self"
-        if not is_of_self and re.search(sets_it, place.source.masked):
+        if not is_of_self and re.search(sets_it, place.file.masked):
             return True
-        return _sets_by_name(node.attr, place.source.text)
+        return _sets_by_name(node.attr, place.file.text)
 
     def _attribute_doubt(self, receivers: set[str], name: str) -> str:
         classes = self._classes
@@ -236,7 +238,7 @@ def _call_at(finding: Finding, place: Place) -> ast.Call | None:
     nodes = place.nodes
     if finding.rule != "missing-argument":
         nodes = nodes[:-1]
-    return Place(place.source, nodes, place.row).call
+    return replace(place, nodes=nodes).call
 
 
 def _sets_by_name(name: str, text: str) -> bool:
@@ -251,6 +253,6 @@ def _guard(place: Place, name: str, error: str) -> str:
     if place.caught() & {error, *_CATCH_ALL}:
         return "an `except` would hide the error"
     asks_by_name = rf"""(hasattr|getattr)\([^\n]*["']{name}["']|["']{name}["'] (not )?in """
-    if place.is_behind_probe or (name and re.search(asks_by_name, place.source.text)):
+    if place.is_behind_probe or (name and re.search(asks_by_name, place.file.text)):
         return "a test may keep it from running"
     return ""

@@ -50,11 +50,11 @@ class Classes:
 
     def subclasses(self, names: Iterable[str]) -> set[str]:
         """Return some classes and all that inherit from them."""
-        return _closure(names, self._subclasses)
+        return closure(names, self._subclasses)
 
     def bases(self, names: Iterable[str]) -> set[str]:
         """Return some classes and all that they inherit from."""
-        return _closure(names, self._bases)
+        return closure(names, self._bases)
 
     def first_with(self, pattern: str, names: Iterable[str]) -> str | None:
         """Return the first of some classes whose text matches a regular expression."""
@@ -81,7 +81,8 @@ class Classes:
             self._subclasses[base].add(name)
 
 
-def _closure(names: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+def closure(names: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+    """Return some names, and all that edges lead to from them."""
     reached = set(names)
     waiting = list(reached)
     while waiting:

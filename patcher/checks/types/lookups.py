@@ -4,10 +4,12 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 
 from patcher.checks.imports import Import
 from patcher.checks.modules import Modules
 from patcher.checks.types.certainty import Fault, Judge
+from patcher.checks.types.excerpt import Excerpt
 from patcher.checks.types.place import Place, place_at
 from patcher.syntax.bindings import bindings, imported_module, name_bound_by
 from patcher.syntax.source import Source
@@ -16,14 +18,16 @@ _PLATFORM = "vllm.platforms.current_platform"
 """This object passes a name that it lacks on to torch's module for the device."""
 
 
-def foreign_import_fault(new: Import, source: Source, modules: Modules) -> Fault | None:
+def foreign_import_fault(new: Import, excerpt: Excerpt, modules: Modules) -> Fault | None:
     """Return the fault in an import from an installed package that no patch changes."""
     if new.package in modules.patched or new.package in sys.stdlib_module_names:
         return None
     # An absent package may be installed later, and a namespace package may lie in several places.
     if not modules.exists(f"{new.package}/__init__.py") or not modules.lacks(new.module, new.name):
         return None
-    place = place_at(source, source.start(new.alias), source.end(new.alias))
+    row = new.alias.lineno - 1
+    column = excerpt.source.start(new.alias) - excerpt.source.starts[row]
+    place = place_at(excerpt, (row, column), (row, column + 1))
     if place.is_ignored:
         return None
     name = new.name or new.module.rpartition(".")[2]
@@ -38,24 +42,28 @@ def foreign_import_fault(new: Import, source: Source, modules: Modules) -> Fault
 
 
 def hidden_faults(
-    source: Source, rows: set[int], modules: Modules, judge: Judge
+    excerpt: Excerpt, rows: set[int], modules: Modules, judge: Judge
 ) -> Iterator[Fault]:
     """Yield the faults in reads such as `envs.NAME` on some rows of a file."""
-    imported = _imported_names(source)
+    file = excerpt.file
+    imported_words = set().union(*(statement.names for statement in excerpt.outline.imports))
+    imported = cache(lambda: _imported_names(excerpt.source))
     for row in sorted(rows):
-        line = source.masked[source.starts[row] : source.starts[row + 1]]
+        line = file.masked[file.starts[row] : file.starts[row + 1]]
         for found in re.finditer(r"(?<![\w.])(\w+)\.(\w+)", line):
-            dotted = imported.get(found[1], "")
+            if found[1] not in imported_words:  # this spares most files their parsing
+                continue
+            dotted = imported().get(found[1], "")
             if dotted.partition(".")[0] not in modules.patched:
                 continue
-            start = source.starts[row]
-            place = place_at(source, start + found.start(), start + found.end())
+            if dotted != _PLATFORM and not _has_getattr(dotted, modules):
+                continue
+            place = place_at(excerpt, (row, found.start()), (row, found.end()))
             if not isinstance(place.node, ast.Attribute) or _is_local(place, found[1]):
                 continue
-            fault = None
             if dotted == _PLATFORM:
                 fault = _platform_fault(place, found[2], modules)
-            elif _has_getattr(dotted, modules):
+            else:
                 fault = judge.lookup_fault(place, dotted)
             if fault:
                 yield fault

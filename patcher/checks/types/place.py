@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from patcher.checks.types.excerpt import Excerpt
 from patcher.syntax.bindings import FUNCTIONS, is_type_checking
 from patcher.syntax.reads import caught_by
-from patcher.syntax.source import Source
+from patcher.syntax.source import Source, row_below
 from patcher.syntax.tree import SUITES
 
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -19,6 +20,9 @@ _PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re
 @dataclass(frozen=True)
 class Place:
     source: Source
+    """An excerpt of the file, with the whole of the function that holds the place."""
+    file: Source
+    """The whole file, to search. It is too slow to parse."""
     nodes: tuple[ast.AST, ...]
     """The nodes that hold the place, from the module down."""
     row: int
@@ -116,17 +120,22 @@ def _tests_that_leave_early(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr
                     yield node.test
 
 
-def place_at(source: Source, start: int, end: int) -> Place:
-    """Return the place of the smallest node that holds the text between two offsets."""
+def place_at(excerpt: Excerpt, start: tuple[int, int], end: tuple[int, int]) -> Place:
+    """Return the place of the smallest node that holds the text from a row and column to others."""
+    source = excerpt.source
+    first, last = (source.starts[row] + column for row, column in (start, end))
     nodes: list[ast.AST] = [source.tree]
-    while inner := _child_at(source, nodes[-1], start, end):
+    while inner := _child_at(source, nodes[-1], first, last):
         nodes += inner
-    return Place(source, tuple(nodes), source.row(start))
+    return Place(source, excerpt.file, tuple(nodes), start[0])
 
 
 def _child_at(source: Source, node: ast.AST, start: int, end: int) -> list[ast.AST]:
     """Return the way to the next node down that has a position and holds the text."""
+    row = source.row(start)
     for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt) and row_below(child) <= row:
+            continue
         # Before Python 3.12, each part of an f-string has the position of the whole.
         is_part = isinstance(node, ast.JoinedStr)
         if isinstance(child, (ast.stmt, ast.expr, ast.alias, ast.keyword, ast.arg)) and not is_part:

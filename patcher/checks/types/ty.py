@@ -2,11 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 ATTRIBUTE_RULE = "missing-attribute"
@@ -17,11 +16,14 @@ CALL_RULES = (
     "too-many-positional-arguments",
     "parameter-already-assigned",
 )
+SYNTAX_RULE = "invalid-syntax"
 _RULES = (ATTRIBUTE_RULE, *IMPORT_RULES, *CALL_RULES)
 
 _PYTHON = "3.12"
 """The version whose standard library is assumed. A target need not say which Python runs it."""
 _TIMEOUT_SECONDS = 600
+_MEMORY_FOLDER = "/dev/shm"
+_BYTES_A_PAGE = 4096
 
 # A rule that ty does not know finds nothing, so every run must find one error of each rule here.
 _CANARY_PATH = "patcher-canary.py"
@@ -75,80 +77,83 @@ class Finding:
     end: tuple[int, int]
 
 
-class Project:
-    """A scratch folder of sources, with an environment that holds only a stub of torch."""
-
-    def __init__(self, folder: Path) -> None:
-        self._sources = folder / "sources"
-        self._environment = folder / "environment"
-        self._folders: set[str] = set()
-        self.write(_CANARY_PATH, _CANARY.encode())
-        torch = self._environment / f"lib/python{_PYTHON}/site-packages/torch"
-        (torch / "nn").mkdir(parents=True)
-        (torch / "__init__.pyi").write_text(f"from . import nn as nn\n{_ANY_NAME}")
-        members = "".join(f"    {name}: Any\n" for name in _MODULE_MEMBERS.split())
-        (torch / "nn/__init__.pyi").write_text(_ANY_NAME + _MODULE_CLASS + members)
-
-    def write(self, path: str, content: bytes) -> None:
-        # This runs for thousands of files, where pathlib would double the time.
-        file = f"{self._sources}/{path}"
-        folder = os.path.dirname(file)
-        if folder not in self._folders:
-            os.makedirs(folder, exist_ok=True)
-            self._folders.add(folder)
-        with open(file, "wb") as stream:
-            stream.write(content)
-
-    def remove(self, path: str) -> None:
-        (self._sources / path).unlink(missing_ok=True)
-
-    def check(self, paths: Collection[str]) -> list[Finding]:
-        """Return the errors in some of the files, or raise CannotCheck."""
-        findings = _parse(self._run([_CANARY_PATH, *sorted(paths)]))
-        for finding in findings:
-            if finding.rule in ("io", "panic"):
-                raise CannotCheck("ty failed on a file: " + finding.message.partition("\n")[0])
-        working = {finding.rule for finding in findings if finding.path == _CANARY_PATH}
-        for rule in _RULES:
-            if rule not in working:
-                raise CannotCheck(f"this version of ty does not report `{rule}`")
-        return [finding for finding in findings if finding.path in paths and finding.rule in _RULES]
-
-    def _run(self, paths: list[str]) -> bytes:
-        command = [_program(), "check", "--config-file", os.devnull, "--no-respect-ignore-files"]
-        command += ["--python", str(self._environment), "--python-version", _PYTHON]
-        command += ["--python-platform", "linux", "--output-format", "gitlab", "--exit-zero"]
-        # ty would let one such comment at the top of a file silence all of it.
-        command += ["--config", "analysis.respect-type-ignore-comments = false"]
-        command += ["--ignore", "all"]
-        for rule in _RULES:
-            command += ["--error", rule]
-        try:
-            ran = subprocess.run(
-                [*command, "--", *paths],
-                cwd=self._sources,
-                # No variable of the user's, such as PYTHONPATH, may change the answer.
-                env={"TY_MAX_PARALLELISM": "2"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise CannotCheck(f"ty gave no answer in {_TIMEOUT_SECONDS} s") from None
-        if ran.returncode:
-            complaint = ran.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise CannotCheck(f"ty ended with exit code {ran.returncode}. {complaint}".strip())
-        return ran.stdout
-
-
-@contextmanager
-def scratch_project() -> Iterator[Project]:
-    """Yield an empty project. An I/O error while it is in use becomes CannotCheck."""
+def findings_in(paths: Collection[str], sources: Mapping[str, bytes]) -> list[Finding]:
+    """Return the errors in some of the sources, or raise CannotCheck."""
+    files = {f"sources/{path}": content for path, content in sources.items()}
+    files[f"sources/{_CANARY_PATH}"] = _CANARY.encode()
+    files.update(_environment())
     try:
-        with TemporaryDirectory(prefix="patcher-types-") as folder:
-            yield Project(Path(folder).resolve())
+        with TemporaryDirectory(prefix="patcher-types-", dir=_scratch_place(files)) as scratch:
+            folder = os.path.realpath(scratch)
+            _write(files, folder)
+            findings = _parse(_run([_CANARY_PATH, *sorted(paths)], folder))
     except OSError as error:
         raise CannotCheck(str(error)) from error
+    for finding in findings:
+        if finding.rule in ("io", "panic"):
+            raise CannotCheck("ty failed on a file: " + finding.message.partition("\n")[0])
+    working = {finding.rule for finding in findings if finding.path == _CANARY_PATH}
+    for rule in _RULES:
+        if rule not in working:
+            raise CannotCheck(f"this version of ty does not report `{rule}`")
+    rules = (*_RULES, SYNTAX_RULE)
+    return [finding for finding in findings if finding.path in paths and finding.rule in rules]
+
+
+def _environment() -> dict[str, bytes]:
+    """Return the files of an environment that holds only a stub of torch."""
+    torch = f"environment/lib/python{_PYTHON}/site-packages/torch"
+    members = "".join(f"    {name}: Any\n" for name in _MODULE_MEMBERS.split())
+    return {
+        f"{torch}/__init__.pyi": f"from . import nn as nn\n{_ANY_NAME}".encode(),
+        f"{torch}/nn/__init__.pyi": (_ANY_NAME + _MODULE_CLASS + members).encode(),
+    }
+
+
+def _scratch_place(files: Mapping[str, bytes]) -> str | None:
+    """Return a folder in memory with ample room for some files, or None for the usual place."""
+    if "TMPDIR" in os.environ or not os.access(_MEMORY_FOLDER, os.W_OK):
+        return None
+    size = sum(len(content) + _BYTES_A_PAGE for content in files.values())
+    if shutil.disk_usage(_MEMORY_FOLDER).free < 2 * size:
+        return None
+    return _MEMORY_FOLDER
+
+
+def _write(files: Mapping[str, bytes], folder: str) -> None:
+    # This runs for a thousand files, where pathlib would double the time.
+    for parent in set(map(os.path.dirname, files)):
+        os.makedirs(f"{folder}/{parent}", exist_ok=True)
+    for path, content in files.items():
+        with open(f"{folder}/{path}", "wb") as stream:
+            stream.write(content)
+
+
+def _run(paths: list[str], folder: str) -> bytes:
+    command = [_program(), "check", "--config-file", os.devnull, "--no-respect-ignore-files"]
+    command += ["--python", f"{folder}/environment", "--python-version", _PYTHON]
+    command += ["--python-platform", "linux", "--output-format", "gitlab", "--exit-zero"]
+    # ty would let one such comment at the top of a file silence all of it.
+    command += ["--config", "analysis.respect-type-ignore-comments = false"]
+    command += ["--ignore", "all"]
+    for rule in _RULES:
+        command += ["--error", rule]
+    try:
+        ran = subprocess.run(
+            [*command, "--", *paths],
+            cwd=f"{folder}/sources",
+            # No variable of the user's, such as PYTHONPATH, may change the answer.
+            env={"TY_MAX_PARALLELISM": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise CannotCheck(f"ty gave no answer in {_TIMEOUT_SECONDS} s") from None
+    if ran.returncode:
+        complaint = ran.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise CannotCheck(f"ty ended with exit code {ran.returncode}. {complaint}".strip())
+    return ran.stdout
 
 
 def _program() -> str:
