@@ -15,6 +15,7 @@ from patcher.checks.evidence import (
     before_and_after,
     definition_at,
     evidence_for,
+    has_context,
     side_by_side,
 )
 from patcher.checks.redefined import redefined_below
@@ -45,8 +46,9 @@ _SETTLE = "If the fix is upstream all the same, say so with `merged`, or quote i
 def surviving_anchors(plan: Plan) -> Iterator[Problem]:
     for edit in evidence_for(plan, _inferred_to_be_upstream):
         yield from _in_code_of_other_patch(edit)
-        if edit.match.hunk:  # its result has context on both sides, and is hardly there by chance
-            yield from _moved_definitions(edit, edit.match.hunk)
+        hunk = edit.match.hunk
+        if hunk and has_context(hunk):  # such a result is hardly there by chance
+            yield from _moved_definitions(edit, hunk)
             continue
         yield from _reworded_or_moved(edit)
         if edit.match.fit is Fit.RESULT:

@@ -202,4 +202,7 @@ def _match_hunk(number: int, hunk: Hunk, spots: list[Spot], path: str, lines: Li
             f"{path}:{row + 1} is like it, but lies elsewhere"
         )
         return replace(miss, message=message)
+    if not spots and not hunk.old:
+        message = f"hunk {number} has no context to show its place. Make the diff with `diff -u`"
+        return replace(miss, message=message)
     return miss

@@ -4,7 +4,7 @@ The lines here come without their ends.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -13,6 +13,7 @@ from patcher.registry.patch import Hunk
 from patcher.syntax.text import Lines, first_filled, indentation
 
 _DEFINITION = re.compile(r"\s*(?:async +)?(def|class) +(\w+)(.?)")
+_STANDS_ANYWHERE = re.compile(r"\s*(@|(async +)?def |class )|(from|import) |\w+ *[:=]")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,33 @@ def place_hunks(hunks: Sequence[Hunk], lines: Lines) -> list[list[Spot]]:
         ceiling = max((spot.first for spot in candidates), default=ceiling)
     _settle_by_distance(hunks, spots, len(lines))
     _settle_if_unmoved(hunks, spots)
+    _drop_chance_results(hunks, spots, lines)
     return spots
+
+
+def _drop_chance_results(hunks: Sequence[Hunk], spots: list[list[Spot]], lines: Lines) -> None:
+    """Drop the result of an insertion without context, unless something shows that it is that one.
+
+    Its row shows it, if that is as stated or has moved as far as another hunk's. So does a function
+    that its heading names. And a definition or an import is the same wherever it stands.
+    """
+    moves = []
+    shift = 0
+    for hunk, candidates in zip(hunks, spots, strict=True):
+        moves.append(candidates[0].row - hunk.row - shift if len(candidates) == 1 else None)
+        if candidates and candidates[0].merged:
+            shift += len(hunk.new) - len(hunk.old)
+    times = Counter(moves)
+    for hunk, candidates, move in zip(hunks, spots, moves, strict=True):
+        if hunk.old or not move or times[move] > 1:
+            continue
+        heading = _DEFINITION.match(hunk.heading)
+        if heading and heading[1] == "def":
+            above = _definitions_above(lines, candidates[0].row)
+            if _names_one_of(heading, above):
+                continue
+        if not _STANDS_ANYWHERE.match(first_filled(hunk.new)):
+            candidates.clear()
 
 
 def _under_heading(hunk: Hunk, spots: list[Spot], lines: Lines, redefined: set[str]) -> list[Spot]:
