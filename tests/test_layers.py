@@ -24,7 +24,8 @@ LAYERS = {
     "launch": "start review invocation rules script host flags command",
     "watchdog": "loop vllm policy llama guard log server pressure",
     "checks": """
-        types.lookups types.certainty upstream merged duplicates types.interface
+        types.lookups types.certainty upstream merged_version missed_sites merged
+        overwritten duplicates types.interface
         shadowed imports cycles removal types.place types.excerpt types.classes
         types.outline types.reach types.ty evidence modules redefined
         stale_caches prebuilt rivals bytecode startup unreachable names

@@ -11,7 +11,10 @@ from patcher.checks.cycles import import_cycles
 from patcher.checks.duplicates import duplicate_definitions
 from patcher.checks.imports import missing_imports
 from patcher.checks.merged import reworded_copies
+from patcher.checks.merged_version import early_merged_versions
+from patcher.checks.missed_sites import missed_sites
 from patcher.checks.names import unbound_names
+from patcher.checks.overwritten import overwritten_values
 from patcher.checks.prebuilt import prebuilt_kernels
 from patcher.checks.redefined import redefined_below
 from patcher.checks.removal import unsafe_removals
@@ -23,7 +26,7 @@ from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
 from patcher.checks.upstream import surviving_anchors
 from patcher.engine.inventory import Inventory
-from patcher.engine.optional import edits_that_yield, without_edits
+from patcher.engine.optional import with_edits_yielding
 from patcher.engine.outcome import Problem
 from patcher.engine.plan import Plan, plan
 from patcher.engine.rewrite import FileCheck, Revision
@@ -35,6 +38,7 @@ FILE_CHECKS: list[FileCheck] = [
     unbound_names,
     duplicate_definitions,
     redefined_below,
+    overwritten_values,
     unreachable_code,
 ]
 """These read one changed file. They run while its trees are at hand, since parsing is slow."""
@@ -43,6 +47,8 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     missing_imports,
     reworded_copies,
     surviving_anchors,
+    missed_sites,
+    early_merged_versions,
     prebuilt_kernels,
     unsafe_removals,
     rival_definitions,
@@ -63,13 +69,9 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
     """
     inventory = Inventory(target, (*selection.selected, *selection.others))
     _look_into_damage(inventory, [patch for patch in selection.others if not patch.parameters])
-    made = _checked(plan(inventory, selection, check_file))
-    yielding = dict(edits_that_yield(made))
-    if yielding:
-        made = _checked(plan(inventory, without_edits(selection, yielding), check_file))
-        for warning in yielding.values():
-            made.add(warning)
-    return made
+    return with_edits_yielding(
+        selection, lambda chosen: _checked(plan(inventory, chosen, check_file))
+    )
 
 
 def plan_revert(

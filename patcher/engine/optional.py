@@ -1,6 +1,6 @@
 """An optional edit yields: if it fits but cannot go in, it is left out and stops no run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from patcher.engine.outcome import Fit, Kind, Match, Problem
@@ -11,7 +11,32 @@ from patcher.registry.patch import Edit, Selection
 _OF_NEW_CODE = (Kind.BAD_CODE, Kind.NO_ORDER, Kind.CLASH, Kind.MERGED)
 
 
-def edits_that_yield(plan: Plan) -> Iterator[tuple[Edit, Problem]]:
+def with_edits_yielding(selection: Selection, planned: Callable[[Selection], Plan]) -> Plan:
+    """Return the plan of a selection, less each optional edit whose code is objected to.
+
+    A problem may name only its file. So all suspects are left out, and then let in one by one.
+    """
+    made = planned(selection)
+    left_out = dict(_edits_that_yield(made))
+    if not left_out:
+        return made
+    made = planned(_without_edits(selection, left_out))
+    waiting = list(left_out)
+    while waiting and len(left_out) > 1:
+        edit = waiting.pop(0)
+        trial = planned(_without_edits(selection, left_out.keys() - {edit}))
+        if any(outcome.problems for outcome in trial.outcomes if outcome.managed):
+            left_out[edit] = dict(_edits_that_yield(trial)).get(edit, left_out[edit])
+            continue
+        made = trial
+        del left_out[edit]
+        waiting += [other for other in left_out if other not in waiting]  # they may have needed it
+    for warning in left_out.values():
+        made.add(warning)
+    return made
+
+
+def _edits_that_yield(plan: Plan) -> Iterator[tuple[Edit, Problem]]:
     """Yield each optional edit that may be the cause of a problem, with the warning about it."""
     for outcome in plan.outcomes:
         for match in outcome.matches:
@@ -23,7 +48,7 @@ def edits_that_yield(plan: Plan) -> Iterator[tuple[Edit, Problem]]:
                     break
 
 
-def without_edits(selection: Selection, edits: Collection[Edit]) -> Selection:
+def _without_edits(selection: Selection, edits: Collection[Edit]) -> Selection:
     patches = []
     for patch in selection.selected:
         patches.append(replace(patch, edits=tuple(e for e in patch.edits if e not in edits)))

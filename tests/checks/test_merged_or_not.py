@@ -1,5 +1,6 @@
 """A patch neither goes in again after upstream merged it, nor passes for merged when it is not."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -247,3 +248,53 @@ def test_only_singledispatch_registers_one_name_twice(decorator, state):
     text = f"import ops\n@{decorator}\ndef f(n):\n    return n\n"
     found = outcome(text, {"append": f"@{decorator}\ndef f():\n    return 1"})
     assert found.state == state
+
+
+SYNC = "def f():\n    a()\n{}    b()\ndef g():\n    c()\n{}"
+
+
+@pytest.mark.parametrize("heading", ["", " def f():"])
+def test_an_insertion_without_context_is_not_upstream_by_a_line_elsewhere(heading):
+    insertion = diff(f"@@ -2,0 +3 @@{heading}\n+    sync()\n")
+    assert Memory(SYNC.format("", "    sync()\n")).states(insertion) == {"d": "drifted"}
+    assert Memory(SYNC.format("    sync()\n", "")).states(insertion) == {"d": "upstream"}
+
+
+@pytest.mark.parametrize(
+    "hunks",
+    [
+        "@@ -2,0 +3 @@ def f():\n+    sync()\n",
+        "@@ -2,0 +3 @@\n+    sync()\n@@ -5 +6 @@\n-    old()\n+    c()\n",
+        "@@ -3,0 +4,2 @@\n+def g():\n+    c()\n",
+    ],
+)
+def test_an_insertion_without_context_may_have_moved_where_something_shows_it(hunks):
+    moved = "x = 1\ny = 2\n" + SYNC.format("    sync()\n", "")
+    assert Memory(moved).states(diff(hunks)) == {"d": "upstream"}
+
+
+def test_a_change_without_context_is_not_upstream_while_its_line_lives_on():
+    change = diff("@@ -2 +2 @@\n-    return div(n, 16)\n+    return div(n, 64)\n")
+    text = "def f(n):\n    return div(n, {})\ndef g(n):\n    return div(n, 64)\n"
+    assert Memory(text.format("step=16")).states(change) == {"d": "drifted"}
+    assert Memory(text.format("32")).states(change) == {"d": "upstream"}
+
+
+LOW = {"merged": "0.20.0"}
+
+
+@pytest.mark.parametrize(
+    ("body", "warnings"), [("return n // 16", 1), ("return n // 64", 0), ("return n >> 6", 0)]
+)
+def test_a_merged_version_is_doubted_while_the_patch_fits_and_its_result_is_absent(body, warnings):
+    text = f"def size(n):\n    {body}\n"
+    change = diff("@@ -1,2 +1,2 @@\n def size(n):\n-    return n // 16\n+    return n // 64\n")
+    for made in (patch("p", STEP, **LOW), replace(change, **LOW)):
+        (found,) = Memory(text).plan(made).outcomes
+        assert (found.state, len(found.warnings)) == ("upstream", warnings)
+
+
+@pytest.mark.parametrize(("theirs", "warnings"), [("", 1), ("    if n < 5: return every(xs)\n", 0)])
+def test_a_merged_version_settles_an_insertion_that_was_reworded(theirs, warnings):
+    found = outcome(PICK.format(theirs), FAST_PATH[1], **LOW)
+    assert (found.state, len(found.warnings)) == ("upstream", warnings)

@@ -98,6 +98,19 @@ def test_an_optional_edit_whose_code_a_check_refuses_is_left_out():
     assert "`missing`" in found.warnings[0].message
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_bad_optional_edit_takes_no_other_with_it(order):
+    edits = [
+        {"name": "user", "find": "c = 3", "replace": "c = d", "optional": True},
+        {"name": "bad", "find": "a = 1", "replace": "a = missing", "optional": True},
+        {"name": "maker", "find": "b = 2", "after": "d = 4", "optional": True},
+    ]
+    target = Memory("a = 1\nb = 2\nc = 3\n")
+    (warning,) = target.apply(patch("p", *edits[::order]))["p"].warnings
+    assert "`bad` is left out: the new code reads `missing`" in warning.message
+    assert target.code() == "a = 1\nb = 2\nd = 4\nc = d\n"
+
+
 def test_a_strict_plan_fails_on_a_warning_and_writes_nothing():
     planned = checked_plan(Memory(FITS), Selection((patch("p", STEP, OPTIONAL),), strict=True))
     assert (planned.ok, planned.writes, planned.outcomes[0].state) == (False, (), "pending")

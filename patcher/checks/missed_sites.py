@@ -1,0 +1,78 @@
+"""An edit that fits may still miss the code that it is meant for. That is never certain."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from patcher.checks.evidence import Evidence, evidence_for, side_by_side, text_of
+from patcher.drift.copies import share_in_order, words_of
+from patcher.engine.match import match_shape
+from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
+from patcher.engine.plan import Plan
+from patcher.registry.patch import EditShape, Shape, TextEdit
+from patcher.syntax.sites import find_text
+from patcher.syntax.source import Source
+from patcher.syntax.text import COMMENT, is_python
+
+_SLASHES_COMMENT = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+_FEWEST_WORDS = 2
+"""An anchor with fewer words cannot be told from other code."""
+
+
+def missed_sites(plan: Plan) -> Iterator[Problem]:
+    for edit in evidence_for(plan, _edits_with_sites):
+        shape = edit.match.shape
+        if isinstance(shape, TextEdit):
+            yield from _only_in_comments(edit, shape)
+        if isinstance(shape, EditShape) and shape.count is None:
+            yield from _reworded_site(edit, shape)
+
+
+def _edits_with_sites(outcome: Outcome) -> list[Match]:
+    if outcome.skip_reason:
+        return []
+    return [match for match in outcome.matches if match.fit is Fit.SITES and match.shape]
+
+
+def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:
+    """Warn of exact text that changes comments alone, unless it quotes the sign of one."""
+    source, match = edit.source, edit.match
+    sign = COMMENT if is_python(source.path) else "//"
+    if sign in shape.anchor or "\n" in (shape.anchor + shape.code).rstrip("\n"):
+        return
+    starts = [site.start for site in find_text(source, None, shape.anchor)]
+    starts = [start for start in starts if source.row(start) in match.rows]
+    if starts and all(_is_in_comment(source, start) for start in starts):
+        message = f"the text of `{match.edit}` is found only in a comment"
+        advice = f"If the comment is meant, quote it from its `{sign}`."
+        line = f"  {source.lines[match.rows[0]].strip()}"
+        yield edit.problem(Kind.DOUBT, message, match.rows[0], line, advice)
+
+
+def _is_in_comment(source: Source, offset: int) -> bool:
+    if is_python(source.path):
+        return source.masked[offset] == COMMENT
+    before = source.text[source.starts[source.row(offset)] : offset]
+    return source.path.endswith(_SLASHES_COMMENT) and "//" in before and '"' not in before
+
+
+def _reworded_site(edit: Evidence, shape: EditShape) -> Iterator[Problem]:
+    """Warn of code that `count = "all"` passes over, though it has all the words of the anchor."""
+    match, anchor = edit.match, text_of(shape.anchor)
+    words = words_of(match.file, anchor)
+    if words.total() < _FEWEST_WORDS:
+        return
+    gained = words_of(match.file, text_of(shape.code)) - words
+    # An exact site that is left has the result already, or lies under another header.
+    anywhere = Shape(file=shape.file, scope=shape.scope, anchor=shape.anchor, count=None)
+    exact = match_shape(match.edit, anywhere, edit.source)
+    edit = replace(edit, explained=edit.explained.union(exact.quoted))
+    while (copy := edit.copy_of(anchor)) and copy.share == 1:
+        found = edit.code_at(copy.rows)
+        is_mended = gained and gained <= copy.words
+        if not is_mended and share_in_order(anchor, found) == 1:
+            message = f"`{match.edit}` takes every site, but not this code that is much like one"
+            advice = "If it is no site, give `count` as a number."
+            shown = side_by_side(anchor, found, "anchor")
+            yield edit.problem(Kind.DOUBT, message, copy.rows.start, *shown, advice)
+            return
+        edit = replace(edit, explained=edit.explained.union(copy.rows))

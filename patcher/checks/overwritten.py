@@ -1,0 +1,88 @@
+"""A value that new code assigns in a function is not overwritten before anything can read it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from patcher.engine.outcome import Kind, Problem
+from patcher.engine.rewrite import Revision
+from patcher.syntax.flow import suites_of
+
+_RUNS_OTHER_CODE = (ast.Call, ast.Await, ast.Yield, ast.YieldFrom)
+_Assignment = ast.Assign | ast.AnnAssign
+_REACH = 50
+"""So many statements below an assignment are read, which keeps a long function cheap."""
+
+
+def overwritten_values(revision: Revision) -> Iterator[Problem]:
+    source = revision.new
+    for function, suite in _changed_suites(revision, source.tree, None):
+        for index, ours in enumerate(suite):
+            patch = revision.added.get(ours.lineno - 1)
+            if not (patch and isinstance(ours, _Assignment) and _target(ours)):
+                continue
+            theirs = _overwriting(ours, suite[index + 1 : index + _REACH])
+            if not theirs or theirs.lineno - 1 in revision.added:
+                continue
+            message = f"the new value of `{_target(ours)}` is overwritten before anything reads it"
+            shown = (f"  {source.lines[node.lineno - 1].strip()}" for node in (ours, theirs))
+            is_certain = _is_all_that_the_patch_does(revision, function, ours, theirs)
+            kind = Kind.BAD_CODE if is_certain else Kind.DOUBT
+            yield Problem(patch, kind, message, (source.path, *shown), file=source.path)
+
+
+def _changed_suites(
+    revision: Revision, node: ast.AST, function: ast.stmt | None
+) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:
+    """Yield each suite in a function that has new code, with the function."""
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        function = node
+    for suite in suites_of(node):
+        if function:
+            yield function, suite
+        for statement in suite:
+            if not revision.added.keys().isdisjoint(revision.new.rows(statement)):
+                yield from _changed_suites(revision, statement, function)
+
+
+def _target(statement: _Assignment) -> str:
+    """Return the one name or attribute that a statement gives a value, or ""."""
+    targets: Sequence[ast.expr]
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    is_plain = len(targets) == 1 and isinstance(targets[0], (ast.Name, ast.Attribute))
+    if is_plain and statement.value and ast.unparse(targets[0]) != "_":
+        return ast.unparse(targets[0])
+    return ""
+
+
+def _overwriting(ours: _Assignment, below: Sequence[ast.stmt]) -> _Assignment | None:
+    """Return the next assignment to the same target, if only inert ones lead up to it."""
+    target = _target(ours)
+    names = set(target.split("."))
+    for statement in below:
+        if not (isinstance(statement, _Assignment) and statement.value and _target(statement)):
+            return None
+        for node in ast.walk(statement.value):
+            # Any attribute of the same object may be a property that reads it.
+            if isinstance(node, _RUNS_OTHER_CODE) or getattr(node, "id", "") in names:
+                return None
+        if _target(statement) == target:
+            return statement
+        if target.startswith(f"{_target(statement)}.") or f"{target}." in _target(statement):
+            return None
+    return None
+
+
+def _is_all_that_the_patch_does(
+    revision: Revision, function: ast.stmt, ours: _Assignment, theirs: _Assignment
+) -> bool:
+    """Say whether a lost value is the patch's whole change to a function, and has no other use."""
+    assert ours.value and theirs.value
+    owner = _target(ours).rpartition(".")[0]
+    may_act = owner not in ("", "self") or f"@{_target(ours)[5:]}.setter" in revision.new.text
+    if may_act or any(isinstance(node, _RUNS_OTHER_CODE) for node in ast.walk(ours)):
+        return False
+    if isinstance(ours, ast.AnnAssign) or ast.dump(ours.value) == ast.dump(theirs.value):
+        return False
+    source = revision.new
+    others = (revision.added.keys() & source.rows(function)).difference(source.rows(ours))
+    return all(source.lines[row].strip()[:1] in ("", "#") for row in others)
