@@ -13,15 +13,15 @@ from tests.files import ROOT
 LAYERS = {
     "cli": "run releases rebase patching new catalogue watch main help options",
     "report": """
-        plan github rebase new_patch launch grid catalogue cache machine states setup diffs
-        diagnosis console
+        plan github rebase new_patch launch matrix grid catalogue cache machine states setup
+        diffs diagnosis markdown console
         """,
     "authoring": """
         new saving given_diff new_patch bump update rebase_diff forms pattern_edits text_edits
         original adoption rebase_anchors trial wanted stack quoting download diff_rewrite
         toml_text snapshot
         """,
-    "launch": "start review invocation rules script host flags command",
+    "launch": "start review wrappers invocation rules script host flags command masking",
     "watchdog": "loop vllm policy llama guard log server pressure",
     "checks": """
         types.lookups types.certainty upstream merged_version missed_sites merged
@@ -110,3 +110,15 @@ def test_the_engine_loads_neither_discovery_nor_a_large_library():
     code = "import sys, patcher.engine.plan; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"patcher.registry.discovery", "pydantic", "libcst"} & set(loaded)
+
+
+def test_the_main_package_is_passed_to_every_loader():
+    """Their default of vLLM is only for callers from outside, which know of no other package."""
+    loaders = {"discover", "load_patch", "parse_patch", "read_diff"}
+    calls = []
+    for path in (ROOT / "patcher").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in loaders:
+                calls.append(ast.unparse(node))
+    assert calls
+    assert [call for call in calls if "package" not in call] == []

@@ -93,8 +93,7 @@ def new(
         old = patch_to_update(patch_id, setup.registry)
         request, folder = replace(request, updates=old), old.path.parent
     else:
-        homes = [*(patch_dirs or ()), setup.config.home / "patches"]
-        folder = free_folder(homes[0].absolute(), patch_id, setup.registry)
+        folder = free_folder(options.own_patches(setup, patch_dirs), patch_id, setup.registry)
     given = None
     if diff:
         given = read_given_diff(diff, setup.config.package)
@@ -131,10 +130,9 @@ def _load(
     to_read = list(patch_dirs or ())
     if to_read and not to_read[0].exists():  # The patch goes to the first, which may be new.
         del to_read[0]
-    setup = replace(options.load(config, to_read), arguments=options.repeated(config, patch_dirs))
-    setup = options.for_images(setup, platform, build_args)
-    others = (*setup.target_options.other_packages, *packages)
-    return replace(setup, target_options=replace(setup.target_options, other_packages=others))
+    setup = options.load(config, to_read, None, platform, build_args, packages)
+    arguments = options.repeated(config, patch_dirs, None, platform, build_args)
+    return replace(setup, arguments=arguments)
 
 
 def _put_in_place(target: OpenTarget, result: Result, saved: Path) -> None:

@@ -18,12 +18,13 @@ from patcher.registry.patch import Patch, Selection
 from patcher.registry.paths import package_of
 from patcher.registry.selection import select
 from patcher.report.console import print_warning
-from patcher.report.setup import Setup
-from patcher.targets.network import without_secrets
+from patcher.report.setup import Setup, quoted, repeated_target
 from patcher.targets.target import TargetOptions
 
 if TYPE_CHECKING:
     from patcher.engine.plan import Plan
+
+NONE_SELECTED = "No patch is selected. Name one; `patcher list` shows them all."
 
 
 def complete_id(incomplete: str) -> list[str]:
@@ -96,13 +97,31 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the diff, and write not
 
 
 def load(
-    config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
+    config_path: Path | None,
+    patch_dirs: list[Path] | None,
+    target: str | None = None,
+    platform: str | None = None,
+    build_args: list[str] | None = None,
+    packages: Collection[str] = (),
 ) -> Setup:
-    """Load the configuration and the patches that the options name."""
+    """Load the configuration and the patches that the options name.
+
+    `packages` are to be read from an image besides those that the patches change.
+    """
     config = load_config(config_path, os.environ)
     registry = discover(config.home, patch_dirs or (), config.package)
-    arguments = repeated(config_path, patch_dirs, target)
-    return Setup(config, registry, TargetOptions(config.package), arguments)
+    others = set(packages)
+    for patch in registry.patches.values():
+        if not patch.built_in:
+            others.update(package_of(path, config.package) for path in patch.paths)
+    target_options = TargetOptions(
+        config.package,
+        other_packages=tuple(sorted(others - {config.package})),
+        platform=platform,
+        build_args=tuple(build_args or ()),
+    )
+    arguments = repeated(config_path, patch_dirs, target, platform, build_args)
+    return Setup(config, registry, target_options, arguments)
 
 
 def load_for_revert(config_path: Path | None, patch_dirs: list[Path] | None) -> Setup:
@@ -123,19 +142,18 @@ def as_configured(setup: Setup, ids: Collection[str]) -> Iterator[Patch]:
             yield from selection_of(setup, [patch_id], None, None).selected
 
 
-def for_images(setup: Setup, platform: str | None, build_args: list[str] | None) -> Setup:
-    """Return the setup with all that opening an image takes."""
-    packages: set[str] = set()
-    for patch in setup.registry.patches.values():
-        if not patch.built_in:
-            packages.update(package_of(path, setup.config.package) for path in patch.paths)
-    target_options = replace(
-        setup.target_options,
-        other_packages=tuple(sorted(packages - {setup.config.package})),
-        platform=platform,
-        build_args=tuple(build_args or ()),
-    )
-    typed = list(setup.arguments)
+def repeated(
+    config_path: Path | None,
+    patch_dirs: list[Path] | None,
+    target: str | None = None,
+    platform: str | None = None,
+    build_args: list[str] | None = None,
+) -> tuple[str, ...]:
+    """Return these options as they were typed, for a command that a report suggests."""
+    typed = [f"--patch-dir {shlex.quote(str(folder))}" for folder in patch_dirs or ()]
+    if config_path:
+        typed.append(f"--config {shlex.quote(str(config_path))}")
+    typed += repeated_target(target)
     if platform:
         typed.append(f"--platform {shlex.quote(platform)}")
     for setting in build_args or ():
@@ -143,20 +161,20 @@ def for_images(setup: Setup, platform: str | None, build_args: list[str] | None)
         name = setting.partition("=")[0]
         if re.search("TOKEN|SECRET|PASSW|KEY|AUTH|CRED", name.upper()):
             setting = name
-        typed.append(f"--build-arg {shlex.quote(without_secrets(setting))}")
-    return replace(setup, target_options=target_options, arguments=tuple(typed))
-
-
-def repeated(
-    config_path: Path | None, patch_dirs: list[Path] | None, target: str | None = None
-) -> tuple[str, ...]:
-    """Return these options as they were typed, for a command that a report suggests."""
-    typed = [f"--patch-dir {shlex.quote(str(folder))}" for folder in patch_dirs or ()]
-    if config_path:
-        typed.append(f"--config {shlex.quote(str(config_path))}")
-    if target and target != os.environ.get("PATCHER_TARGET"):
-        typed.append(f"--target {shlex.quote(without_secrets(target))}")
+        typed.append(f"--build-arg {quoted(setting)}")
     return tuple(typed)
+
+
+def own_patches(setup: Setup, patch_dirs: list[Path] | None) -> Path:
+    """Return the folder that a new patch, or the user's copy of a built-in one, is saved in."""
+    if patch_dirs:
+        return patch_dirs[0].absolute()
+    return setup.config.home / "patches"
+
+
+def refuse_both_formats(as_json: bool, as_markdown: bool) -> None:
+    if as_json and as_markdown:
+        raise CannotRun("Give --json or --markdown, not both.")
 
 
 def selection_of(
@@ -177,5 +195,5 @@ def selection_of(
 def refuse_empty(planned: "Plan") -> "Plan":
     """Return a plan, unless the options left it no patch to put in or to take out."""
     if not any(outcome.managed for outcome in planned.outcomes):
-        raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
+        raise CannotRun(NONE_SELECTED)
     return planned

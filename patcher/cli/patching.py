@@ -33,8 +33,7 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Bring the selected patches into place, all or nothing."""
-    setup = options.load(config, patch_dirs, target)
-    setup = options.for_images(setup, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
@@ -59,8 +58,7 @@ def check(
 
     The exit code is the one that `apply` would have.
     """
-    setup = options.load(config, patch_dirs, target)
-    setup = options.for_images(setup, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=False) as opened:
         planned = options.refuse_empty(checked_plan(opened, selection))
@@ -86,8 +84,7 @@ def diff(
     _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Show what the patches in place have changed, as a unified diff."""
-    setup = options.load(config, patch_dirs)
-    setup = options.for_images(setup, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args)
     with locked_target(target, setup.target_options, writing=False) as opened:
         inventory = Inventory(opened, setup.registry.patches.values())
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())

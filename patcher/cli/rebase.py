@@ -48,10 +48,8 @@ def rebase(
     as_markdown: Annotated[bool, Option("--markdown", help="Print the table as Markdown.")] = False,
 ) -> None:
     """Mend drifted patches, and find those that upstream has merged."""
-    if as_json and as_markdown:
-        raise CannotRun("Give --json or --markdown, not both.")
-    setup = options.load(config, patch_dirs)
-    setup = options.for_images(setup, platform, build_args)
+    options.refuse_both_formats(as_json, as_markdown)
+    setup = options.load(config, patch_dirs, target, platform, build_args)
     given = None
     if base:
         given = open_target(base, setup.target_options)
@@ -63,12 +61,10 @@ def rebase(
         else:
             patches = options.selection_of(setup, [], skip, assignments).selected
             if not patches:
-                raise CannotRun("No patch is selected. Name one; `patcher list` shows them all.")
+                raise CannotRun(options.NONE_SELECTED)
             results = rebase_all(patches, bump)
 
-    own_patches = setup.config.home / "patches"
-    if patch_dirs:
-        own_patches = patch_dirs[0]
+    own_patches = options.own_patches(setup, patch_dirs)
     for rebased in results:
         if write and rebased.ok and rebased.texts:
             save(rebased, own_patches)

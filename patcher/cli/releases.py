@@ -9,10 +9,11 @@ from typer import Argument, Exit, Option
 
 from patcher.checks import checked_plan
 from patcher.cli import options
-from patcher.errors import CannotRun, PatchFailed
+from patcher.errors import PatchFailed
 from patcher.report.cache import print_cache
 from patcher.report.github import add_to_summary, annotate_grid
-from patcher.report.grid import Grid, grid_markdown, print_grid
+from patcher.report.grid import Grid
+from patcher.report.matrix import grid_markdown, print_grid
 from patcher.targets.kinds import each_target
 from patcher.targets.stock import choose
 from patcher.targets.target import title_of
@@ -49,10 +50,8 @@ def matrix(
     as_markdown: Annotated[bool, Option("--markdown", help="Print the grid as Markdown.")] = False,
 ) -> None:
     """Try the patches on many releases, and show where each drifts."""
-    if as_json and as_markdown:
-        raise CannotRun("Give --json or --markdown, not both.")
-    setup = options.load(config, patch_dirs)
-    setup = options.for_images(setup, platform, build_args)
+    options.refuse_both_formats(as_json, as_markdown)
+    setup = options.load(config, patch_dirs, platform=platform, build_args=build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     grid = Grid()
     with closing(each_target(specs, setup.target_options, newest=newest)) as targets:

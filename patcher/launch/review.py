@@ -11,10 +11,12 @@ from patcher.checks import checked_plan
 from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
-from patcher.launch.command import hides_flags, is_secret, masked, server_arguments
+from patcher.launch.command import hides_flags, server_arguments
 from patcher.launch.flags import FlagNames, Flags, dashed, declared_names, negated
-from patcher.launch.invocation import Invocation, server_invocation
+from patcher.launch.invocation import Invocation
+from patcher.launch.masking import is_secret, masked
 from patcher.launch.rules import Problems, server_environment, vet
+from patcher.launch.wrappers import server_invocation
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
 from patcher.registry.patch import Selection

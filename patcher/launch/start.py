@@ -1,14 +1,18 @@
 """Carry out a launch: choose and lock its target, write the patches, and start the server."""
 
 import os
+import signal
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
-from patcher.errors import CannotRun
-from patcher.launch.command import become
-from patcher.launch.invocation import server_invocation
+from patcher.errors import CannotRun, LaunchRefused
+from patcher.launch.masking import masked
 from patcher.launch.review import Request, Review, review
+from patcher.launch.wrappers import server_invocation
 from patcher.targets.install.locate import locate, python_of
 from patcher.targets.kinds import locked_target
 from patcher.targets.target import TargetOptions
@@ -30,7 +34,7 @@ def start(request: Request, reviewed: Review) -> NoReturn:
     """Become the server or, with a floor, become the guard and start the server as its child."""
     if reviewed.floor:
         fork_under_guard(reviewed.floor, request.rootfs)
-    become(reviewed.command)
+    _become(reviewed.command)
 
 
 def _served_install(request: Request, package: str) -> str | None:
@@ -48,3 +52,34 @@ def _served_install(request: Request, package: str) -> str | None:
         if os.path.samefile(locate(server.python, package).location, folder):
             return server.python
     return folder
+
+
+def _become(command: Sequence[str]) -> NoReturn:
+    """Replace this process with the command, which inherits nothing that Python has changed."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Python ignores these two, and an ignored signal stays ignored across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), _environment_at_start())
+    except OSError as error:
+        raise LaunchRefused(
+            f"Cannot start {masked(command)[0]}: {error.strerror}. The patches are in place. "
+            "If it is a script, check its first line."
+        ) from error
+
+
+def _environment_at_start() -> dict[bytes, bytes]:
+    """Return the environment without the LC_CTYPE that Python sets under the C locale."""
+    environment = dict(os.environb)
+    try:
+        original = Path("/proc/self/environ").read_bytes()
+    except OSError:
+        return environment
+    environment.pop(b"LC_CTYPE", None)
+    for entry in original.split(b"\0"):
+        name, _, value = entry.partition(b"=")
+        if name == b"LC_CTYPE":
+            environment[name] = value
+    return environment

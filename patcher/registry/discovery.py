@@ -48,7 +48,7 @@ def discover(home: Path, patch_dirs: Sequence[Path] = (), package: str = MAIN_PA
     built_in = {}
     if package == BUILT_IN_FOR:
         for path in built_in_files:
-            built_in[path.parent.name] = load_patch(path, built_in=True)
+            built_in[path.parent.name] = load_patch(path, built_in=True, package=package)
 
     folders = _given_folders(home, patch_dirs)
     read_folders = []

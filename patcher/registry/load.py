@@ -61,7 +61,7 @@ def load_patch(path: Path, *, built_in: bool = False, package: str = MAIN_PACKAG
     """Load a `patch.toml`, whose folder's name is the ID, or an `ID.patch` or `ID.diff`."""
     if built_in:
         # Ours are UTF-8, which spares a run of built-in patches the import of the decoder.
-        return parse_patch(read_bytes(path).decode(), path, built_in=True)
+        return parse_patch(read_bytes(path).decode(), path, built_in=True, package=package)
     return parse_patch(read_text(path), path, package=package)
 
 

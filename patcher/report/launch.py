@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from patcher.launch.command import masked
+from patcher.launch.masking import masked
 from patcher.launch.review import Review
 from patcher.report.console import Line, Prose, show, warning_line
 from patcher.report.machine import plan_json, print_json, warnings_json

@@ -1,6 +1,5 @@
 """The report of `patcher new`."""
 
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,8 +16,7 @@ from patcher.engine.target import Target
 from patcher.registry.folder import SERIES_FILE
 from patcher.report.console import Prose, show, warning_line
 from patcher.report.machine import outcome_json, print_json, target_json
-from patcher.report.setup import Setup, heading
-from patcher.targets.network import without_secrets
+from patcher.report.setup import Setup, heading, quoted, repeated_target
 
 
 @dataclass(frozen=True)
@@ -131,7 +129,7 @@ class NewReport:
             words.append("--apply")
         words += self._common_options()
         if self.base_spec:
-            words.append(f"--base {_quoted(self.base_spec)}")
+            words.append(f"--base {quoted(self.base_spec)}")
         words += [f"--exclude {shlex.quote(pattern)}" for pattern in request.exclude]
         if not update:
             words += [f"--package {shlex.quote(name)}" for name in request.packages]
@@ -139,10 +137,7 @@ class NewReport:
         return " ".join(words)
 
     def _common_options(self) -> list[str]:
-        words = list(self.setup.arguments)
-        if self.target_spec and self.target_spec != os.environ.get("PATCHER_TARGET"):
-            words.append(f"--target {_quoted(self.target_spec)}")
-        return words
+        return [*self.setup.arguments, *repeated_target(self.target_spec)]
 
     def _next_steps(self, saved: Path, made: NewPatch) -> Iterator[str]:
         patch_id = self.request.id
@@ -161,7 +156,7 @@ class NewReport:
             yield "The target still holds its earlier text and your edit. To put it in their place:"
             yield f"  {self._new_again(update=True, apply=True)}"
         else:
-            base = _quoted(self.base_spec or self.result.base.location)
+            base = quoted(self.base_spec or self.result.base.location)
             yield f"The target still holds your edit, so there the patch reads `{state}`,"
             yield "and `patcher revert` cannot take it out. To see it on clean files:"
             yield f"  {' '.join(apply)} --dry-run --target {base}"
@@ -184,7 +179,3 @@ def _by_package(changes: list[Untaken]) -> Iterator[str]:
         texts[change.path.partition("/")[0]].append(f"{change.path} ({change.how})")
     for of_package in texts.values():
         yield f"  {some_of(of_package)}"
-
-
-def _quoted(spec: str) -> str:
-    return shlex.quote(without_secrets(spec))

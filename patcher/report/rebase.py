@@ -1,6 +1,5 @@
 """The reports of `patcher rebase`: of one patch, and of a whole bump with its table."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from patcher.drift.merge import Conflict
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count
 from patcher.registry.load import PATCH_FILE
+from patcher.report import markdown
 from patcher.report.console import Line, Prose, Span, plain, show
 from patcher.report.diagnosis import by_hand, diagnoses_of, diagnosis_json, diagnosis_lines
 from patcher.report.diffs import file_diff, print_diff
@@ -75,19 +75,19 @@ class RebaseReport:
         """Print the table, and under it each patch that needs its author, for a pull request."""
         target = results[0].plan.target
         version = target.version(target.package) or "of no known version"
-        lines = [f"### Patches on {target.package} {version}", ""]
-        lines += ["| Patch | Result | Note |", "|---|---|---|"]
+        rows = []
         for rebased in _in_table_order(results):
             state = rebased.verdict.value
             if not rebased.ok:
                 state = f"**{state}**"
-            lines.append(f"| `{rebased.patch.id}` | {state} | {_as_cell(_remark(rebased))} |")
+            rows.append([f"`{rebased.patch.id}`", state, markdown.cell(_remark(rebased))])
+        lines = [f"### Patches on {target.package} {version}", ""]
+        lines += markdown.table(["Patch", "Result", "Note"], rows)
         lines += ["", self._summary(results)]
         for rebased in results:
             if not rebased.ok:
                 text = "\n".join(map(plain, [_base_line(rebased), *_what_is_left(rebased)]))
-                fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-                lines += ["", f"#### `{rebased.patch.id}`", "", fence, *text.split("\n"), fence]
+                lines += ["", f"#### `{rebased.patch.id}`", "", *markdown.code_block(text)]
         show(lines)
 
     def _is_written(self, rebased: Rebased) -> bool:
@@ -182,17 +182,6 @@ def _remark(rebased: Rebased) -> str:
     if rebased.outcome.state is State.UNAFFECTED:
         return "not needed here"
     return ""
-
-
-def _as_cell(text: str) -> str:
-    """Escape what Markdown would read as markup. Code spans stay, but must not end the cell."""
-    pieces = []
-    for number, piece in enumerate(re.split(r"(`[^`]*`)", " ".join(text.split()))):
-        if number % 2:
-            pieces.append(piece.replace("|", "\\|"))
-        else:
-            pieces.append(re.sub(r"[\\`*_\[\]<>|&~$@#]", r"\\\g<0>", piece))
-    return "".join(pieces)
 
 
 def _title(rebased: Rebased) -> Line:

@@ -1,11 +1,14 @@
 """What a run has read, and the lines about it that every report starts with."""
 
+import os
+import shlex
 from dataclasses import dataclass
 
 from patcher.engine.target import Target
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN_FOR, Registry
 from patcher.report.console import Line, Prose
+from patcher.targets.network import without_secrets
 from patcher.targets.target import TargetOptions
 
 
@@ -48,6 +51,23 @@ def heading(target: Target, setup: Setup) -> list[Line]:
     """Return the first lines of a report on one target."""
     version = target.version(target.package) or "(no version)"
     place = f" at {target.location}"
-    if target.location == f"{target.package}=={version}":
+    if is_release(target):
         place = ", as released"
     return [[(f"{target.package} {version}", "bold"), place], *setup.lines()]
+
+
+def is_release(target: Target) -> bool:
+    """Return whether a target is a release from an index, as it was published."""
+    return target.location == f"{target.package}=={target.version(target.package)}"
+
+
+def repeated_target(spec: str | None) -> list[str]:
+    """Return the `--target` that a suggested command needs, if it needs one."""
+    if spec and spec != os.environ.get("PATCHER_TARGET"):
+        return [f"--target {quoted(spec)}"]
+    return []
+
+
+def quoted(value: str) -> str:
+    """Return an option's value quoted for a shell, without the secrets of any address in it."""
+    return shlex.quote(without_secrets(value))

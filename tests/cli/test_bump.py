@@ -372,7 +372,7 @@ def test_markdown_is_the_table_and_the_conflicts_and_writes_nothing(bump, recipe
     ran = bump("--markdown", "--target", recipe)
     assert (ran.code, (tmp_path / "patches/moved.diff").read_text()) == (1, before)
     assert ran.out.startswith(
-        "### Patches on vllm 0.36.0\n\n| Patch | Result | Note |\n|---|---|---|\n"
+        "### Patches on vllm 0.36.0\n\n| Patch | Result | Note |\n| --- | --- | --- |\n"
         "| `fine` | fits |  |\n| `moved` | mended | from vllm==0.35.0 |\n"
     )
     assert "#### `stuck`\n\n```\nbase: vllm==0.35.0\n" in ran.out

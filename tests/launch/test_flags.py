@@ -4,8 +4,9 @@ import shlex
 
 import pytest
 
-from patcher.launch.command import masked, server_arguments
+from patcher.launch.command import server_arguments
 from patcher.launch.flags import Flags, declared_names
+from patcher.launch.masking import masked
 from patcher.launch.review import configured_flags
 from patcher.launch.rules import Problems
 from patcher.registry.config import load_config

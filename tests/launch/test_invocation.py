@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from patcher.launch.invocation import server_invocation
+from patcher.launch.wrappers import server_invocation
 from tests.launch.tree import MAMBA, write_tree
 
 PRINTS_ITS_FOLDER = "import vllm; print(vllm.__path__[0])\n"

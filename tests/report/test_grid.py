@@ -1,5 +1,6 @@
 from patcher.report.console import plain, wrapped
-from patcher.report.grid import Grid, grid_json, grid_lines, grid_markdown
+from patcher.report.grid import Grid
+from patcher.report.matrix import grid_json, grid_lines, grid_markdown
 from patcher.report.states import details, diagnoses_for
 from tests.memory import Memory, patch
 from tests.report.grids import BLOCK, DRIFTED, FAULTY, FIXED, grid_of, target
