@@ -32,6 +32,7 @@ LAYERS = {
         """,
     "drift": """
         diagnose search nearest merge branches lines adapt scopes corpus copies candidates likeness
+        overwrites
         """,
     "targets": """
         kinds install.locate stock install.commit releases.url releases.fetch image.forms

@@ -22,9 +22,11 @@ from patcher.drift.merge import (
     LineChange,
     bare_lines,
     changes_between,
+    conflict_of,
     merge,
     with_changes,
 )
+from patcher.drift.overwrites import overwritten
 from patcher.drift.scopes import defined
 from patcher.drift.search import is_called
 from patcher.engine.inventory import Inventory
@@ -86,6 +88,7 @@ class DiffOnBase:
         files = [file for file in dict.fromkeys(failing) if self.kinds.get(file) == "change"]
         for file in files:  # The list grows where code has moved into another file of the diff.
             for path, placed in self._carry_file(file, target, carried).items():
+                carried.conflicts += self._overwrites(file, placed, _source(target, path))
                 changes[path] += placed
                 came_from.setdefault(path, file)
                 if self.kinds.get(path) == "change":
@@ -134,6 +137,18 @@ class DiffOnBase:
         carried.conflicts += merged.conflicts
         return {}
 
+    def _overwrites(
+        self, file: str, placed: Sequence[LineChange], new: Source
+    ) -> Iterator[Conflict]:
+        """Yield a conflict for each value that the carried changes set and upstream then drops."""
+        for code, name in overwritten(_changed(new, placed)):
+            if code in new.text or (code, name) in overwritten(_source(self.patched, file)):
+                continue
+            changes = self._changes(file)
+            own = max(changes, key=lambda change: _shared_characters(change, code))
+            reason = f"upstream now sets `{name}` again in the next statement"
+            yield conflict_of(_source(self.base, file), own, new, reason)
+
     def _heir_of(self, old: Source, target: Target) -> str:
         """Return the path that a file has in the target, where upstream may have renamed it."""
         if target.read(old.path) is not None or not is_python(old.path):
@@ -152,7 +167,7 @@ class DiffOnBase:
         self, old: Source, changes: Sequence[LineChange], target: Target
     ) -> dict[str, list[LineChange]]:
         """Say some changes as edits, rebase those, and return what they do to the target."""
-        new = Source(old.path, [f"{line}\n" for line in with_changes(bare_lines(old), changes)])
+        new = _changed(old, changes)
         try:
             edits = pattern_edits(Trial(old, new, needs_evidence=False))
         except SyntaxError:  # The changes are whole only with those of another hunk.
@@ -231,6 +246,15 @@ def _source(target: Target, path: str) -> Source:
 def _decoded(path: str, data: bytes) -> Source:
     lines, _ = decode(path, data)
     return Source(path, lines)
+
+
+def _changed(source: Source, changes: Sequence[LineChange]) -> Source:
+    return Source(source.path, [f"{line}\n" for line in with_changes(bare_lines(source), changes)])
+
+
+def _shared_characters(change: LineChange, code: str) -> int:
+    """Return how much of some code is written in a change's new lines."""
+    return sum(len(line) for line in map(str.strip, change.lines) if line in code)
 
 
 def _hunks_with(

@@ -99,7 +99,12 @@ def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
 def conflict_at(base: Source, rows: range, target: Source, reason: str) -> Conflict:
     """Return a conflict that only shows what upstream did to some rows of the base."""
     unchanged = LineChange(rows.start, rows.stop, tuple(bare_lines(base)[rows.start : rows.stop]))
-    return _Merger(base, [unchanged], target).conflict(unchanged, reason)
+    return conflict_of(base, unchanged, target, reason)
+
+
+def conflict_of(base: Source, change: LineChange, target: Source, reason: str) -> Conflict:
+    """Return a conflict that shows a change beside what upstream did there."""
+    return _Merger(base, [change], target).conflict(change, reason)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`patcher rebase` over a bump: diffs, what upstream merged, and the table of all patches."""
 
+import difflib
 import shutil
 import subprocess
 
@@ -410,3 +411,35 @@ def test_two_mended_patches_that_would_clash_are_not_both_saved(bump, tree, put)
     old, new = tree("old", pool=POOL), tree("new", pool=NEW_CONTEXT)
     ran = bump("--write", "--json", "--target", new, "--base", old)
     assert sorted(results(ran).values()) == ["mended", "needs you"]
+
+
+SIZED = (
+    "def take(self, size):\n    self.check(size)\n    self.step = size\n    return self.grow()\n"
+)
+
+
+def sized(line):
+    return SIZED.replace("    return", f"    {line}\n    return")
+
+
+@pytest.mark.parametrize(
+    "ours", [SIZED.replace("= size", "= min(size, 64)"), sized("self.step = min(size, 64)")]
+)
+@pytest.mark.parametrize(
+    ("theirs", "is_lost"),
+    [
+        ("self.step = self.page", True),
+        ("self.step, self.rest = self.plan", True),
+        ("self.step = self.pages[self.step].first_free_block", False),
+        ("self.step += 1", False),
+        ("self.steps = 1", False),
+    ],
+)
+def test_a_value_that_upstream_now_overwrites_is_a_conflict(cli, tree, put, ours, theirs, is_lost):
+    sides = SIZED.splitlines(keepends=True), ours.splitlines(keepends=True)
+    diff = "".join(difflib.unified_diff(*sides, "a/vllm/pool.py", "b/vllm/pool.py"))
+    path = put("cap.diff", diff)
+    old, new = tree("old", pool=SIZED), tree("new", pool=sized(theirs))
+    ran = cli("rebase", "cap", "--target", new, "--base", old, "--write")
+    assert ("upstream now sets `self.step` again" in ran.out) == is_lost
+    assert (ran.code == 1) == (path.read_text() == diff) == is_lost
