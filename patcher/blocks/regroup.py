@@ -74,7 +74,9 @@ def _blank_lines_put_back(source: Source, begin: Marker, end: Marker) -> _Rewrit
     filled = [row for row in rows if source.lines[row].strip()]
     core = list(source.lines[filled[0] : filled[-1] + 1]) if filled else []
     blanks = begin.count - len(core)
-    for above in range(min(blanks, _MOST_TRIES) + 1 if begin.row < end.row else 0):
+    if blanks > _MOST_TRIES or begin.row > end.row:
+        return {}
+    for above in range(blanks + 1):
         body = [source.newline] * above + core + [source.newline] * (blanks - above)
         if begin.was_written_for(body):
             gained = [source.newline] * (len(rows) - len(body))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product
+from itertools import product
 from typing import Literal
 
 from patcher.syntax.source import parse_python
@@ -31,6 +31,7 @@ _KEYWORD = re.compile(r"^(?:async\s+)?(if|elif|else|for|while|with|def|class|exc
 # A bare name is not valid after a keyword argument or in a dict; one of these spellings is.
 _SPREAD_SUFFIXES = ("", "=0", ": 0")
 _MOST_SPELLINGS = 3**6
+_MOST_CHARACTERS_TRIED = 2**21
 _LEAD_IN = {"elif": "if 0: pass\n", "else": "if 0: pass\n", "except": "try: pass\n"}
 _LIST_HOLDERS = (ast.Expr, ast.Call, ast.ClassDef, ast.List, ast.Tuple, ast.Set, ast.Dict)
 
@@ -185,13 +186,18 @@ def _parse_first(
 ) -> tuple[str, list[ast.AST]]:
     """Return the first spelling that is valid Python, and its statements."""
     errors = []
-    for code in islice(spellings, _MOST_SPELLINGS):
+    advice = ""
+    for code in spellings:
+        tries = len(errors)
+        if tries == _MOST_SPELLINGS or tries * len(code) > _MOST_CHARACTERS_TRIED:
+            advice = "; or it has too many `$$$` to tell what each stands among, so split it"
+            break
         try:
             return code, list(parse_python(lead_in + code + lead_out).body)
         except SyntaxError as error:
             errors.append(error)
     line = max(1, (errors[0].lineno or 1) - lead_in.count("\n"))
-    raise NotPython(f"not valid Python at its line {line}: {errors[0].msg}")
+    raise NotPython(f"not valid Python at its line {line}: {errors[0].msg}{advice}")
 
 
 def _kind(nodes: list[ast.AST], keyword: str, is_header: bool) -> Kind:

@@ -40,7 +40,6 @@ def base_of(path: Path, options: TargetOptions) -> Stage:
     named: dict[str, int] = {}
     stages: list[Stage] = []
     installs: list[int | None] = []  # For each stage, a line that installs the main package.
-    installing = _installing(options.package)
     for line, keyword, text in _instructions(path):
         if keyword == "ARG" and not stages:
             for word in _WORD.findall(text):
@@ -55,7 +54,7 @@ def base_of(path: Path, options: TargetOptions) -> Stage:
             named[name.lower()] = len(stages)
             stages.append(stage if earlier is None else stages[earlier])
             installs.append(None if earlier is None else installs[earlier])
-        elif keyword == "RUN" and stages and installing.search(text):
+        elif keyword == "RUN" and stages and _installs(text, options.package):
             installs[-1] = line
     if not stages:
         raise CannotRun(f"{path} has no FROM line. Name a Dockerfile, or the image itself.")
@@ -69,12 +68,18 @@ def base_of(path: Path, options: TargetOptions) -> Stage:
     return base
 
 
-def _installing(package: str) -> re.Pattern[str]:
-    """Return a pattern for a pip command that installs a package by name, as a wheel or by git."""
+def _installs(script: str, package: str) -> bool:
+    """Return whether a pip command installs a package by name, as a wheel or by git."""
     by_name = rf"[\s\"']{package}(?![\w/.-])"
     as_wheel = rf"[\s\"'/]{package}-[\d*]\S*\.whl"
     by_git = rf"git\+\S*/{package}(\.git)?(?![\w/.-])"
-    return re.compile(rf"\bpip3?\b[^&;|]*\binstall\b[^&;|]*({by_name}|{as_wheel}|{by_git})")
+    for command in re.split(r"[&;|]", script):
+        # One pattern for all three steps would take cubic time on a long line.
+        after_pip = "".join(re.split(r"\bpip3?\b", command, maxsplit=1)[1:])
+        arguments = "".join(re.split(r"\binstall\b", after_pip, maxsplit=1)[1:])
+        if re.search(f"{by_name}|{as_wheel}|{by_git}", arguments):
+            return True
+    return False
 
 
 def _check(base: Stage, path: Path, package: str) -> None:

@@ -150,6 +150,8 @@ class _Header(tarfile.TarInfo):
             if str(error) == "end of file header":
                 raise
             raise tarfile.ReadError(str(error)) from None
+        except RecursionError:
+            raise tarfile.ReadError("an entry has too many extended headers") from None
 
 
 def members(tar: Tar) -> Iterator[tarfile.TarInfo]:
