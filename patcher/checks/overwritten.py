@@ -75,11 +75,12 @@ def _overwriting(ours: _Assignment, below: Sequence[ast.stmt]) -> _Assignment | 
 def _is_all_that_the_patch_does(
     revision: Revision, function: ast.stmt, ours: _Assignment, theirs: _Assignment
 ) -> bool:
-    """Say whether a lost value is the patch's whole change to a function, and has no other use."""
+    """Say whether a lost attribute of `self` is the patch's whole change to a function."""
     assert ours.value and theirs.value
-    owner = _target(ours).rpartition(".")[0]
-    may_act = owner not in ("", "self") or f"@{_target(ours)[5:]}.setter" in revision.new.text
-    if may_act or any(isinstance(node, _RUNS_OTHER_CODE) for node in ast.walk(ours)):
+    owner, _, attribute = _target(ours).rpartition(".")
+    if owner != "self" or f"@{attribute}.setter" in revision.new.text:
+        return False
+    if any(isinstance(node, _RUNS_OTHER_CODE) for node in ast.walk(ours)):
         return False
     if isinstance(ours, ast.AnnAssign) or ast.dump(ours.value) == ast.dump(theirs.value):
         return False

@@ -15,7 +15,6 @@ def inserted(ours, below):
     [
         ("self.k = 5", "self.k = 0"),
         ("self.k = 5", "self.j = f.j\nself.k = f.k"),
-        ("k = 5", "k = 0"),
     ],
 )
 def test_a_value_that_is_overwritten_at_once_is_refused(ours, below):
@@ -29,6 +28,7 @@ def test_a_value_that_is_overwritten_at_once_is_refused(ours, below):
         ("self.k = f()", "self.k = 0"),
         ("self.j = 1\nself.k = 5", "self.k = 0"),
         ("f.k = 5", "f.k = 0"),
+        ("k = 5", "k = 0"),
         ("self.k: int = 5", "self.k = 0"),
     ],
 )
