@@ -54,7 +54,7 @@ LAYERS = {
         """,
     "syntax": """
         rebinding sites reads flow spreads matcher layout bindings tree pattern source text
-        brackets
+        differences brackets
         """,
 }
 ORDER = [f"patcher.{layer}.{name}" for layer, names in LAYERS.items() for name in names.split()]

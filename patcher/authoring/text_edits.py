@@ -6,7 +6,7 @@ from itertools import product
 
 from patcher.authoring.toml_text import Keys
 from patcher.authoring.trial import Trial
-from patcher.blocks.block import differences
+from patcher.syntax.differences import differences
 from patcher.syntax.text import Lines, is_python
 
 _REACHES = (1, 2, 4, 8)

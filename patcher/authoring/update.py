@@ -9,7 +9,7 @@ from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
 from patcher.authoring.toml_text import Keys, PatchToml, Value
 from patcher.authoring.trial import Trial
 from patcher.authoring.wanted import Revision, Wanted, problems_of, quick_plan, source_of
-from patcher.blocks.block import Block, differences
+from patcher.blocks.block import Block
 from patcher.blocks.document import Document
 from patcher.blocks.markers import find_markers
 from patcher.engine.inventory import Inventory
@@ -23,6 +23,7 @@ from patcher.registry.patch import Binding, Edit, Patch, Shape
 from patcher.registry.paths import OWN_FOLDER
 from patcher.registry.schema import EditTable, PatchTable
 from patcher.registry.textfile import parse_toml, read_bytes, read_text
+from patcher.syntax.differences import differences
 from patcher.syntax.source import Source
 from patcher.syntax.text import decode, is_python, with_newlines
 

@@ -1,11 +1,12 @@
 """A block is whole lines that a patch put in the place of others. Blocks lie in layers."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal
 
+from patcher.syntax.differences import Difference, differences
 from patcher.syntax.text import Lines
 
 Whole = Literal["", "added", "deleted"]
@@ -59,24 +60,6 @@ def apply_blocks(lines: Lines | None, blocks: Iterable[Block]) -> Lines | None:
     return lines
 
 
-def differences(old: Lines, new: Lines) -> list[tuple[range, range]]:
-    """Return each stretch of rows in `old` that differs, with the rows that `new` has for it."""
-    most = min(len(old), len(new))
-    head = 0
-    while head < most and old[head] == new[head]:
-        head += 1
-    tail = 0
-    while tail < most - head and old[-1 - tail] == new[-1 - tail]:
-        tail += 1
-    matcher = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail])
-    found = []
-    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
-        if tag != "equal":
-            old_rows = range(head + old_start, head + old_stop)
-            found.append((old_rows, range(head + new_start, head + new_stop)))
-    return found
-
-
 def at_new_rows(
     blocks: Sequence[Block], old: Lines | None, new: Lines | None
 ) -> list[Block | None]:
@@ -89,11 +72,11 @@ def at_new_rows(
     return [_at_new_row(block, changed) for block in blocks]
 
 
-def _at_new_row(block: Block, changed: list[tuple[range, range]]) -> Block | None:
-    row = block.row
-    for old_rows, new_rows in changed:
-        if old_rows.start < block.stop and block.row < old_rows.stop:
-            return None
-        if old_rows.stop <= block.row:
-            row += len(new_rows) - len(old_rows)
-    return replace(block, row=row)
+def _at_new_row(block: Block, changed: list[Difference]) -> Block | None:
+    above = bisect_right(changed, block.row, key=lambda difference: difference[0].stop)
+    if above < len(changed) and changed[above][0].start < block.stop:
+        return None
+    if not above:
+        return block
+    old_rows, new_rows = changed[above - 1]
+    return replace(block, row=block.row + new_rows.stop - old_rows.stop)

@@ -1,7 +1,10 @@
 """One file of a target, as its baseline and the blocks on it; and the writes that change it."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 from patcher.blocks.block import Block, apply_blocks, by_layer
 from patcher.blocks.undo import UndoFile, make_undo, unweave_by_undo
@@ -46,13 +49,22 @@ class Document:
 
     def line_on_disk(self, layer: int, row: int) -> int:
         """Return the line that an editor would show for a row of the text below `layer`."""
-        for blocks in by_layer(self.blocks):
+        for blocks, growths in self._growths:
             if blocks[0].layer >= layer:
-                row += sum(block.growth for block in blocks if block.stop <= row)
-        for marker_row in self.marker_rows:
-            if marker_row <= row:
-                row += 1
-        return row + 1
+                row += growths[bisect_right(blocks, row, key=lambda block: block.stop)]
+        return row + bisect_right(self._rows_below_markers, row) + 1
+
+    @cached_property
+    def _growths(self) -> list[tuple[list[Block], list[int]]]:
+        """Each layer's blocks, with the lines gained by none of them, the first one, and so on."""
+        layers = []
+        for blocks in by_layer(self.blocks):
+            layers.append((blocks, [0, *accumulate(block.growth for block in blocks)]))
+        return layers
+
+    @cached_property
+    def _rows_below_markers(self) -> list[int]:
+        return [row - count for count, row in enumerate(self.marker_rows)]
 
 
 def open_document(path: str, disk: bytes | None, undo_files: Sequence[UndoFile] = ()) -> Document:

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from patcher.blocks.block import differences
 from patcher.blocks.markers import (
     Marker,
     digest,
@@ -21,6 +20,7 @@ from patcher.blocks.markers import (
 from patcher.blocks.weave import Unwoven, unweave
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, check_path
+from patcher.syntax.differences import differences
 from patcher.syntax.text import Codec, Lines, newline_of, with_newlines
 
 FORMAT = 1

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -21,15 +22,16 @@ def unbound_names(revision: Revision) -> Iterator[Problem]:
             lost = _names_bound_by(revision.removed, Reads(revision.old))
     for name in gained:
         lost.pop(name, None)
+    changed = {*lost, *gained}
 
     def enters(node: ast.stmt, context: Context) -> bool:
         """Enter new code, and old code that mentions a name whose binding has changed."""
         if not revision.added.keys().isdisjoint(revision.new.rows(node)):
             return True
-        names = list(lost)
         if context.in_function and not isinstance(node, DEFINITIONS):
-            names += gained  # a new local hides an outer name in all of its function
-        return any(revision.new.mentions(node, name) for name in names)
+            # A new local hides an outer name in all of its function.
+            return not changed.isdisjoint(revision.new.words(node))
+        return bool(lost) and not lost.keys().isdisjoint(revision.new.words(node))
 
     first_of_each: dict[tuple[str, str], Problem] = {}
     reads = sorted(_names_read(new.walk(enters)), key=lambda read: read[0].lineno)
@@ -52,9 +54,9 @@ def _names_read(nodes: Iterator[tuple[ast.AST, Context]]) -> Iterator[tuple[ast.
 def _names_bound_by(rows: Mapping[int, str], reads: Reads) -> dict[str, str]:
     """Return the names that some rows bind for the code around them, each with its row's patch."""
     names = {}
-    scopes: list[ast.AST] = [reads.source.tree]
+    scopes: deque[ast.AST] = deque([reads.source.tree])
     while scopes:
-        for name, places in reads.bindings(scopes.pop(0)).places.items():
+        for name, places in reads.bindings(scopes.popleft()).places.items():
             for place in places:
                 spanned = range(place.lineno - 1, row_below(place))
                 if rows.keys().isdisjoint(spanned):

@@ -27,8 +27,14 @@ _INERT_DECORATORS = frozenset(
 
 def redefined_below(revision: Revision) -> Iterator[Problem]:
     source = revision.new
+    statements = list(scope_statements(source.tree.body))
+    times_bound: Counter[str] = Counter()
+    for statement, _ in statements:
+        times_bound.update(names_bound_by(statement))
     shortened = _shortened_definitions(revision)
-    for statement, below in scope_statements(source.tree.body):
+    for statement, below in statements:
+        if all(times_bound[name] == 1 for name in names_bound_by(statement)):
+            continue
         for name, patch in _patched_names(statement, revision, shortened).items():
             replacement, is_certain = rebinding(name, below, source)
             if replacement is None or name == "_" or "overload" in decorator_names(statement):

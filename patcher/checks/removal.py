@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from patcher.blocks.block import apply_blocks, differences
+from patcher.blocks.block import apply_blocks
 from patcher.checks.names import unbound_names
 from patcher.engine.draft import Draft
 from patcher.engine.outcome import Kind, Problem
@@ -17,6 +17,7 @@ from patcher.engine.problems import REINSTALL
 from patcher.engine.rewrite import Revision
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.bindings import bindings, imported_module
+from patcher.syntax.differences import differences
 from patcher.syntax.reads import Reads
 from patcher.syntax.rebinding import names_bound_by
 from patcher.syntax.source import Source

@@ -62,9 +62,9 @@ def _dead_code(revision: Revision, node: ast.AST, function: range) -> Iterator[_
         for index, statement in enumerate(suite):
             if not revision.added.keys().isdisjoint(revision.new.rows(statement)):
                 yield from _dead_code(revision, statement, function)
-            below = suite[index + 1 :]
-            if below and always_leaves(statement):
-                if not _only_makes_a_generator(below):
+            if always_leaves(statement):
+                below = suite[index + 1 :]
+                if below and not _only_makes_a_generator(below):
                     yield _DeadCode(_rows_of(below), statement, function)
                 break
 

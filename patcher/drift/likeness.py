@@ -59,18 +59,25 @@ def of_names(one: str, other: str) -> float:
     """Return the likeness of two names by their parts. Only the very same name scores 1."""
     if one == other:
         return 1.0
-    return 0.9 * overlap(_name_parts(one), _name_parts(other))
+    ours, theirs = _name_parts(one), _name_parts(other)
+    if not ours and not theirs:
+        return 0.9
+    return 0.9 * (2 * len(ours & theirs) / (len(ours) + len(theirs)))
 
 
 @lru_cache(maxsize=1 << 14)
-def _name_parts(name: str) -> tuple[str, ...]:
-    """Split `KVCache.get_2` into kv, cache, get and 2. All but digits and letters count twice."""
-    parts = []
+def _name_parts(name: str) -> frozenset[tuple[str, int]]:
+    """Split `KVCache.get_2` into kv, cache, get and 2, and number the copies of each part.
+
+    All but digits and single letters count twice.
+    """
+    times: Counter[str] = Counter()
     for part in map(str.lower, _NAME_PART.findall(name)):
-        parts.append(part)
-        if len(part) > 1 and not part.isdigit():
-            parts.append(part)
-    return tuple(parts)
+        times[part] += 2 if len(part) > 1 and not part.isdigit() else 1
+    parts: set[tuple[str, int]] = set()
+    for part, count in times.items():
+        parts.update((part, copy) for copy in range(count))
+    return frozenset(parts)
 
 
 def of_paths(one: str, other: str) -> float:
@@ -180,6 +187,15 @@ def align_pattern(pattern: Pattern, nodes: Sequence[ast.AST]) -> Alignment:
     return align(pattern.nodes[0], nodes[0], open_fields(pattern))
 
 
+def align_stretches(pattern: Pattern, stretches: Sequence[Sequence[ast.AST]]) -> list[Alignment]:
+    """Lay a pattern over each of some lists of nodes, which are all beginnings of the last one."""
+    longest = stretches[-1]
+    if len(pattern.nodes) == 1 or len(pattern.nodes) * len(longest) > _MOST_PAIRS:
+        return [align_pattern(pattern, nodes) for nodes in stretches]
+    by_length = _best_pairings(None, pattern.nodes, longest)
+    return [by_length[len(nodes)] for nodes in stretches]
+
+
 def open_fields(pattern: Pattern) -> set[str]:
     """Return the fields of a pattern's only statement about which the pattern says nothing."""
     fields = set()
@@ -275,7 +291,13 @@ def _align_lists(holder: object, wanted: Sequence[object], found: Sequence[objec
         if len(wanted) == len(found):
             return sum(map(align, wanted, found), Alignment())
         return align(Node("Wanted", {"items": list(wanted)}), Node("Found", {"items": list(found)}))
+    return _best_pairings(holder, wanted, found)[-1]
 
+
+def _best_pairings(
+    holder: object, wanted: Sequence[object], found: Sequence[object]
+) -> list[Alignment]:
+    """Return the best pairing of `wanted` with each beginning of `found`, the empty one first."""
     sizes = list(map(_size, found))
     if isinstance(holder, (ast.Call, ast.arguments)):
         sizes = [min(size, _ADDED) for size in sizes]
@@ -300,7 +322,7 @@ def _align_lists(holder: object, wanted: Sequence[object], found: Sequence[objec
                 ways = [paired, above[column + 1] + lost, row[-1] + gained(index + 1, column)]
                 row.append(min(ways, key=_cost))
         above = row
-    return above[-1]
+    return above
 
 
 def _cost(aligned: Alignment) -> tuple[float, int]:

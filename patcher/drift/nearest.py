@@ -15,6 +15,7 @@ from patcher.drift.likeness import (
     Identifier,
     Renamed,
     align_pattern,
+    align_stretches,
     doubt_of,
     identifiers,
     open_fields,
@@ -45,6 +46,15 @@ def words_in(pattern: Pattern) -> set[str]:
     return words
 
 
+def numbers_in(pattern: Pattern) -> list[str]:
+    """Return the whole numbers in a pattern's first statement that it spells in plain digits."""
+    numbers = []
+    for node in ast.walk(pattern.nodes[0]):
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            numbers.append(str(node.value))
+    return [number for number in numbers if re.search(rf"\b{number}\b", pattern.text)]
+
+
 def phrases_in(pattern: Pattern) -> set[str]:
     """Return a pattern's words, and chains like `self.queue.pop(` that formatters keep whole."""
     code = re.sub(rf"(?:{HOLE}|{SPREAD})\w+", " ", mask(_shown(pattern, pattern.nodes)))
@@ -58,7 +68,8 @@ def nearest(
     in_use = _identifiers_in_use(source, scopes)
     candidates = []
     for place in _promising(source, scopes, pattern):
-        attempts = [(align_pattern(pattern, nodes), nodes) for nodes in _stretches(pattern, place)]
+        stretches = _stretches(pattern, place)
+        attempts = zip(align_stretches(pattern, stretches), stretches, strict=True)
         aligned, nodes = max(attempts, key=lambda attempt: attempt[0].likeness)
         renames, unmet = _check_headers(place, under)
         differences = (*aligned.differences, *renames)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nlargest
 from math import log2
+from weakref import WeakKeyDictionary
 
 from patcher.drift import likeness
 from patcher.syntax.sites import Place, definitions, find_scope
@@ -22,6 +23,7 @@ _CODE = re.compile(r"\w")
 _NEARBY = 8
 _NAMESAKE = 0.55
 """A scope whose name is this much alike is searched for changed code too."""
+_scopes_of: WeakKeyDictionary[Source, list[tuple[str, ast.stmt]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, order=True)
@@ -159,8 +161,14 @@ def _of_the_same_kind(source: Source, scope: str) -> Iterator[tuple[str, ast.stm
             yield name, node
 
 
-def _scopes(source: Source) -> Iterator[tuple[str, ast.stmt]]:
-    """Yield each class and function that can be named, with its dotted name."""
+def _scopes(source: Source) -> list[tuple[str, ast.stmt]]:
+    """Return each class and function that can be named, with its dotted name."""
+    if source not in _scopes_of:
+        _scopes_of[source] = list(_find_scopes(source))
+    return _scopes_of[source]
+
+
+def _find_scopes(source: Source) -> Iterator[tuple[str, ast.stmt]]:
     if not is_python(source.path):
         return
     try:

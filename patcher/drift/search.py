@@ -13,13 +13,13 @@ from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.corpus import Corpus
 from patcher.drift.likeness import NEAR, of_texts, shows_change
 from patcher.drift.lines import WORD, nearest_lines, nearest_text
-from patcher.drift.nearest import nearest, phrases_in, words_in
+from patcher.drift.nearest import nearest, numbers_in, phrases_in, words_in
 from patcher.drift.scopes import TOO_REMOTE, Move
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit
 from patcher.registry.patch import Anchor, Binding, EditShape, NeedShape, Shape
 from patcher.syntax.pattern import Pattern
-from patcher.syntax.sites import Place, find_scope
+from patcher.syntax.sites import Place, find, find_scope
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
@@ -236,9 +236,7 @@ class _Search:
             alike = [scope for scope in alike if scope == shape.scope]
         with_sites = []
         if shape.count != 0:
-            anywhere = replace(_anchor_alone(shape), scope="", count=None)
-            rows = match_shape("", anywhere, source).rows
-            with_sites = scopes.holding_rows(source, rows, shape.scope)
+            with_sites = scopes.holding_rows(source, _rows_anywhere(source, shape), shape.scope)
         for scope in dict.fromkeys(alike + with_sites):
             if (file, scope) != (shape.file, shape.scope):
                 yield from self._in_scope(file, scope, may_differ=scope in alike)
@@ -336,6 +334,16 @@ class _Search:
 def _anchor_alone(shape: Shape) -> Shape:
     """Return a shape that looks for the same anchor, and knows of no new code and no fix."""
     return NeedShape(file=shape.file, scope=shape.scope, anchor=shape.anchor, under=shape.under)
+
+
+def _rows_anywhere(source: Source, shape: Shape) -> Sequence[int]:
+    """Return the rows at which a file has a shape's anchor, in any scope."""
+    anchor = shape.anchor
+    if not (isinstance(anchor, Pattern) and source.parses):
+        return match_shape("", replace(_anchor_alone(shape), scope="", count=None), source).rows
+    # Code that has only moved spells its numbers as before, which rules out most look-alikes.
+    sites = find(source, find_scope(source, ""), anchor, shape.under, numbers_in(anchor))
+    return [source.row(site.start) for site in sites]
 
 
 def _row_of_site(source: Source, shape: Shape) -> int | None:

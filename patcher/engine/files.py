@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patcher.blocks.block import Block, differences
+from patcher.blocks.block import Block
 from patcher.engine.change import Change, change_rows
 from patcher.engine.draft import Draft
 from patcher.engine.hunks import (
@@ -18,6 +18,7 @@ from patcher.engine.hunks import (
 )
 from patcher.engine.outcome import Fit, Match
 from patcher.registry.patch import FileDiff, Hunk, WholeFile
+from patcher.syntax.differences import uncut_differences
 from patcher.syntax.source import Source
 from patcher.syntax.text import Codec, Lines, decode, without_ends
 
@@ -45,7 +46,7 @@ def match_file(name: str, whole: WholeFile, draft: Draft, in_place: Sequence[Blo
         message = f"the overlay was made for another {whole.file}: this one's sha256 is {sha256}"
         return [Match(name, whole.file, Fit.MISS, (0,), message=message)], []
     changes = []
-    for old_rows, new_rows in differences(old, new):
+    for old_rows, new_rows in uncut_differences(old, new):
         changes.append(change_rows(name, source, old_rows, new[new_rows.start : new_rows.stop]))
     return [Match(name, whole.file, Fit.SITES, (0,), found=1, quoted=range(len(old)))], changes
 

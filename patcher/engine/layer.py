@@ -61,8 +61,7 @@ class Layer:
             needed = [share for share in shares if not self.outcomes[share.patch].skip_reason]
             self._rewrite(self.drafts[path], self.drafts[path].source(), needed)
 
-        for patch in patches:
-            self._blame_missing_order(self.outcomes[patch.id])
+        self._blame_missing_order(patches)
         for problem in self._problems:
             self.outcomes[problem.patch].add(problem)
         for path, blocks in self._blocks.items():
@@ -203,24 +202,39 @@ class Layer:
                 )
         return None
 
-    def _blame_missing_order(self, outcome: Outcome) -> None:
+    def _blame_missing_order(self, patches: Sequence[Patch]) -> None:
         """A patch whose anchor is in another's new code has not drifted: it lacks a `follows`."""
-        for problem in outcome.problems:
-            match = problem.match
-            if not match or match.found or not isinstance(match.shape, EditShape):
+        misses = defaultdict(list)
+        for patch in patches:
+            for problem in self.outcomes[patch.id].problems:
+                match = problem.match
+                if match and not match.found and isinstance(match.shape, EditShape):
+                    misses[match.file].append((patch.id, match.shape))
+        for path, shapes in misses.items():
+            if not self._blocks[path]:
                 continue
-            blocks = self._blocks[match.file]
-            for rival in sorted({block.patch for block in blocks} - {outcome.id}):
-                theirs = [block for block in blocks if block.patch == rival]
-                lines = apply_blocks(self.drafts[match.file].lines, theirs) or ()
-                if match_shape(match.edit, match.shape, Source(match.file, lines)).sites:
+            with_all = self._with_blocks(path, self._blocks[path])
+            for name, shape in shapes:
+                # One look with every block in place rules out most, at the cost of one parse.
+                if not match_shape("", shape, with_all).found:
+                    continue
+                if rival := self._who_adds(shape, name):
                     message = f"its anchor is in code that {rival} adds, with no order declared"
-                    hint = (
-                        f'Add `precedes = ["{outcome.id}"]` to {rival}, or `follows` to this one.'
-                    )
-                    lack = Problem(outcome.id, Kind.NO_ORDER, message, (hint,), rival=rival)
-                    outcome.problems = [lack]
-                    return
+                    hint = f'Add `precedes = ["{name}"]` to {rival}, or `follows` to this one.'
+                    lack = Problem(name, Kind.NO_ORDER, message, (hint,), rival=rival)
+                    self.outcomes[name].problems = [lack]
+
+    def _who_adds(self, shape: EditShape, patch: str) -> str:
+        """Return another patch of this layer whose code gives a shape its sites, or ""."""
+        blocks = self._blocks[shape.file]
+        for rival in sorted({block.patch for block in blocks} - {patch}):
+            theirs = [block for block in blocks if block.patch == rival]
+            if match_shape("", shape, self._with_blocks(shape.file, theirs)).sites:
+                return rival
+        return ""
+
+    def _with_blocks(self, path: str, blocks: Sequence[Block]) -> Source:
+        return Source(path, apply_blocks(self.drafts[path].lines, blocks) or ())
 
 
 def _pins(in_place: Sequence[Block], edit: str) -> list[int]:

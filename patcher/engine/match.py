@@ -39,7 +39,7 @@ def match_shape(name: str, shape: Shape, source: Source | None) -> Match:
     if scopes == []:
         return replace(miss, fit=Fit.NO_SCOPE)
     for scope in scopes or ():
-        if twice := redefinition(scope):
+        if twice := redefinition(source, scope):
             rows = tuple(node.lineno - 1 for node in twice)
             message = f"{twice[0].name} is defined again, so its first code never runs"
             return replace(miss, rows=rows, found=len(rows), message=message)

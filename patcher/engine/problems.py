@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from patcher.blocks.block import differences
 from patcher.blocks.weave import Damage
 from patcher.engine.draft import Draft
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Fit, Kind, Match, Problem
 from patcher.engine.phrases import count, shortened
 from patcher.registry.patch import Edit, Need, Patch, Tripwire
+from patcher.syntax.differences import differences
 
 LineOf = Callable[[str, int], int]
 """Gives the line on disk, from a file and a row that was matched."""

@@ -147,13 +147,20 @@ def _proved_reusing(
 
 def _blame(source: Source, shares: Sequence[Share], together: Problem) -> list[Problem]:
     """Blame the patches that fail by themselves. If none does, blame them all."""
-    problems = []
-    for share in shares:
-        try:
-            _proved(source, [replace(share, reusable=())], ())
-        except _Refused as refusal:
-            problems.append(replace(refusal.problem, patch=share.patch))
+    problems = list(_fail_alone(source, [replace(share, reusable=()) for share in shares]))
     return problems or [replace(together, patch=share.patch) for share in shares]
+
+
+def _fail_alone(source: Source, shares: Sequence[Share]) -> Iterator[Problem]:
+    """Find the shares that fail by halving, since each try parses the whole file."""
+    try:
+        _proved(source, shares, ())
+    except _Refused as refusal:
+        if len(shares) == 1:
+            yield replace(refusal.problem, patch=shares[0].patch)
+        else:
+            yield from _fail_alone(source, shares[: len(shares) // 2])
+            yield from _fail_alone(source, shares[len(shares) // 2 :])
 
 
 def _proved(

@@ -88,7 +88,9 @@ def _listed_ids(registry: Registry, config: Config) -> set[str] | None:
     listed = set()
     left_out = set(registry.not_in_series)
     for pattern in config.select:
-        matches = {patch_id for patch_id in registry.patches if fnmatchcase(patch_id, pattern)}
+        matches = {pattern}
+        if pattern not in registry.patches:
+            matches = {patch_id for patch_id in registry.patches if fnmatchcase(patch_id, pattern)}
         if not matches:
             hint = did_you_mean(pattern, registry.patches) or " `patcher list` shows them all."
             raise CannotRun(f"{config.path}: select: `{pattern}` matches no patch.{hint}")

@@ -6,6 +6,7 @@ first of those that agree in that are dropped.
 """
 
 import ast
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ class Matcher:
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
         self._fits: dict[tuple[int, int], tuple[object, object, bool]] = {}
+        self._fitting: dict[tuple[int, int], tuple[object, object, list[int]]] = {}
 
     def expression(self, node: ast.expr) -> Captures | None:
         return next(self._match(self.pattern.expression, node, {}), None)
@@ -89,6 +91,7 @@ class Matcher:
         """
         stack = [(0, start, captures)]
         seen: dict[Hashable, Captures] = {}
+        tried_from: dict[Hashable, int] = {}
         while stack:
             done, taken, captures = stack.pop()
             if done == len(patterns):
@@ -96,7 +99,12 @@ class Matcher:
                 continue
             ways = []
             if spreads and (spread := spread_name(patterns[done])):
-                for stop in self._stops(patterns[done + 1 :], values, taken):
+                untried = range(taken, len(values) + 1)
+                if spread not in self.pattern.repeated:  # where it starts is of no account later
+                    way_here = (done, self._repeated_in(captures))
+                    untried = range(taken, tried_from.get(way_here, untried.stop))
+                    tried_from[way_here] = min(taken, untried.stop)
+                for stop in self._stops(patterns[done + 1 :], values, untried):
                     if spread in _ANONYMOUS:
                         ways.append((stop, captures))
                     else:
@@ -113,13 +121,23 @@ class Matcher:
                     fresh.append((done + 1, stop, more))
             stack += reversed(fresh)
 
-    def _stops(self, rest: Sequence[object], values: Sequence[object], start: int) -> list[int]:
+    def _stops(
+        self, rest: Sequence[object], values: Sequence[object], among: range
+    ) -> Sequence[int]:
         """Return where a spread may stop so that the next item can match, the nearest first."""
-        if not rest:
-            return [len(values)]
-        if spread_name(rest[0]):
-            return list(range(start, len(values) + 1))
-        return [stop for stop in range(start, len(values)) if self._can_fit(rest[0], values[stop])]
+        if rest and spread_name(rest[0]):
+            return among
+        stops = [len(values)]
+        if rest:
+            stops = self._indexes_that_fit(rest[0], values)
+        return stops[bisect_left(stops, among.start) : bisect_left(stops, among.stop)]
+
+    def _indexes_that_fit(self, pattern: object, values: Sequence[object]) -> list[int]:
+        key = id(pattern), id(values)
+        if key not in self._fitting:
+            indexes = [at for at, value in enumerate(values) if self._can_fit(pattern, value)]
+            self._fitting[key] = pattern, values, indexes
+        return self._fitting[key][2]
 
     def _can_fit(self, pattern: object, value: object) -> bool:
         key = id(pattern), id(value)

@@ -68,15 +68,15 @@ class Pattern:
         return statement.value
 
     @cached_property
-    def word(self) -> str:
-        """The longest name in the first statement. Code without it cannot match."""
-        names = [""]
+    def words(self) -> list[str]:
+        """The names in the first statement, longest first. Code that lacks one cannot match."""
+        names = set()
         for node in ast.walk(self.nodes[0]):
             for field in ("id", "attr", "arg", "name"):
                 name = getattr(node, field, None) or ""
                 if name.isidentifier() and not name.startswith((HOLE, SPREAD)):
-                    names.append(name)
-        return max(names, key=len)
+                    names.add(name)
+        return sorted(names, key=len, reverse=True)
 
     @cached_property
     def repeated(self) -> list[str]:
@@ -185,7 +185,7 @@ def _parse_first(
     spellings: Iterator[str], lead_in: str, lead_out: str
 ) -> tuple[str, list[ast.AST]]:
     """Return the first spelling that is valid Python, and its statements."""
-    errors = []
+    errors: list[SyntaxError] = []
     advice = ""
     for code in spellings:
         tries = len(errors)

@@ -1,7 +1,9 @@
 """The statements that bind names in a module or a class, and those that bind them anew."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
 from patcher.syntax.flow import branch_taken, suites_of
@@ -24,12 +26,24 @@ def names_bound_by(statement: ast.stmt) -> list[str]:
     return [target.id for target in targets if isinstance(target, ast.Name)]
 
 
+@dataclass(frozen=True)
+class _Below:
+    """The statements of a suite from one on, and then those that follow the suite."""
+
+    suite: Sequence[ast.stmt]
+    start: int
+    after: Iterable[ast.stmt]
+
+    def __iter__(self) -> Iterator[ast.stmt]:
+        return chain(self.suite[self.start :], self.after)
+
+
 def scope_statements(
-    suite: Sequence[ast.stmt], after: Sequence[ast.stmt] = ()
-) -> Iterator[tuple[ast.stmt, Sequence[ast.stmt]]]:
+    suite: Sequence[ast.stmt], after: Iterable[ast.stmt] = ()
+) -> Iterator[tuple[ast.stmt, Iterable[ast.stmt]]]:
     """Yield each statement of a module and its classes, with those that follow it in its scope."""
     for index, statement in enumerate(suite):
-        below = (*suite[index + 1 :], *after)
+        below = _Below(suite, index + 1, after)
         yield statement, below
         if isinstance(statement, ast.ClassDef):
             yield from scope_statements(statement.body)
@@ -52,7 +66,7 @@ def _reads_at_once(node: ast.AST, name: str) -> bool:
     return any(_reads_at_once(child, name) for child in children)
 
 
-def rebinding(name: str, below: Sequence[ast.stmt], source: Source) -> tuple[ast.stmt | None, bool]:
+def rebinding(name: str, below: Iterable[ast.stmt], source: Source) -> tuple[ast.stmt | None, bool]:
     """Return the statement that binds a name anew before any reads it, and whether that is sure."""
     possible = None
     may_be_read = False

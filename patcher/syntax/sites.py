@@ -2,9 +2,11 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from patcher.syntax.matcher import Matcher
 from patcher.syntax.pattern import Pattern
@@ -66,14 +68,30 @@ class Site:
         return self.start <= other.start and other.end <= self.end
 
 
+_ByName = dict[str, list[Place]]
+_definitions_in: WeakKeyDictionary[Source, dict[str, _ByName]] = WeakKeyDictionary()
+"""For each source, what the scopes that were asked about define. Many patches ask about one."""
+
+
 def find_scope(source: Source, dotted: str) -> list[Place]:
     """Return the definitions of a dotted name. Overloads and branches may give it several."""
+    known = _definitions_in.setdefault(source, {})
     places = [Place(source.tree)]
+    outer = ""
     for name in filter(None, dotted.split(".")):
-        outer, places = places, []
-        for place in outer:
-            places += [inner for inner in definitions(place) if inner.node.name == name]
-    return places
+        if outer not in known:
+            known[outer] = _by_name(places)
+        places = known[outer].get(name, [])
+        outer += f".{name}"
+    return list(places)
+
+
+def _by_name(scopes: Sequence[Place]) -> _ByName:
+    by_name = defaultdict(list)
+    for scope in scopes:
+        for inner in definitions(scope):
+            by_name[inner.node.name].append(inner)
+    return by_name
 
 
 def definitions(place: Place) -> Iterator[Place]:
@@ -87,7 +105,7 @@ def definitions(place: Place) -> Iterator[Place]:
                 yield from definitions(child)
 
 
-def redefinition(scope: Place) -> tuple[Definition, Definition] | None:
+def redefinition(source: Source, scope: Place) -> tuple[Definition, Definition] | None:
     """Return a definition on the way to a scope, and a later one that replaces it, or None."""
     for place in scope.upwards():
         node = place.node
@@ -95,13 +113,12 @@ def redefinition(scope: Place) -> tuple[Definition, Definition] | None:
             continue
         if _has_decorator(node, "overload|register"):
             continue
-        for later in getattr(place.parent.node, place.field):
-            if not isinstance(later, DEFINITIONS) or later.lineno <= node.lineno:
-                continue
-            if later.name == node.name and not _has_decorator(
-                later, r"\.(setter|deleter|register)"
-            ):
-                return node, later
+        for other in find_scope(source, f"{place.scope}.{node.name}"):
+            assert other.parent
+            is_sibling = other.parent.node is place.parent.node and other.field == place.field
+            is_later = is_sibling and other.node.lineno > node.lineno
+            if is_later and not _has_decorator(other.node, r"\.(setter|deleter|register)"):
+                return node, other.node
     return None
 
 
@@ -143,21 +160,29 @@ def _token_across(token: re.Pattern[str], source: Source, offset: int) -> str:
 
 
 def find(
-    source: Source, scopes: Sequence[Place], pattern: Pattern, under: Sequence[Pattern] = ()
+    source: Source,
+    scopes: Sequence[Place],
+    pattern: Pattern,
+    under: Sequence[Pattern] = (),
+    spelling: Sequence[str] = (),
 ) -> list[Site]:
-    """Return every site of a pattern in the scopes, in the order of the text."""
+    """Return every site of a pattern in the scopes, in the order of the text.
+
+    Statements that lack a text of `spelling` are passed over.
+    """
+    words = [*spelling, *pattern.words]
     matcher, headers = Matcher(pattern), list(map(Matcher, under))
     sites = []
     for scope in scopes:
-        for place in _walk(source, scope, pattern.word):
+        for place in _walk(source, scope, words):
             for site in _sites_at(source, place, matcher):
                 if all(_is_under(place, header) for header in headers):
                     sites.append(site)
     return sorted(sites, key=lambda site: (site.start, site.end))
 
 
-def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
-    """Yield the nodes of a scope, skipping the statements whose text lacks `word`."""
+def _walk(source: Source, scope: Place, words: Sequence[str]) -> Iterator[Place]:
+    """Yield the nodes of a scope, skipping the statements whose text lacks one of the words."""
     stack = [scope]
     while stack:
         place = stack.pop()
@@ -166,7 +191,7 @@ def _walk(source: Source, scope: Place, word: str) -> Iterator[Place]:
         for name, value in ast.iter_fields(node):
             for child in value if isinstance(value, list) else (value,):
                 if isinstance(child, ast.stmt):
-                    may_match = source.mentions(child, word)
+                    may_match = source.mentions(child, *words)
                 elif isinstance(node, ast.JoinedStr) and isinstance(child, ast.Constant):
                     may_match = False  # the text of an f-string is not code
                 else:

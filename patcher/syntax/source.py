@@ -4,10 +4,11 @@ A row is a line's index, counted from 0. An offset is a character's index in the
 """
 
 import ast
+import re
 import sys
 import warnings
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Protocol
 
@@ -22,6 +23,8 @@ from patcher.syntax.text import (
     with_newlines,
 )
 
+_WORD = re.compile(r"[^\0-/:-@\[-^`{-\x7f]+")
+"""`\\w` would split a name at a combining mark."""
 _TREE_BYTES_A_CHARACTER = 1000
 """More than the parser was seen to need, even for dense code."""
 
@@ -52,6 +55,10 @@ def parse_python(code: str) -> ast.Module:
         raise SyntaxError(str(error)) from None
 
 
+_shared_tree = lru_cache(maxsize=2)(parse_python)
+"""What one layer has written, the next layer or a check reads. So nothing may change a tree."""
+
+
 def row_below(node: Located) -> int:
     """Return the first row that a node does not reach."""
     return node.end_lineno or node.lineno
@@ -75,7 +82,7 @@ class Source:
     @cached_property
     def tree(self) -> ast.Module:
         """The syntax tree. Asking for it raises SyntaxError if the text does not parse."""
-        return parse_python(self.text)
+        return _shared_tree(self.text)
 
     @property
     def parses(self) -> bool:
@@ -118,9 +125,15 @@ class Source:
         rows = self.rows(node)
         return self.starts[rows.start], self.starts[rows.stop]
 
-    def mentions(self, node: Located | ast.Module, text: str) -> bool:
-        """Say whether a text is on a node's rows. This is far cheaper than walking the node."""
-        return self.text.find(text, *self.extent(node)) >= 0
+    def mentions(self, node: Located | ast.Module, *texts: str) -> bool:
+        """Say whether each text is on a node's rows. This is far cheaper than walking the node."""
+        start, end = self.extent(node)
+        code = self.text[start:end]
+        return all(map(code.__contains__, texts))
+
+    def words(self, node: Located) -> list[str]:
+        """Return the names on a node's rows, with the words of its strings and comments."""
+        return _WORD.findall(self.text, *self.extent(node))
 
     def header_end(self, first_of_body: Located) -> int:
         """Return the offset after the colon that opens a body, given its first statement."""
