@@ -53,8 +53,8 @@ LAYERS = {
         diff_paths values
         """,
     "syntax": """
-        rebinding sites reads flow spreads matcher layout bindings tree pattern source text
-        differences brackets
+        rebinding sites reads flow spreads matcher layout bindings tree pattern source
+        differences text brackets
         """,
 }
 ORDER = [f"patcher.{layer}.{name}" for layer, names in LAYERS.items() for name in names.split()]

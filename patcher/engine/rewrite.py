@@ -99,7 +99,12 @@ def rewrite(
     try:
         blocks, new = _proved_reusing(source, shares, kept)
     except _Refused as refusal:
-        return list(kept), [*problems, *_blame(source, shares, refusal.problem)]
+        blamed = _blame(source, shares, refusal.problem)
+        failed = {problem.patch for problem in blamed}
+        innocent = [share for share in shares if share.patch not in failed]
+        # Without their blocks, the other patches would seem to have nothing left to do.
+        blocks, further = rewrite(source, innocent, kept, check)
+        return blocks, [*problems, *blamed, *further]
     if is_python(source.path):
         problems += check(_revision(source, new, blocks, shares))
     return blocks, problems
