@@ -98,3 +98,21 @@ def test_ty_gets_neither_other_functions_nor_modules_that_only_they_need(monkeyp
     assert b"known\n" not in written[f"sources/{FILE}"].replace(b"_unknown", b"")
     assert "sources/vllm/lib.py" in written
     assert "sources/vllm/envs.py" not in written
+
+
+def test_an_error_in_a_function_that_ty_gets_only_for_its_types_is_placed():
+    module = source("""
+        class Model:
+            def shrink(self):
+                pass
+            def step(self):
+                return 0
+            def setup(self):
+                self.x = 1
+                import shrink
+        """)
+    edits = (
+        {"find": "def shrink(self):", "replace": "def shrink(self, by):"},
+        {"find": "return 0", "replace": "return self.x"},
+    )
+    assert planned(patch("p", *edits), files=PACKAGE | {FILE: module})[0].detail == ""
