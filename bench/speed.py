@@ -1,11 +1,14 @@
-"""Time patcher against its yardsticks on a real release: whole processes, interleaved.
+"""Time patcher beside an earlier commit and beside plain scripts: whole processes, interleaved.
 
-Needs GNU patch and GNU time on PATH, and `ast-grep` (pip install ast-grep-cli) for its row.
+    python -m bench.speed [--against COMMIT] [--release VERSION] [--rounds N]
+
+It needs git, GNU patch and GNU time.
 """
 
 import argparse
-import compileall
+import os
 import platform
+import resource
 import shutil
 import statistics
 import subprocess
@@ -16,22 +19,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from speed_inputs import write_codemod, write_inputs
-
-from patcher import __path__ as package_folders
+from bench.speed_inputs import write_inputs
 from patcher.targets.releases.fetch import fetch_release
 
-BIN = Path(sys.executable).parent
-WORKER = "vllm/v1/worker/gpu_worker.py"
+ROOT = Path(__file__).parent.parent
+MATRIX = "vllm>=0.28,<=0.31.0"
+NO_TYPES = "--no-type-check"
+
+Command = Sequence[object]
 
 
 @dataclass
 class Work:
     name: str
-    commands: Sequence[Sequence[object]]
+    commands: Sequence[Command]
     prepare: Callable[[], object]
     yardstick: "Work | None" = None
-    target: float | None = None
+    goal: float | None = None
+    exit_code: int = 0
+    by_the_clock: bool = False
+    """Whether elapsed time counts, and not CPU time, since the work uses both cores."""
     seconds: list[float] = field(default_factory=list)
     peak_mb: float = 0
 
@@ -39,11 +46,14 @@ class Work:
         """Time the commands once, on a freshly prepared install."""
         self.prepare()
         # A child of this process would inherit its peak, so GNU time measures the first command.
-        measured = ["time", "-f", "%M", "-o", folder / "peak", *self.commands[0]]
-        start = time.perf_counter()
+        measured = ["time", "-q", "-f", "%M", "-o", folder / "peak", *self.commands[0]]
+        clock = cpu_of_children
+        if self.by_the_clock:
+            clock = time.perf_counter
+        start = clock()
         for command in (measured, *self.commands[1:]):
-            subprocess.run(list(map(str, command)), cwd=folder, check=True, capture_output=True)
-        self.seconds.append(time.perf_counter() - start)
+            run(command, folder, self.exit_code)
+        self.seconds.append(clock() - start)
         self.peak_mb = max(self.peak_mb, int((folder / "peak").read_text()) * 1024 / 1e6)
 
     def row(self) -> str:
@@ -51,61 +61,102 @@ class Work:
         if self.yardstick:
             pairs = zip(self.seconds, self.yardstick.seconds, strict=True)
             ratio = f"{statistics.median(a / b for a, b in pairs):.2f} x {self.yardstick.name}"
-        seconds, target = statistics.median(self.seconds), self.target or ""
-        return f"| {self.name} | {seconds:.2f} | {ratio} | {target} | {self.peak_mb:.0f} |"
+        seconds, goal = statistics.median(self.seconds), self.goal or ""
+        return f"| {self.name} | {seconds:.2f} | {ratio} | {goal} | {self.peak_mb:.0f} |"
 
 
-def works(folder: Path, version: str) -> list[Work]:
+def cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def run(command: Command, folder: Path, exit_code: int = 0) -> None:
+    words = list(map(str, command))
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    if done.returncode != exit_code:
+        sys.exit(f"{words[:12]} exited {done.returncode}:\n{done.stdout}{done.stderr}")
+
+
+def installed(project: Path, folder: Path) -> Command:
+    """Install patcher in a folder, with bytecode as pip leaves it, and return its command."""
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable]
+    run([*uv, "--no-deps", "--compile-bytecode", "--target", folder, project], folder.parent)
+    return ["env", f"PYTHONPATH={folder}", sys.executable, folder / "bin" / "patcher"]
+
+
+def checked_out(commit: str, folder: Path) -> Path:
+    archive = folder.with_suffix(".tar")
+    run(["git", "archive", "--output", archive, commit], ROOT)
+    folder.mkdir()
+    run(["tar", "-xf", archive], folder)
+    return folder
+
+
+def works(folder: Path, version: str, commit: str) -> list[Work]:
     release, site = fetch_release(f"vllm=={version}"), folder / "site"
+    new = installed(ROOT, folder / "new")
+    old = installed(checked_out(commit, folder / "checkout"), folder / "old")
+    inputs = write_inputs(folder / "inputs", release)
 
     def fresh() -> None:
         shutil.rmtree(site, ignore_errors=True)
         release.unpack(site)
-        subprocess.run(["sync", "-f", site], check=True)
-
-    def patcher(*arguments: object) -> list[list[object]]:
-        return [[BIN / "patcher", *arguments, "--target", site]]
+        os.sync()
 
     def as_it_is() -> None:
         pass
 
-    few, many = (write_inputs(folder / f"n{count}", release, count) for count in (300, 3000))
-    insert = ["-m", "libcst.tool", "codemod", "--no-format", write_codemod(folder), site / WORKER]
-    codemod = Work("the codemod", [[sys.executable, *insert]], fresh)
-    scripts = Work("300 scripts", [[sys.executable, s, site] for s in few.scripts], fresh)
-    apply_few = patcher("apply", *few.ids, "--patch-dir", few.patches)
-    apply_many = patcher("apply", *many.ids, "--patch-dir", many.patches)
-    at_300 = Work("300 patches", apply_few, fresh, scripts, 0.33)
-    gnu_patch = [["patch", "-p1", "-d", site, "-i", diff] for diff in few.diffs]
-    ast_grep = [[BIN / "ast-grep", "scan", "-U", "-r", few.rules, *(site / f for f in few.files)]]
+    def on_site(patcher: Command, *arguments: object) -> list[Command]:
+        return [[*patcher, *arguments, "--target", site]]
+
+    def matrix(name: str, patcher: Command, *flags: str) -> Work:
+        command = [*patcher, "matrix", MATRIX, *flags]
+        return Work(name, [command], lambda: run(command, folder), by_the_clock=True)
+
+    old_apply = Work("earlier `apply`", on_site(old, "apply"), fresh)
+    old_again = Work("earlier, nothing to do", on_site(old, "apply"), as_it_is)
+    old_check = Work("earlier `check --applied`", on_site(old, "check", "--applied"), as_it_is)
+    old_matrix = matrix("earlier `matrix`", old)
+    new_matrix = matrix("`matrix`, no type check", new, NO_TYPES)
+    new_matrix.yardstick, new_matrix.goal = old_matrix, 1
+
+    scripts = Work("300 scripts", [[sys.executable, path, site] for path in inputs.scripts], fresh)
+    fitting = ["apply", *inputs.ids, "--patch-dir", inputs.patches]
+    drifting = ["apply", *inputs.ids, "--patch-dir", inputs.drifted]
+    patches = Work("300 patches", on_site(new, *fitting), fresh, scripts, 0.5)
+    gnu_patch = [["patch", "-p1", "-d", site, "-i", diff] for diff in inputs.diffs]
     return [
-        codemod,
-        Work("`apply`, default patches", patcher("apply"), fresh, codemod, 0.75),
-        Work("`apply`, nothing to do", patcher("apply"), as_it_is, codemod, 0.4),
-        Work("`check --applied`", patcher("check", "--applied"), as_it_is, codemod, 0.4),
+        old_apply,
+        old_again,
+        old_check,
+        Work("`apply`, no type check", on_site(new, "apply", NO_TYPES), fresh, old_apply, 0.8),
+        Work("`apply`", on_site(new, "apply"), fresh, old_apply, 2),
+        Work("Nothing to do", on_site(new, "apply"), as_it_is, old_again, 0.6),
+        Work("`check --applied`", on_site(new, "check", "--applied"), as_it_is, old_check, 0.6),
         scripts,
-        at_300,
-        Work("3,000 patches", apply_many, fresh, at_300, 11),
+        patches,
+        Work("300 patches, no type check", on_site(new, *fitting, NO_TYPES), fresh, scripts, 0.2),
+        Work("300 drifted patches", on_site(new, *drifting), fresh, patches, 3, exit_code=1),
         Work("GNU patch, 300 diffs", gnu_patch, fresh, scripts),
-        *([Work("ast-grep, 300 rules", ast_grep, fresh, scripts)] * (BIN / "ast-grep").exists()),
+        old_matrix,
+        new_matrix,
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--against", default="50ad691", metavar="COMMIT")
     parser.add_argument("--release", default="0.31.0")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    # As pip does, and did for libcst. An editable install under PYTHONDONTWRITEBYTECODE has none.
-    compileall.compile_dir(package_folders[0], quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        all_work = works(folder, options.release)
+        all_work = works(folder, options.release, options.against)
         for _ in range(options.rounds):
             for work in all_work:
                 work.run(folder)
     print(f"vLLM {options.release}, Python {platform.python_version()}, {options.rounds} rounds\n")
-    print("| Work | Seconds | Ratio | Target | Peak MB |\n|---|---|---|---|---|")
+    print("| Work | Seconds | Ratio | Goal | Peak MB |\n|---|---|---|---|---|")
     print("\n".join(work.row() for work in all_work))
 
 

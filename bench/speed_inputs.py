@@ -1,9 +1,10 @@
-"""The same edits of a real release as patches, scripts, diffs and ast-grep rules."""
+"""The same edits of a real release as patches, as scripts and as diffs."""
 
 import ast
 import difflib
 import json
 import random
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,23 +12,15 @@ from pathlib import Path
 
 from patcher.engine.target import Target
 
-FILES, PER_FILE = 100, 30
+FILES, EDITS_A_FILE = 100, 3
+FEWEST_ANCHORS = 30
+"""A file is drawn only if it has so many anchors, which makes it a large one."""
 
 SCRIPT = """import sys
 path = sys.argv[1] + "/" + {file!r}
 text = open(path).read()
 assert text.count({old!r}) == 1
 open(path, "w").write(text.replace({old!r}, {new!r}))
-"""
-CODEMOD = """import libcst as cst
-from libcst.codemod import VisitorBasedCodemodCommand
-
-class Insert(VisitorBasedCodemodCommand):
-    def leave_FunctionDef(self, old, new):
-        if old.name.value != "init_device":
-            return new
-        body = [cst.parse_statement("print(self)"), *new.body.body]
-        return new.with_changes(body=new.body.with_changes(body=body))
 """
 
 
@@ -42,70 +35,61 @@ class Anchor:
 @dataclass(frozen=True)
 class Inputs:
     ids: list[str]
-    files: list[str]
     patches: Path
+    drifted: Path
+    """The same patches, each with a name in its anchor misspelled."""
     scripts: list[Path]
     diffs: list[Path]
-    rules: Path
 
 
-def write_codemod(folder: Path) -> str:
-    (folder / "mods").mkdir()
-    (folder / "mods" / "insert.py").write_text(CODEMOD)
-    (folder / ".libcst.codemod.yaml").write_text("modules: [mods]\n")
-    return "insert.Insert"
-
-
-def write_inputs(folder: Path, release: Target, count: int) -> Inputs:
-    """`count` edits over the same 100 files: half insert a statement, half replace one."""
-    anchors = [anchor for some in _by_file(release) for anchor in some[: count // FILES]]
-    ids = [f"p{number}" for number in range(count)]
-    rules = []
-    for number, (name, anchor) in enumerate(zip(ids, anchors, strict=True)):
-        find = anchor.line.strip()
+def write_inputs(folder: Path, release: Target) -> Inputs:
+    """Write 300 edits of 100 files. Half insert a statement, and half replace one."""
+    inputs = Inputs([], folder / "patches", folder / "drifted", [], [])
+    anchors = [anchor for some in _by_file(release) for anchor in some[:EDITS_A_FILE]]
+    for number, anchor in enumerate(anchors):
+        name, find = f"p{number}", anchor.line.strip()
         target, _, value = find.partition(" = ")
-        action, code = (
-            ("after", "print(0)") if number % 2 else ("replace", f"{target} = [{value}][0]")
-        )
         indent = anchor.line[: anchor.line.index(find)]
-        new = anchor.line * (action == "after") + f"{indent}{code}\n"
+        keys = {"file": anchor.file, "scope": anchor.scope, "find": find}
+        if number % 2:
+            keys["after"] = "print(0)"
+            new = f"{anchor.line}{indent}print(0)\n"
+        else:
+            keys["replace"] = f"{target} = [{value}][0]"
+            new = f"{indent}{keys['replace']}\n"
 
-        keys = {"file": anchor.file, "scope": anchor.scope, "find": find, action: code}
-        toml = "".join(f"{key} = {json.dumps(text)}\n" for key, text in keys.items())
-        (folder / "patches" / name).mkdir(parents=True)
-        (folder / "patches" / name / "patch.toml").write_text(f"format = 1\n[[edit]]\n{toml}")
-        (folder / f"{name}.py").write_text(
-            SCRIPT.format(file=anchor.file, old=anchor.line, new=new)
-        )
-        if count <= 300:
-            text = (release.read(anchor.file) or b"").decode()
-            sides = [side.splitlines(True) for side in (text, text.replace(anchor.line, new))]
-            diff = difflib.unified_diff(
-                sides[0], sides[1], f"a/{anchor.file}", f"b/{anchor.file}", n=0
-            )
-            (folder / f"{name}.diff").write_text("".join(diff))
-        fix = code if action == "replace" else f"{find}\n{code}"
-        rule = {"rule": {"pattern": find}, "fix": fix, "files": [f"**/{anchor.file}"]}
-        rules.append(json.dumps({"id": name, "language": "python"} | rule))
-    (folder / "rules.yml").write_text("\n---\n".join(rules))
-    return Inputs(
-        ids,
-        sorted({anchor.file for anchor in anchors}),
-        folder / "patches",
-        [folder / f"{name}.py" for name in ids],
-        [folder / f"{name}.diff" for name in ids],
-        folder / "rules.yml",
-    )
+        inputs.ids.append(name)
+        _write_patch(inputs.patches / name, keys)
+        misspelled = re.sub(r"\w+", r"\g<0>_old", find, count=1)
+        _write_patch(inputs.drifted / name, keys | {"find": misspelled})
+        inputs.scripts.append(folder / f"{name}.py")
+        inputs.scripts[-1].write_text(SCRIPT.format(file=anchor.file, old=anchor.line, new=new))
+        inputs.diffs.append(folder / f"{name}.diff")
+        inputs.diffs[-1].write_text(_diff(release, anchor, new))
+    return inputs
+
+
+def _write_patch(folder: Path, keys: dict[str, str]) -> None:
+    toml = "".join(f"{key} = {json.dumps(text)}\n" for key, text in keys.items())
+    folder.mkdir(parents=True)
+    (folder / "patch.toml").write_text(f"format = 1\n[[edit]]\n{toml}")
+
+
+def _diff(release: Target, anchor: Anchor, new: str) -> str:
+    text = (release.read(anchor.file) or b"").decode()
+    old_lines, new_lines = text.splitlines(True), text.replace(anchor.line, new).splitlines(True)
+    names = f"a/{anchor.file}", f"b/{anchor.file}"
+    return "".join(difflib.unified_diff(old_lines, new_lines, *names, n=0))
 
 
 def _by_file(release: Target) -> Iterator[list[Anchor]]:
-    """A seeded sample of the files that have enough anchors."""
+    """Yield the anchors of each file in a seeded sample of those that have enough."""
     rng, taken = random.Random(0), 0
     files = [path for path in release.files("vllm") if path.endswith(".py")]
     for path in rng.sample(files, len(files)):
         anchors = list(_anchors(path, (release.read(path) or b"").decode()))
-        if len(anchors) >= PER_FILE:
-            yield rng.sample(anchors, PER_FILE)
+        if len(anchors) >= FEWEST_ANCHORS:
+            yield rng.sample(anchors, FEWEST_ANCHORS)
             if (taken := taken + 1) == FILES:
                 return
 
