@@ -26,7 +26,7 @@ LAYERS = {
     "checks": """
         types.lookups types.certainty upstream merged_version missed_sites merged
         overwritten duplicates types.interface
-        shadowed imports cycles removal types.place types.excerpt types.classes
+        shadowed imports cycles removal orphans types.place types.excerpt types.classes
         types.outline types.reach types.ty evidence modules redefined
         stale_caches prebuilt rivals bytecode startup unreachable names
         """,

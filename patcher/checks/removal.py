@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from patcher.blocks.block import apply_blocks
+from patcher.checks.modules import Modules
 from patcher.checks.names import unbound_names
+from patcher.checks.orphans import lost_copies, lost_methods, parted_statements
 from patcher.engine.draft import Draft
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.plan import Plan
@@ -30,15 +32,17 @@ _ADVICE = f"Undo the edit that relies on it by hand, or {REINSTALL}."
 def unsafe_removals(plan: Plan) -> Iterator[Problem]:
     if not plan.ok:
         return
+    modules = Modules(plan)
     for draft in list(plan.drafts.values()):
         in_place = {block.patch for block in draft.document.blocks}
         going = sorted(in_place & draft.changed_patches())
         if going and is_python(draft.path):
-            for problem in _problems(plan, draft, going):
+            yield from lost_copies(draft)
+            for problem in _problems(plan, draft, going, modules):
                 yield replace(problem, lines=(*problem.lines, _ADVICE))
 
 
-def _problems(plan: Plan, draft: Draft, going: list[str]) -> Iterator[Problem]:
+def _problems(plan: Plan, draft: Draft, going: list[str], modules: Modules) -> Iterator[Problem]:
     document = draft.document
     old = Source(draft.path, apply_blocks(document.baseline, document.blocks) or ())
     new = draft.source()
@@ -56,6 +60,8 @@ def _problems(plan: Plan, draft: Draft, going: list[str]) -> Iterator[Problem]:
     if not old.parses:
         return
     yield from _lost_names(old, new, draft, going)
+    yield from parted_statements(old, draft, going)
+    yield from lost_methods(old, new, draft, modules)
     for name in _defined(old) - bindings(new, new.tree).places.keys():
         for importer in _importers(plan, f"{module}.{name}"):
             yield Problem(going[0], Kind.IN_USE, f"it takes out `{name}`, which {importer} imports")

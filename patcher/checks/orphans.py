@@ -1,0 +1,85 @@
+"""Someone's code may be left without what it belongs to, once a patch's blocks have gone."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from patcher.blocks.block import Block, apply_blocks
+from patcher.checks.modules import Modules
+from patcher.engine.draft import Draft
+from patcher.engine.outcome import Kind, Problem
+from patcher.syntax.bindings import FUNCTIONS
+from patcher.syntax.flow import suites_of
+from patcher.syntax.source import Source
+
+
+def parted_statements(old: Source, draft: Draft, going: list[str]) -> Iterator[Problem]:
+    """Object where an inserted statement has gained a decorator, a clause or a last line.
+
+    Those would pass to upstream's neighbouring code. Only a pattern is sure to have inserted whole
+    statements, and only its blocks have a recipe.
+    """
+    signed = []
+    for block in draft.document.blocks:
+        is_insertion = block.recipe and not block.old and block.patch in going
+        signed.append(replace(block, new=(block.patch if is_insertion else "",) * len(block.new)))
+    inserters = apply_blocks([""] * len(draft.document.baseline or ()), signed) or ()
+    owners = draft.owners_on_disk()
+    for statement in _statements(old.tree):
+        patch = inserters[statement.lineno - 1]
+        if not patch or old.is_elif(statement):
+            continue
+        rows = old.rows(statement)
+        if theirs := [row for row in (rows[0], rows[-1]) if not owners[row]]:
+            message = "it takes out a statement that someone has added to"
+            lines = (draft.path, f"  {old.lines[theirs[0]].strip()}")
+            yield Problem(patch, Kind.IN_USE, message, lines)
+
+
+def lost_methods(old: Source, new: Source, draft: Draft, modules: Modules) -> Iterator[Problem]:
+    """Warn of a use of a method that goes. The patch may have added it for upstream's own code."""
+    owners = draft.owners_on_disk()
+    staying = {method.name for method in _methods(new.tree)}
+    for method in _methods(old.tree):
+        name, patch = method.name, owners[method.lineno - 1]
+        if not patch or name in staying or name.endswith("__"):
+            continue
+        sources = dict(modules.sources_with(name))
+        defines = rf"def {name}\(|\b{name} *(:[^=\n]+)?=(?!=)".encode()
+        if any(re.search(defines, content) for content in sources.values()):
+            continue
+        for path, content in sources.items():
+            if re.search(rf"\.{name}\b".encode(), content):
+                yield Problem(patch, Kind.DOUBT, f"it takes out `{name}`, which {path} still uses")
+
+
+def lost_copies(draft: Draft) -> Iterator[Problem]:
+    """Warn where one of two equal blocks goes, since someone may have copied its function."""
+    before = Counter(map(_wherever, draft.document.blocks))
+    after = Counter(map(_wherever, draft.blocks))
+    for block, times in after.items():
+        if times < before[block]:
+            message = (
+                f"`{block.edit}` is taken out of a place in {draft.path} that it does not name"
+            )
+            advice = "If that is your copy of patched code, delete the marker lines in the copy."
+            yield Problem(block.patch, Kind.DOUBT, message, (advice,))
+
+
+def _wherever(block: Block) -> Block:
+    return replace(block, row=0)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.stmt]:
+    for suite in suites_of(node):
+        for statement in suite:
+            yield statement
+            yield from _statements(statement)
+
+
+def _methods(tree: ast.Module) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+    for statement in _statements(tree):
+        if isinstance(statement, ast.ClassDef):
+            yield from (node for node in statement.body if isinstance(node, FUNCTIONS))
