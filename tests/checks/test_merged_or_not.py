@@ -241,6 +241,25 @@ def test_a_close_copy_with_no_edit_upstream_is_a_warning():
     assert not outcome(text.replace("<= 4", "> 9"), edit).warnings
 
 
+NOTICE = 'print("Loading the spec from outside the tree, which may change soon", name)'
+REWORDED = '    print("Loading a spec from outside the tree. That may change soon.", name)\n'
+LOAD = "    spec = dict(name)\n"
+
+
+@pytest.mark.parametrize(
+    ("action", "body", "warnings"),
+    [
+        ("before", REWORDED + LOAD, 1),
+        ("after", LOAD + REWORDED, 1),
+        ("before", LOAD + REWORDED, 0),
+        ("after", LOAD + "    name += 1\n" * 9 + REWORDED, 0),
+    ],
+)
+def test_a_looser_copy_just_where_the_insertion_goes_is_a_warning(action, body, warnings):
+    found = outcome(f"def load(name):\n{body}", {"find": LOAD.strip(), action: NOTICE})
+    assert (found.state, len(found.warnings)) == ("pending", warnings)
+
+
 @pytest.mark.parametrize(
     ("decorator", "state"), [('ops.register("a")', "drifted"), ("ops.register(int)", "pending")]
 )
