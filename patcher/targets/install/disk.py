@@ -121,7 +121,7 @@ def unreadable(file: str, error: OSError) -> CannotRun:
 def too_large(file: str) -> CannotRun:
     return CannotRun(
         f"{file} is larger than {size_limit(file) >> 20} MiB, the limit for a source file. "
-        "Leave out the patch that reads it."
+        "Move it out of the package, or leave out the patch that reads it."
     )
 
 
