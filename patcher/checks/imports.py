@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from patcher.checks.modules import Modules
@@ -55,8 +55,10 @@ def new_imports(draft: Draft, source: Source | None) -> Iterator[Import]:
     if not (source and is_python(draft.path) and draft.blocks):
         return
     owners = draft.owners()
-    if not may_have_new_import(source, owners):
+    spans = list(rows_of_new_imports(source, owners))
+    if not spans:
         return
+    source = _enough_for(spans, source)
 
     def is_new(node: ast.stmt, _: Context) -> bool:
         rows = source.rows(node)
@@ -77,9 +79,23 @@ def new_imports(draft: Draft, source: Source | None) -> Iterator[Import]:
                 yield Import(patch, imported_module(draft.path, node), alias.name.strip("*"), alias)
 
 
-def may_have_new_import(source: Source, owners: Lines) -> bool:
-    """Look at the text alone, to spare parsing a file again."""
-    for found in re.finditer(r"\bimport\b[ \t]*(?:\([^)]*\)|(?:\\\r?\n|.)*)", source.masked):
-        if any(owners[source.row(found.start()) : source.row(found.end()) + 1]):
-            return True
-    return False
+def rows_of_new_imports(source: Source, owners: Lines) -> Iterator[range]:
+    """Yield the rows of each import that a patch has a part in. This parses nothing."""
+    for found in re.finditer(r"import\b[ \t]*(?:\([^)]*\)|(?:\\\r?\n|.)*)", source.masked):
+        rows = range(source.row(found.start()), source.row(found.end()) + 1)
+        if any(owners[rows.start : rows.stop]):
+            yield rows
+
+
+def _enough_for(spans: Sequence[range], source: Source) -> Source:
+    """Return the source with only some imports, if no statement holds them. That parses quickly."""
+    lines = ["\n"] * len(source.lines)
+    for rows in spans:
+        is_at_margin = source.lines[rows.start].startswith(("import ", "from "))
+        if not (is_at_margin and source.takes_marker(rows.start)):
+            return source
+        lines[rows.start : rows.stop] = source.lines[rows.start : rows.stop]
+    imports_alone = Source(source.path, lines)
+    if imports_alone.parses:
+        return imports_alone
+    return source
