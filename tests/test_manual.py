@@ -20,9 +20,9 @@ PAGES = [
 RUN_HERE = ["docs/bumps.md", "docs/commands.md", "docs/guide.md", "docs/run.md"]
 RUN_ELSEWHERE = {
     "README.md": "the tests below, and .ci/run",
+    "docs/benchmarks.md": "the test below",
     "docs/built-in-patches.md": "tests/cli/test_matrix.py",
     "docs/new.md": "tests/authoring/test_new.py",
-    "docs/performance.md": "the test below",
     "docs/recipe.md": "tests/test_guide.py",
     "docs/releases.md": "tests/cli/test_matrix.py",
     "docs/targets.md": "tests/cli/test_targets.py, against servers on loopback",
@@ -67,14 +67,16 @@ def test_a_pages_commands(page, release, tmp_path):
 
 @pytest.mark.releases
 @pytest.mark.skipif(not (shutil.which("time") and shutil.which("patch")), reason="needs GNU tools")
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git clone")
 def test_the_benchmark_runs():
-    command = blocks("docs/performance.md")[0].strip().removeprefix(".venv/bin/")
+    # A shallow clone has no earlier commit to compare with.
+    command = blocks("docs/benchmarks.md")[0].strip() + " --against HEAD --rounds 1"
     measured = {}
-    for row in shell(f"{command} --rounds 1", ROOT).splitlines()[4:]:
+    for row in shell(command, ROOT).splitlines()[4:]:
         name, seconds, ratio, _, peak = (cell.strip() for cell in row.strip("|").split("|"))
         assert float(seconds) > 0 and int(peak) > 0, row
         measured[name] = float(seconds), ratio
-    assert {"`apply`, default patches", "300 patches", "3,000 patches"} <= measured.keys()
+    assert {"`apply`", "Nothing to do", "300 patches", "300 drifted patches"} <= measured.keys()
     for seconds, ratio in measured.values():
         if ratio:
             times, _, yardstick = ratio.partition(" x ")
