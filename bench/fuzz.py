@@ -171,7 +171,7 @@ def read_pattern(data: bytes) -> None:
     pattern = parse_pattern(data.decode(errors="replace"))
     pattern.bind(dict.fromkeys(pattern.parameters, -1))
     if pattern.nodes:
-        _ = pattern.word, pattern.repeated
+        _ = pattern.words, pattern.repeated
 
 
 def read_markers(data: bytes) -> None:

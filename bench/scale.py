@@ -82,6 +82,13 @@ def hunks(folder: Path, size: int) -> None:
     write_diff(folder, MODULE, old, new)
 
 
+def reformat(folder: Path) -> None:
+    """Change the layout of each block's code, and put a blank line below it."""
+    path = folder / "site" / MODULE
+    text = path.read_text().replace(", 0)\n", ", 0,)\n")
+    path.write_text(text.replace("    # patcher:end", "\n    # patcher:end"))
+
+
 def patches(folder: Path, size: int) -> None:
     write(folder / "site" / MODULE, functions(size))
     for number in range(size):
@@ -128,6 +135,7 @@ JOBS = [
     Job("Arguments under four `$$$`", 1000, spreads_in_a_call, exit_code=1),
     Job("Hunks in a file", 2000, hunks),
     Job("Patches in a file", 1000, patches),
+    Job("Patches in a file that was then formatted", 1000, patches, meddle=reformat),
     Job("Drifted patches in a file", 300, drifted_patches, exit_code=1),
     Job("Patches in a chain of `requires`", 100, chain),
     Job("Lines of a JSON file that others have edited", 50_000, table, meddle=edit_table),

@@ -174,7 +174,7 @@ def outcomes(target: Release, texts: dict[str, str]) -> dict[str, Outcome]:
     patches = patches_to(target, texts)
     plan = checked_plan(target, Selection(patches))
     for outcome in plan.outcomes:  # This one is about the selection, and not about any code.
-        outcome.warnings = [one for one in outcome.warnings if "cache-key" not in one.message]
+        outcome.warnings[:] = [one for one in outcome.warnings if "cache-key" not in one.message]
     return {path: plan.by_id[patch.id] for path, patch in zip(texts, patches, strict=True)}
 
 

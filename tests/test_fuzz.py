@@ -7,12 +7,19 @@ import pytest
 from bench.fuzz import PARSERS, Parser, input_of, marked_files, outcome_of
 
 LONG_NAME = tarfile.TarInfo("long" * 30).tobuf(tarfile.GNU_FORMAT)[: -tarfile.BLOCKSIZE]
+LAST_BLOCK = "".join(marked_files()[0].splitlines(keepends=True)[-5:])
 FOUND = {
     "a marker that counts millions of lines": (
         "markers",
         marked_files()[0].replace("imports v1 lines=1", "imports v1 lines=9999999").encode(),
         "read",
     ),
+    "an edited block among a thousand": (
+        "markers",
+        (marked_files()[0].replace("return 1", "return 2") + LAST_BLOCK * 1000).encode(),
+        "read",
+    ),
+    "a path of many spaces": ("diff", b"--- a/m.py\n+++ " + b" " * 100_000 + b"x\n", "refused"),
     "thousands of spreads in dicts": ("pattern", b"x = {'a': 1, $$$}\n" * 10_000, "refused"),
     "a chain of extended headers": ("layer", LONG_NAME * 2000, "refused"),
     "a line of many pip commands": (

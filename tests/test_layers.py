@@ -44,8 +44,8 @@ LAYERS = {
         """,
     "engine": """
         optional plan layer verdict problems match files rewrite proof fence replacement insertion
-        gap change render roots hunks order versions draft inventory stray_copies outcome target
-        phrases
+        gap change render roots hunks order versions draft edited inventory stray_copies outcome
+        target phrases
         """,
     "blocks": "document undo weave regroup markers block",
     "registry": """

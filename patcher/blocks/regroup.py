@@ -20,22 +20,26 @@ _MOST_TRIES = 5000
 
 _Rewrite = dict[int, list[str]]
 """For some rows of a text, the lines that take their place."""
+_Imports = list[tuple[range, list[ast.stmt]]]
+"""The import statements of each suite, with the rows of the statement that the suite belongs to."""
 
 
 def regrouped(path: str, lines: Lines, layer: float) -> Lines:
     """Return the text with the markers of a layer around their own lines, where those are found."""
-    for number in range(len(_pairs(path, lines, layer))):
-        pairs = _pairs(path, lines, layer)
+    source = _with_blank_lines_put_back(Source(path, lines), layer)
+    pairs, imports = _pairs(source, layer), _imports_in(source)
+    for number in range(len(pairs)):
         begin, end = pairs[number]
-        if begin.row < end.row and begin.was_written_for(lines[begin.row + 1 : end.row]):
+        if _is_intact(source, begin, end):
             continue
-        source = Source(path, lines)
-        rewrite = _blank_lines_put_back(source, begin, end) or _import_put_back(source, begin, end)
-        result: list[str] = []
-        for row, line in enumerate(lines):
-            result += rewrite.get(row, [line])
-        lines = result
-    return lines
+        rewrite = _blank_lines_put_back(source, begin, end)
+        if not rewrite:
+            rewrite = _import_put_back(source, _imports_around(imports, begin.row), begin, end)
+        if rewrite:
+            # An import may have moved past other markers, so every row is found again.
+            source = _rewritten(source, rewrite)
+            pairs, imports = _pairs(source, layer), _imports_in(source)
+    return source.lines
 
 
 def our_lines_among(body: Lines, marker: Marker) -> tuple[int, ...]:
@@ -54,11 +58,11 @@ def our_lines_among(body: Lines, marker: Marker) -> tuple[int, ...]:
     return ()
 
 
-def _pairs(path: str, lines: Lines, layer: float) -> list[tuple[Marker, Marker]]:
+def _pairs(source: Source, layer: float) -> list[tuple[Marker, Marker]]:
     """Pair the markers that have the same fields, in an order that no move changes."""
     sides: dict[tuple[str, str, str], tuple[list[Marker], list[Marker]]]
     sides = defaultdict(lambda: ([], []))
-    for marker in find_markers(path, lines):
+    for marker in find_markers(source.path, source.lines):
         if marker.fields and marker.layer == layer:
             begins, ends = sides[marker.patch, marker.edit, marker.fields["sum"]]
             (begins if marker.begins else ends).append(marker)
@@ -67,6 +71,28 @@ def _pairs(path: str, lines: Lines, layer: float) -> list[tuple[Marker, Marker]]
         if len(begins) == len(ends):
             pairs += zip(begins, ends, strict=True)
     return pairs
+
+
+def _is_intact(source: Source, begin: Marker, end: Marker) -> bool:
+    return begin.row < end.row and begin.was_written_for(source.lines[begin.row + 1 : end.row])
+
+
+def _rewritten(source: Source, rewrite: _Rewrite) -> Source:
+    lines: list[str] = []
+    for row, line in enumerate(source.lines):
+        lines += rewrite.get(row, [line])
+    return Source(source.path, lines)
+
+
+def _with_blank_lines_put_back(source: Source, layer: float) -> Source:
+    """Mend the blank lines of many blocks in one pass, since a formatter changes them all."""
+    rewrite: _Rewrite = {}
+    for begin, end in _pairs(source, layer):
+        if not _is_intact(source, begin, end):
+            more = _blank_lines_put_back(source, begin, end)
+            if rewrite.keys().isdisjoint(more):
+                rewrite.update(more)
+    return _rewritten(source, rewrite)
 
 
 def _blank_lines_put_back(source: Source, begin: Marker, end: Marker) -> _Rewrite:
@@ -85,11 +111,9 @@ def _blank_lines_put_back(source: Source, begin: Marker, end: Marker) -> _Rewrit
     return {}
 
 
-def _import_put_back(source: Source, begin: Marker, end: Marker) -> _Rewrite:
-    try:
-        imports = list(_imports_around(source, begin.row))
-    except SyntaxError:
-        return {}
+def _import_put_back(
+    source: Source, imports: list[ast.stmt], begin: Marker, end: Marker
+) -> _Rewrite:
     opening, closing = source.lines[begin.row], source.lines[end.row]
     without_markers: _Rewrite = {begin.row: [], end.row: []}
 
@@ -123,16 +147,30 @@ def _import_put_back(source: Source, begin: Marker, end: Marker) -> _Rewrite:
     return {}
 
 
-def _imports_around(source: Source, row: int) -> Iterator[ast.stmt]:
-    """Yield the import statements of the suites that hold a row, the innermost first."""
-    suites = [source.tree.body]
+def _imports_in(source: Source) -> _Imports:
+    """Return the imports of each suite that has any, the outermost suite first."""
+    if not source.parses:
+        return []
+    found: _Imports = []
     for node in ast.walk(source.tree):
-        if isinstance(node, ast.stmt) and row in source.rows(node):
+        if isinstance(node, (ast.Module, ast.stmt)):
             for _, value in ast.iter_fields(node):
-                if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
-                    suites.append(value)
-    for suite in reversed(suites):
-        yield from (node for node in suite if isinstance(node, (ast.Import, ast.ImportFrom)))
+                if isinstance(value, list) and (imports := list(filter(_is_import, value))):
+                    found.append((source.rows(node), imports))
+    return found
+
+
+def _is_import(node: object) -> bool:
+    return isinstance(node, (ast.Import, ast.ImportFrom))
+
+
+def _imports_around(imports: _Imports, row: int) -> list[ast.stmt]:
+    """Return the import statements of the suites that hold a row, the innermost first."""
+    around: list[ast.stmt] = []
+    for rows, statements in reversed(imports):
+        if row in rows:
+            around += statements
+    return around
 
 
 def _is_comment(source: Source, row: int) -> bool:

@@ -8,11 +8,11 @@ from enum import IntEnum, auto
 from patcher.blocks.block import Block, apply_blocks, at_new_rows
 from patcher.blocks.document import Document, Write
 from patcher.blocks.undo import undo_folder
+from patcher.engine.edited import EditedFile, Editing
 from patcher.engine.inventory import Inventory
 from patcher.registry.paths import OWN_FOLDER
-from patcher.syntax.layout import is_same_program, statements_and_comments
 from patcher.syntax.source import Source
-from patcher.syntax.text import Codec, Lines, indentation, without_ends
+from patcher.syntax.text import Codec, Lines, without_ends
 
 _FLAG = b"patcher 1: this package holds patches. `patcher revert` takes them out.\n"
 
@@ -54,6 +54,7 @@ class Draft:
 
     def add_layer(self, layer: int, blocks: list[Block], inventory: Inventory) -> None:
         damaged = {harm.patch for harm in self.document.damage if harm.is_edit}
+        edited_file = EditedFile(Source(self.path, self.lines or ()))
         planned = defaultdict(list)
         for block in blocks:
             planned[block.patch].append(block)
@@ -65,27 +66,14 @@ class Draft:
                 if _differ_in_line_ends_alone(found, planned[patch]):
                     self._unchanged.add((patch, layer))
                 elif patch in damaged:
-                    self._look_into_damage(found, planned[patch], inventory)
+                    editing = edited_file.editing(found, planned[patch])
+                    if editing is Editing.REFORMATTED:
+                        self._unchanged.add((patch, layer))
+                        inventory.reformatted.add((self.path, patch))
+                    elif editing is Editing.MIXED:
+                        inventory.mixed.add((self.path, patch))
         self.blocks += blocks
         self.lines = apply_blocks(self.lines, blocks)
-
-    def _look_into_damage(
-        self, found: list[Block], planned: list[Block], inventory: Inventory
-    ) -> None:
-        """Tell a formatter's work from an edit, and an edit of our code from code added to it."""
-        patch = planned[0].patch
-        ours = Source(self.path, apply_blocks(self.lines, planned) or ())
-        theirs = Source(self.path, apply_blocks(self.lines, found) or ())
-        is_same = is_same_program(ours, theirs)
-        if is_same and not any(map(_has_lost_its_code, found, planned)):
-            self._unchanged.add((patch, planned[0].layer))
-            inventory.reformatted.add((self.path, patch))
-        elif (
-            is_same  # an import sorter has joined our import with one outside the markers
-            or statements_and_comments(theirs) > statements_and_comments(ours)
-            or any(map(_is_indented_anew, found, planned))
-        ):
-            inventory.mixed.add((self.path, patch))
 
     def changed_patches(self) -> set[str]:
         """Return the patches whose blocks in this file would come, go or change."""
@@ -105,20 +93,6 @@ class Draft:
     def _owners(self, blocks: Sequence[Block]) -> Lines:
         signed = [replace(block, new=(block.patch,) * len(block.new)) for block in blocks]
         return apply_blocks([""] * len(self.document.baseline or ()), signed) or ()
-
-
-def _first_filled(block: Block) -> str:
-    return next(filter(str.strip, block.new), "")
-
-
-def _has_lost_its_code(found: Block, planned: Block) -> bool:
-    return bool(_first_filled(planned)) and not _first_filled(found)
-
-
-def _is_indented_anew(found: Block, planned: Block) -> bool:
-    """Say whether a block's old lines would come back at another depth than its code has now."""
-    ours, theirs = _first_filled(planned), _first_filled(found)
-    return bool(planned.old and ours and theirs) and indentation(ours) != indentation(theirs)
 
 
 def _differ_in_line_ends_alone(found: list[Block], planned: list[Block]) -> bool:

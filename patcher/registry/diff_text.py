@@ -312,7 +312,7 @@ def _read_git_header(section: Section, line: str) -> None:
 
 def _path_in(header: str) -> str:
     """Return the path in a header, without its date, and with git's quoting undone."""
-    name = re.split(r"\t| +\d{4}-\d\d-\d\d \d", header)[0].strip()
+    name = re.split(r"\t| \d{4}-\d\d-\d\d \d", header)[0].strip()
     if name.startswith('"') and name.endswith('"'):
         raw = codecs.decode(name[1:-1].encode(), "unicode_escape", "replace")
         return raw.encode("latin-1", "replace").decode("utf-8", "replace")

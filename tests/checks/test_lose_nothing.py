@@ -118,6 +118,18 @@ def test_a_comment_added_beside_a_formatter_is_still_damage(target, made):
     assert target.revert(force=True, known=[made])["p"].fails
 
 
+def test_each_method_is_judged_alone():
+    text = "class A:\n    def f(self):\n        return 1\n\n    def g(self):\n        return 2\n"
+    one = patch("one", {"find": "return 1", "replace": "return ['a', 1]"})
+    two = patch("two", {"find": "return 2", "replace": "return ['b', 2]"})
+    target = Memory(text)
+    target.apply(one, two)
+    target.change("['a', 1]", '[\n            "a",\n            1,\n        ]')
+    assert target.states(one, two) == {"one": "applied", "two": "applied"}
+    target.change("['b', 2]", "['b', 3]")
+    assert target.states(one, two) == {"one": "applied", "two": "damaged"}
+
+
 def test_new_line_ends_do_no_damage_in_another_language():
     made = patch("p", {"file": "vllm/k.cu", "find_text": "a = 1", "replace": "a = 2"})
     target = Memory({"vllm/k.cu": "// top\nint a = 1;\n"})
