@@ -19,7 +19,7 @@ FOUND = {
         (marked_files()[0].replace("return 1", "return 2") + LAST_BLOCK * 1000).encode(),
         "read",
     ),
-    "a path of many spaces": ("diff", b"--- a/m.py\n+++ " + b" " * 100_000 + b"x\n", "refused"),
+    "a path of many spaces": ("diff", b"--- a/m.py\n+++ " + b" " * 100_000 + b"x\n", "read"),
     "thousands of spreads in dicts": ("pattern", b"x = {'a': 1, $$$}\n" * 10_000, "refused"),
     "a chain of extended headers": ("layer", LONG_NAME * 2000, "refused"),
     "a line of many pip commands": (

@@ -222,9 +222,9 @@ def test_the_docs_table_is_current(cli):
 def test_every_real_release_from_an_empty_cache(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHER_CACHE_DIR", str(tmp_path / "cache"))
 
-    ran = cli("matrix", "vllm>=0.11,<=0.35.0", "--json")
+    ran = cli("matrix", "vllm>=0.11,<=0.36.0", "--json")
 
-    assert (ran.code, len(ran.json["targets"])) == (0, 37)
+    assert (ran.code, len(ran.json["targets"])) == (0, 38)
     for each in ran.json["targets"]:
         minor = int(each["target"]["version"].split(".")[1])
         states = {patch["id"]: patch["state"] for patch in each["patches"]}

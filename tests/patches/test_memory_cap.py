@@ -118,9 +118,12 @@ def test_ray_passes_on_the_variables_that_have_a_value(
     assert after ^ before == {"TORCH_MEM_FRACTION", "TORCH_MEM_STATS_DIR"}
 
 
-def test_a_new_caller_that_could_lift_the_cap_is_drift():
-    target = in_memory("0.35.0")
-    target.data["vllm/new.py"] = b"torch.cuda.set_per_process_memory_fraction(1.0)"
+@pytest.mark.parametrize("path", ["vllm/new.py", "vllm/v1/worker/extensible_kv_cache.py"])
+@pytest.mark.parametrize("version", [pytest.param("0.35.0", marks=pytest.mark.releases), "0.36.0"])
+def test_a_new_caller_that_could_lift_the_cap_is_drift(version, path):
+    target = in_memory(version)
+    call = b"torch.cuda.memory.set_per_process_memory_fraction(1.0)\n"
+    target.data[path] = target.data.get(path, b"") + call
     (outcome,) = target.plan(built_in("memory-cap")).outcomes
     assert outcome.state == "drifted"
     assert "another caller could lift the cap" in outcome.detail
