@@ -31,6 +31,10 @@ class FakePlatform(Platform):
     graph_pool_handle = _always((0, 0))
 
     @classmethod
+    def get_accelerator_view_from_cpu_tensor(cls, cpu_tensor):
+        return cpu_tensor
+
+    @classmethod
     def check_and_update_config(cls, config):
         config.parallel_config.worker_cls = "fake_worker.FakeWorker"
         config.parallel_config.disable_custom_all_reduce = True
