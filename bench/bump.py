@@ -2,7 +2,7 @@
 
     python -m bench.bump [--seed N] [--each N] [--no-type-check] [OLD:NEW ...]
 
-The merge was tuned on even seeds. Odd ones, which share no file with them, are for reporting.
+The merge was tuned on seeds 0, 1 and 3. Report on another. Odd and even seeds share no file.
 """
 
 import argparse
@@ -35,7 +35,7 @@ Result = dict[str, str] | None
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="OLD:NEW")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=5)
     parser.add_argument("--each", type=int, default=30, help="diffs in a pair")
     parser.add_argument("--no-type-check", action="store_true", help="it takes most of the time")
     options = parser.parse_args()
