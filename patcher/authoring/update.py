@@ -1,6 +1,8 @@
 """Take further edits into a patch that exists, and keep all of it that still holds."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, starmap
 
@@ -19,13 +21,17 @@ from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.discovery import Registry
 from patcher.registry.load import PATCH_FILE
-from patcher.registry.patch import Binding, Edit, Patch, Shape
+from patcher.registry.patch import Binding, Edit, EditShape, Patch, Shape
 from patcher.registry.paths import OWN_FOLDER
 from patcher.registry.schema import EditTable, PatchTable
 from patcher.registry.textfile import parse_toml, read_bytes, read_text
-from patcher.syntax.differences import differences
+from patcher.syntax.differences import Difference, differences
 from patcher.syntax.source import Source
 from patcher.syntax.text import decode, is_python, with_newlines
+
+_WORD = re.compile(r"\w+")
+_SAME_INSERTION = 0.5
+"""A hand edit that adds this share of the words of an insertion is that insertion, reworked."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,8 @@ class OldPatch:
         for match in self.made:
             if isinstance(match.part, Edit) and match.part in dropped and match.file == old.path:
                 assert match.shape
-                rows_of_dropped[match.part] = _changed_rows(old, trial.result((), [match.shape]))
+                result = trial.result((), [_without_imports(match.shape)])
+                rows_of_dropped[match.part] = _changed_rows(old, result)
         if not rows_of_dropped:
             return {}
         heirs: dict[int, Edit] = {}
@@ -302,12 +309,32 @@ def _changes_not_made(result: Snapshot, wanted: Wanted) -> Iterator[str]:
             continue
         if edited == old:
             yield path
-        lines = source_of(path, old or b"").lines
-        by_hand = differences(lines, source_of(path, edited or b"").lines)
-        for rows, _ in differences(lines, source_of(path, patched or b"").lines):
+        base, by_hand, by_patch = (source_of(path, data or b"") for data in (old, edited, patched))
+        hand_edits = differences(base.lines, by_hand.lines)
+        for rows, new_rows in differences(base.lines, by_patch.lines):
             # The same insertion may be placed on either side of some blank lines.
-            if not any(_is_near(rows, other) for other, _ in by_hand):
+            near = [hand_edit for hand_edit in hand_edits if _is_near(rows, hand_edit[0])]
+            inserted = set()
+            if not rows:
+                inserted = _added_words(base, by_patch, [(rows, new_rows)])
+            shared = inserted & _added_words(base, by_hand, near)
+            if not near or len(shared) < _SAME_INSERTION * len(inserted):
                 yield f"{path}:{rows.start + 1}"
+
+
+def _added_words(old: Source, new: Source, differing: Iterable[Difference]) -> set[str]:
+    """Return the words that a text gains in some of the stretches in which it differs."""
+    words = Counter[str]()
+    for old_rows, new_rows in differing:
+        words.update(_WORD.findall("".join(new.lines[new_rows.start : new_rows.stop])))
+        words.subtract(_WORD.findall("".join(old.lines[old_rows.start : old_rows.stop])))
+    return set(+words)
+
+
+def _without_imports(shape: Shape) -> Shape:
+    if isinstance(shape, EditShape):
+        return replace(shape, imports=())
+    return shape
 
 
 def _changed_rows(old: Source, new: Source | None) -> list[range]:

@@ -250,6 +250,25 @@ def refused_update(site, new, code=1):
     return ran.err
 
 
+def test_a_hand_edit_beside_an_insertion_that_is_not_in_place_does_not_erase_it(site, new):
+    insertion = {"find": "return count // 2", "before": "count = min(count, 9)"}
+    write_patch(site.parent / "patches", "fix", insertion)
+    edit(site / FILE, "def size(count)", "def size(count=0)")
+    assert "lacks what fix does" in refused_update(site, new)
+
+
+def test_an_edit_with_imports_leaves_its_name_and_fixed_to_its_code(cli, site, new):
+    rounded = ANNOTATED.replace('"$N // 4"', '"math.ceil($N / 4)"')
+    rounded = rounded.replace("fixed =", 'imports = ["import math"]\nfixed =')
+    write(site.parent, {"patches/fix/patch.toml": rounded})
+    assert cli("apply", "fix").code == 0
+    edit(site / FILE, "math.ceil", "math.floor")
+    new("fix", "--update", "--apply")
+    (heir,) = (one for one in tomllib.loads(toml_of(site))["edit"] if one["name"] == "quarter")
+    assert (heir["replace"], heir["fixed"]) == ("math.floor(count / 4)", "$N >> 2")
+    assert "# Why four." in toml_of(site)
+
+
 def test_an_update_from_a_target_that_lacks_the_patch_is_refused(site, new):
     write(site.parent, {"patches/fix/patch.toml": BY_HAND})
     edit(site / FILE, "// 2", "// 4")
