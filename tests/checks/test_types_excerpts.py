@@ -27,6 +27,7 @@ def in_class(methods, code):
         "[y, self.x] = load()",
         "for self.x in load(): ...",
         "with load() as self.x: ...",
+        "with load() as self.x, load() as self.y: ...",
     ],
 )
 def test_an_attribute_may_be_set_by_any_statement_of_another_method(statement):
@@ -40,6 +41,7 @@ def test_an_attribute_may_be_set_by_any_statement_of_another_method(statement):
         "def setup(self):\n    self.x = self.y\ndef first(self):\n    self.y = Config(1)",
         "def setup(self):\n    self.x = self.make()\ndef make(self) -> Config:\n    return load()",
         "def setup(self):\n    y = self.make()\n    self.x = y\ndef make(self) -> Config:\n    ...",
+        "def setup(self):\n    y = self.y\n    self.x = y\ndef one(self):\n    self.y = Config(1)",
         "@property\ndef x(self) -> Config:\n    return Config(1)",
         # The line at the margin ends the function for the outline, and so spoils the excerpt.
         "x = Config(1)\ndef odd(self):\n    return (\n1)",
@@ -116,3 +118,33 @@ def test_an_error_in_a_function_that_ty_gets_only_for_its_types_is_placed():
         {"find": "return 0", "replace": "return self.x"},
     )
     assert planned(patch("p", *edits), files=PACKAGE | {FILE: module})[0].detail == ""
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "from vllm.middle import Config\n",
+        "from typing import TYPE_CHECKING\ndef f(): ...\n"
+        "if TYPE_CHECKING:\n    import os\n\n    from vllm.lib import Config\n",
+    ],
+    ids=["through another patched file", "below a function"],
+)
+def test_a_type_is_known_however_a_base_class_imports_it(head):
+    files = {
+        "vllm/middle.py": "from vllm.lib import Config\ndef one():\n    return 1\n",
+        "vllm/base.py": f"{head}class Base:\n    config: 'Config'\n",
+        FILE: "from vllm.base import Base\nclass A(Base):\n    def step(self):\n        pass\n",
+    }
+    edits = [
+        {"find": "pass", "replace": "self.config.length"},
+        {"file": "vllm/middle.py", "find": "return 1", "replace": "return 2"},
+    ]
+    (found,) = planned(patch("p", *edits), files=PACKAGE | files)
+    assert "`self.config.length`" in found.detail
+
+
+def test_a_call_of_an_object_is_checked_against_its_new_signature():
+    module = "class A:\n    def __call__(self, x):\n        pass\ndef f():\n    A()(1)\n"
+    edit = {"find": "def __call__(self, x):", "replace": "def __call__(self, x, y):"}
+    (found,) = planned(patch("p", edit), files=PACKAGE | {FILE: module})
+    assert found.detail.startswith("it breaks code that ")

@@ -5,11 +5,12 @@ An excerpt has each line of code at the row and the column where its file has it
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from patcher.checks.types.classes import closure
 from patcher.checks.types.outline import Function, Outline
+from patcher.checks.types.reach import names_taken_from
 from patcher.syntax.source import Source
 
 
@@ -50,7 +51,7 @@ class Excerpt:
         return "".join(self.file.lines[row] for row in rows)
 
 
-def texts_for_ty(excerpts: Collection[Excerpt]) -> dict[str, str]:
+def texts_for_ty(excerpts: Collection[Excerpt], sources: Mapping[str, bytes]) -> dict[str, str]:
     """Return the text that stands in for each file, with what gives the excerpts their types."""
     code = "".join(excerpt.code() for excerpt in excerpts)
     attributes = set(re.findall(r"\.\s*(\w+)", code))
@@ -64,6 +65,7 @@ def texts_for_ty(excerpts: Collection[Excerpt]) -> dict[str, str]:
         for statement in excerpt.outline.imports:
             _replace(rest, statement.rows, "\n")
         words.update(re.findall(r"\w+", "".join(rest)))
+    words |= names_taken_from([excerpt.file.path for excerpt in excerpts], sources)
     texts = {}
     for excerpt, lines in cut.items():
         if not excerpt.file.path.endswith("/__init__.py"):  # its imports are for other files
@@ -78,6 +80,10 @@ def _sources_of(attributes: set[str], excerpts: Collection[Excerpt]) -> set[str]
     for excerpt in excerpts:
         for name, value in re.findall(r"self\.(\w+) = (\(\s*.*|.*)", excerpt.file.masked):
             sources[name].update(re.findall(r"\.(\w+)", value))
+            # The value may start with a local name, which stands for another attribute.
+            sources[name].update(re.findall(r"^\w+", value))
+        for local, value in re.findall(r"\n[ \t]+(\w+) = (self\..*)", excerpt.file.masked):
+            sources[local].update(re.findall(r"\.(\w+)", value))
     return closure(attributes, sources)
 
 

@@ -15,6 +15,7 @@ _SET_ATTRIBUTE = re.compile(
     r"|[\w., ]* in .*:)"  # the variable of a loop
 )
 """This matches too much at times, which only keeps a function that is not needed."""
+_BOUND_BY_WITH = re.compile(r"as \(?(?:self|cls)\.(\w+)")
 _IMPORT = re.compile(
     r"\n([ \t]*)(?:from ([\w.]+) import (\([^)]*\)|[\w, ]+)|import ([\w.]+) as (\w+))"
     r"(?=[ \t#]*\r?\n)"
@@ -38,7 +39,7 @@ class Function:
     @cached_property
     def attributes(self) -> set[str]:
         """The names that it sets on `self` or `cls`."""
-        return set(_SET_ATTRIBUTE.findall(self.body))
+        return {*_SET_ATTRIBUTE.findall(self.body), *_BOUND_BY_WITH.findall(self.body)}
 
 
 @dataclass(frozen=True)
