@@ -15,7 +15,7 @@ from patcher.authoring.snapshot import result_of
 from patcher.authoring.stack import Stack
 from patcher.authoring.toml_text import toml_table
 from patcher.authoring.trial import Trial
-from patcher.drift.branches import Branch, branch_at, is_same_branch
+from patcher.drift.branches import Branch, branch_at, is_in_same_brackets, is_same_branch
 from patcher.drift.likeness import align, overlap
 from patcher.drift.merge import (
     Conflict,
@@ -41,6 +41,7 @@ from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, decode, is_python
 from patcher.syntax.tree import SUITES, same
 
+_Statement = ast.stmt | ast.ExceptHandler
 _SAME_HUNK = 6
 """Changes with no more rows than this between them are in one hunk."""
 _SAME_STATEMENT = 0.6
@@ -204,13 +205,16 @@ def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
     and was written for one branch.
     """
     first = edit.shapes[0]
-    for was in _statements_at(first, old):
+    for old_row, was in _statements_at(first, old):
         for shape in edit.shapes:
             new = _source(target, shape.file)
-            for now in _statements_at(shape, new):
+            for new_row, now in _statements_at(shape, new):
                 if is_called(first, old) != is_called(shape, new):
                     return False
-                if not is_same_branch(_branch_of(was, old), _branch_of(now, new)):
+                old_branch, new_branch = _branch_of(was, old), _branch_of(now, new)
+                if not is_same_branch(old_branch, new_branch):
+                    return False
+                if not is_in_same_brackets(old_branch, old_row, new_branch, new_row):
                     return False
                 aligned = align(was, now, SUITES)
                 if not aligned.differences:
@@ -223,19 +227,19 @@ def _keeps_its_statement(edit: Edit, old: Source, target: Target) -> bool:
     return True
 
 
-def _branch_of(statement: ast.stmt | ast.ExceptHandler, source: Source) -> Branch:
+def _branch_of(statement: _Statement, source: Source) -> Branch:
     return branch_at(source, statement.lineno - 1, statement.col_offset)
 
 
-def _statements_at(shape: Shape, source: Source) -> Iterator[ast.stmt | ast.ExceptHandler]:
-    """Yield the innermost statement around each site of a shape whose anchor is a pattern."""
+def _statements_at(shape: Shape, source: Source) -> Iterator[tuple[int, _Statement]]:
+    """Yield the last row and the innermost statement of each site of a pattern."""
     if not isinstance(shape.anchor, Pattern):
         return
     for site in match_shape("", shape, source).sites:
         assert site.place
         for place in site.place.upwards():
-            if isinstance(place.node, (ast.stmt, ast.ExceptHandler)):
-                yield place.node
+            if isinstance(place.node, _Statement):
+                yield source.row(site.end - 1), place.node
                 break
 
 

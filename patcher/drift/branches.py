@@ -1,4 +1,4 @@
-"""Find the headers that a line is under, and tell whether two releases have it in one branch.
+"""Find the headers and brackets around a line, and tell whether two releases have it in one branch.
 
 It goes by indentation, since the lines of a diff need not be whole statements.
 """
@@ -6,6 +6,7 @@ It goes by indentation, since the lines of a diff need not be whole statements.
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product, starmap
 
 from patcher.drift.scopes import defined
 from patcher.syntax.source import Source
@@ -14,6 +15,8 @@ from patcher.syntax.text import COMMENT, indentation
 CLAUSE = re.compile(r"\s*(elif|else|except|finally)\b")
 DEFINITION = re.compile(r"\s*(?:async )?(?:def|class) (\w+)")
 _COMPOUND = re.compile(r"\s*(?:async |el(?=if))?(if|else|for|while|with|try|except|finally|case)\b")
+_BRACKET = re.compile(r"[()\[\]{}]")
+_SENSE = re.compile(r"\bnot\b|!=|<|>")
 _SAME_BODY = 0.5
 """A reworded header is still the same one if it keeps this share of the lines under it."""
 
@@ -24,8 +27,12 @@ class Header:
 
     row: int
     keyword: str
-    words: frozenset[str]
+    tests: tuple[str, ...]
     """What follows its keyword. An `else` or a `finally` has that of each clause above it."""
+
+    @property
+    def words(self) -> frozenset[str]:
+        return frozenset(map(_words, self.tests))
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Branch:
         counts = Counter[str]()
         for row in self.scope_rows:
             if _COMPOUND.match(code_on(self.source, row)):
-                counts[_words(self.source, row)] += 1
+                counts[_words(_test_on(self.source, row))] += 1
         return counts
 
 
@@ -75,6 +82,8 @@ def is_same_branch(old: Branch, new: Branch) -> bool:
     for was, now in zip(old.headers, new.headers, strict=True):
         if was.words & now.words:
             continue
+        if any(starmap(_is_turned_round, product(was.tests, now.tests))):
+            return False
         # If the old header is still there, or the new one was there already, these are two.
         had, has = old.words_in_scope(), new.words_in_scope()
         if not (was.words.issubset(had - has) and now.words.issubset(has - had)):
@@ -83,6 +92,33 @@ def is_same_branch(old: Branch, new: Branch) -> bool:
         if len(old_body & new_body) < _SAME_BODY * len(old_body):
             return False
     return True
+
+
+def is_in_same_brackets(old: Branch, old_row: int, new: Branch, new_row: int) -> bool:
+    """Return whether two rows lie in the same open brackets, whose first lines may be reworded."""
+    was = {_bare(old.source, row) for row in _openings(old, old_row)}
+    now = {_bare(new.source, row) for row in _openings(new, new_row)}
+    had = Counter(_bare(old.source, row) for row in old.scope_rows)
+    has = Counter(_bare(new.source, row) for row in new.scope_rows)
+    # If an old first line is still there, or a new one was there already, it was not reworded.
+    return (was - now).issubset(had - has) and (now - was).issubset(has - had)
+
+
+def _openings(branch: Branch, row: int) -> list[int]:
+    """Return the row on which each bracket opens that is still open at a row."""
+    source = branch.source
+    openings: list[int] = []
+    for at in range(branch.scope_rows.start, row):
+        for bracket in _BRACKET.findall(source.masked, source.starts[at], source.starts[at + 1]):
+            if bracket in "([{":
+                openings.append(at)
+            elif openings:
+                openings.pop()
+    return openings
+
+
+def _bare(source: Source, row: int) -> str:
+    return "".join(source.lines[row].split())
 
 
 def code_on(source: Source, row: int) -> str:
@@ -103,20 +139,20 @@ def _opening_on(source: Source, row: int) -> str:
 
 def _header(source: Source, row: int, keyword: str) -> Header:
     if keyword not in ("else", "finally"):
-        return Header(row, keyword, frozenset([_words(source, row)]))
+        return Header(row, keyword, (_test_on(source, row),))
     depth = len(indentation(source.lines[row]))
-    words = set()
+    tests = []
     for at in reversed(range(row)):
         line = _opening_on(source, at)
         if line and len(indentation(line)) <= depth:
-            words.add(_words(source, at))
+            tests.append(_test_on(source, at))
             if not CLAUSE.match(line):
                 break
-    return Header(row, keyword, frozenset(words))
+    return Header(row, keyword, tuple(tests))
 
 
-def _words(source: Source, row: int) -> str:
-    """Return what follows the keyword of a header, without what a formatter may change."""
+def _test_on(source: Source, row: int) -> str:
+    """Return what follows the keyword of a header, without its comments."""
     text = ""
     depth = 0
     for at in range(row, len(source.lines)):
@@ -127,7 +163,18 @@ def _words(source: Source, row: int) -> str:
             break
     if keyword := _COMPOUND.match(text):
         text = text[keyword.end() :]
-    return re.sub(r"[\s(),\\]", "", text)
+    return text
+
+
+def _words(code: str) -> str:
+    """Return code without what a formatter may change."""
+    return re.sub(r"[\s(),\\]", "", code)
+
+
+def _is_turned_round(old: str, new: str) -> bool:
+    """Return whether two tests have the same operands, and differ in a `not` or a comparison."""
+    old_operands, new_operands = (set(re.findall(r"\w+", test)) - {"not"} for test in (old, new))
+    return old_operands == new_operands and _SENSE.findall(old) != _SENSE.findall(new)
 
 
 def _body(source: Source, header: Header) -> set[str]:

@@ -10,7 +10,14 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from patcher.drift.branches import CLAUSE, DEFINITION, branch_at, code_on, is_same_branch
+from patcher.drift.branches import (
+    CLAUSE,
+    DEFINITION,
+    branch_at,
+    code_on,
+    is_in_same_brackets,
+    is_same_branch,
+)
 from patcher.drift.likeness import of_texts
 from patcher.drift.scopes import contract_of, defined
 from patcher.syntax.source import Source
@@ -191,9 +198,23 @@ class _Merger:
             return self.conflict(change, reason)
         if self._splits_a_statement(change, placed):
             return self.conflict(change, "the statement that it follows goes on in the target")
+        if self._decorates_another(change, placed):
+            return self.conflict(change, "what it decorates is no longer below it")
         if self._has_changed_sides(change, placed):
             return self.conflict(change, "a line next to it has moved to its other side")
         return placed
+
+    def _decorates_another(self, change: LineChange, placed: LineChange) -> bool:
+        """Return whether new lines end in a decorator, and another definition now follows them."""
+        is_open = False
+        for line in change.lines:
+            if line.lstrip().startswith("@"):
+                is_open = True
+            elif DEFINITION.match(line):
+                is_open = False
+        if not (is_open and is_python(self.base.path)):
+            return False
+        return _first_defined(self.old[change.stop :]) != _first_defined(self.new[placed.stop :])
 
     def _has_changed_sides(self, change: LineChange, placed: LineChange) -> bool:
         """Return whether the line above new lines is now below them, or the one below is above."""
@@ -246,8 +267,11 @@ class _Merger:
         if not first or not is_python(self.base.path):
             return ""
         # Earlier changes of the diff are in neither text, so both sides lack their headers alike.
-        old = branch_at(self.base, change.start, len(indentation(first)))
-        new = branch_at(self.target, row, len(indentation(first)))
+        depth = len(indentation(first))
+        if change.start == change.stop and CLAUSE.match(first):
+            depth += 1  # A new `else` depends on the header of the clause above it.
+        old = branch_at(self.base, change.start, depth)
+        new = branch_at(self.target, row, depth)
         old_scope, new_scope = old.scope, new.scope
         if old_scope != new_scope:
             is_renamed = not defined(self.target, old_scope) and not defined(self.base, new_scope)
@@ -255,6 +279,8 @@ class _Merger:
                 return f"these lines are now in {new_scope or 'the module'}"
         if not is_same_branch(old, new):
             return "upstream changed the statements around these lines"
+        if not is_in_same_brackets(old, change.start, new, row):
+            return "these lines are now in other brackets"
         has_same_contract = contract_of(self.base, old_scope) == contract_of(self.target, new_scope)
         if not has_same_contract and any(map(_LEAVES.search, change.lines)):
             return f"{new_scope} no longer returns what it did"
@@ -294,6 +320,10 @@ class _Merger:
 def _defines(lines: Sequence[str], name: str) -> int:
     """Return how many classes and functions have that name."""
     return sum(found[1] == name for found in filter(None, map(DEFINITION.match, lines)))
+
+
+def _first_defined(lines: Sequence[str]) -> str:
+    return next((found[1] for found in map(DEFINITION.match, lines) if found), "")
 
 
 def _first_code(source: Source, row: int) -> str:

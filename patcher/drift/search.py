@@ -59,6 +59,7 @@ def diagnose_shapes(
 
 def _choose(corpus: Corpus, base: Corpus | None, found: Sequence[Candidate]) -> Diagnosis:
     """Return the best candidates, with the reason why the first cannot be adopted, if any."""
+    found = [candidate for candidate in found if not _calls_the_moved_code(candidate, found)]
     ranked = sorted(found, key=lambda candidate: candidate.cost)
     if not ranked:
         return Diagnosis(obstacle="nothing is near")
@@ -79,8 +80,21 @@ def _choose(corpus: Corpus, base: Corpus | None, found: Sequence[Candidate]) -> 
             _why_it_would_not_fit(corpus, best)
             or _other_contract(corpus, base, best)
             or _other_use(corpus, base, best)
+            or _left_unused(corpus, best)
         )
     return Diagnosis(tuple(near[:_MOST_SHOWN]), obstacle)
+
+
+def _calls_the_moved_code(candidate: Candidate, found: Sequence[Candidate]) -> bool:
+    """Return whether a look-alike is the call of a function that now has the very anchor."""
+    if not candidate.differences or candidate.is_fix:
+        return False
+    for other in found:
+        call = other.scope.rpartition(".")[2] + "("
+        has_anchor = other.scope and not (other.differences or other.doubt or other.is_fix)
+        if has_anchor and call in candidate.found and call not in candidate.wanted:
+            return True
+    return False
 
 
 def _could_be_settled(candidates: Sequence[Candidate]) -> bool:
@@ -144,6 +158,22 @@ def _other_use(corpus: Corpus, base: Corpus | None, candidate: Candidate) -> str
     if is_called(old, base.source(old.file)) != is_called(new, corpus.source(new.file)):
         return "it is called in one release, and read as a value in the other"
     return ""
+
+
+def _left_unused(corpus: Corpus, candidate: Candidate) -> str:
+    """Return an obstacle if the code has left its scope for a function that nothing names."""
+    shape = candidate.shape
+    assert shape
+    left = corpus.source(shape.file)
+    if not (left and shape.scope and candidate.scope) or shape.scope == candidate.scope:
+        return ""
+    name = candidate.scope.rpartition(".")[2]
+    if not name.startswith("_") or name.endswith("__") or not scopes.defined(left, shape.scope):
+        return ""
+    files = corpus.holding(candidate.file, [name])
+    if sum(corpus.data(path).count(name.encode()) for path in files) > 1:
+        return ""
+    return f"{shape.scope} is still there, and nothing uses {candidate.scope}"
 
 
 def is_called(shape: Shape, source: Source | None) -> bool:

@@ -443,3 +443,23 @@ def test_a_value_that_upstream_now_overwrites_is_a_conflict(cli, tree, put, ours
     ran = cli("rebase", "cap", "--target", new, "--base", old, "--write")
     assert ("upstream now sets `self.step` again" in ran.out) == is_lost
     assert (ran.code == 1) == (path.read_text() == diff) == is_lost
+
+
+@pytest.mark.parametrize(("caller", "code"), [("return 0", 1), ("return self._old(size)", 0)])
+def test_a_change_follows_its_code_out_of_a_function_only_if_that_code_is_used(
+    cli, tree, put, caller, code
+):
+    path = put("cap.diff", HUNK)
+    moved = POOL.replace("size):\n", f"size):\n        {caller}\n\n    def _old(self, size):\n")
+    old, new = tree("old", pool=POOL), tree("new", pool=moved)
+    assert cli("rebase", "cap", "--target", new, "--base", old, "--write").code == code
+    assert "+        self.grow(min(size, 64))" in path.read_text()
+
+
+def test_anchors_do_not_take_a_change_into_another_entry(cli, tree, put):
+    table = 'SIZES = {\n    "llama": {\n        "block": 16,\n        "heads": 8,\n    },\n}\n'
+    sides = table.splitlines(True), table.replace("16", "64").splitlines(True)
+    put("cap.diff", "".join(difflib.unified_diff(*sides, "a/vllm/pool.py", "b/vllm/pool.py")))
+    split = table.replace('"llama": {', '"llama": {\n        "size": 2,\n    },\n    "gemma": {')
+    old, new = tree("old", pool=table), tree("new", pool=split)
+    assert cli("rebase", "cap", "--target", new, "--base", old).code == 1

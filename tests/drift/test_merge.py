@@ -210,3 +210,49 @@ def test_a_line_stays_in_its_branch_when_the_header_is_reworded(header):
     base = branches("Busy", "Late")
     theirs = base.replace("elif isinstance(error, Late):", header)
     assert result(noted(base, "Late.status"), theirs, base) == noted(theirs, "Late.status")
+
+
+@pytest.mark.parametrize("decorator", ["@cache", "@cache(\n    size=1,\n)"])
+def test_a_decorator_stays_with_its_function(decorator):
+    base = "import os\n\n\ndef one():\n    return 1\n\n\ndef two(x):\n    return 2\n"
+    ours = base.replace("def two", f"{decorator}\ndef two")
+    assert result(ours, base.replace("(x)", "(x, y)"), base) == ours.replace("(x)", "(x, y)")
+    theirs = base.replace("def two(x)", "def new():\n    pass\n\n\ndef two(x, y)")
+    (conflict,) = merged(ours, theirs, base).conflicts
+    assert "decorates" in conflict.reason
+
+
+TABLE = source("""
+    SIZES = {
+        "llama": [
+            first(),
+            second(),
+            third(),
+        ],
+    }
+""")
+LONGER = TABLE.replace("third(),", "third(),\n        ours(),")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    ['    ],\n    "gemma": [', '    ],\n}\nOTHERS = {\n    "llama": [', "    ] + ["],
+)
+def test_an_entry_does_not_go_into_other_brackets(opening):
+    theirs = TABLE.replace("first(),", f"first(),\n{opening}")
+    (conflict,) = merged(LONGER, theirs, TABLE).conflicts
+    assert "other brackets" in conflict.reason
+
+
+def test_an_entry_stays_in_brackets_whose_first_line_is_reworded():
+    typed = TABLE.replace("SIZES", "SIZES: dict[str, list]")
+    assert result(LONGER, typed, TABLE) == LONGER.replace("SIZES", "SIZES: dict[str, list]")
+
+
+@pytest.mark.parametrize("test", ["not size > self.free", "size <= self.free"])
+@pytest.mark.parametrize(
+    "ours", [CAPPED, BASE.replace("grow(size)\n", "grow(size)\n        else:\n            go()\n")]
+)
+def test_a_test_that_is_turned_round_is_another_header(ours, test):
+    (conflict,) = merged(ours, BASE.replace("size > self.free", test)).conflicts
+    assert "statements around" in conflict.reason
