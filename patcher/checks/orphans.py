@@ -27,15 +27,24 @@ def parted_statements(old: Source, draft: Draft, going: list[str]) -> Iterator[P
         signed.append(replace(block, new=(block.patch if is_insertion else "",) * len(block.new)))
     inserters = apply_blocks([""] * len(draft.document.baseline or ()), signed) or ()
     owners = draft.owners_on_disk()
-    for statement in _statements(old.tree):
-        patch = inserters[statement.lineno - 1]
-        if not patch or old.is_elif(statement):
-            continue
-        rows = old.rows(statement)
-        if theirs := [row for row in (rows[0], rows[-1]) if not owners[row]]:
+    for header, ends in _headers_with_ends(old):
+        patch = inserters[header]
+        if patch and (theirs := [row for row in ends if not owners[row]]):
             message = "it takes out a statement that someone has added to"
             lines = (draft.path, f"  {old.lines[theirs[0]].strip()}")
             yield Problem(patch, Kind.IN_USE, message, lines)
+
+
+def _headers_with_ends(source: Source) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yield the row of each statement and clause, with the outermost rows that belong to it."""
+    for statement in _statements(source.tree):
+        rows = source.rows(statement)
+        if not source.is_elif(statement):
+            yield statement.lineno - 1, (rows[0], rows[-1])
+        for suite in suites_of(statement):
+            if suite and not source.is_elif(suite[0]):
+                colon = source.masked.rindex(":", 0, source.top(suite[0]))
+                yield source.row(colon), (source.rows(suite[-1])[-1],)
 
 
 def lost_methods(old: Source, new: Source, draft: Draft, modules: Modules) -> Iterator[Problem]:

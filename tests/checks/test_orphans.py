@@ -49,6 +49,13 @@ def test_a_new_text_of_the_patch_does_not_hand_someones_else_to_upstreams_if():
     }
 
 
+@pytest.mark.parametrize("clause", ["elif n > 9:", "else:"])
+def test_an_inserted_clause_that_someone_has_added_a_last_line_to_stays(clause):
+    target = patched({"find": "if n < 0:", "after": f"{clause}\n    n = 9"})
+    target.change("        return n", "            print(n)\n        return n")
+    assert "someone has added to" in target.revert()["p"].detail
+
+
 def test_an_inserted_clause_goes_though_upstreams_else_follows_it():
     text = "n = 1\nif n:\n    n = 2\nelse:\n    n = 3\n"
     target = Memory(text)
