@@ -21,7 +21,7 @@ def overwritten_values(revision: Revision) -> Iterator[Problem]:
             if not (patch and isinstance(ours, _Assignment) and _target(ours)):
                 continue
             theirs = _overwriting(ours, suite[index + 1 : index + _REACH])
-            if not theirs or theirs.lineno - 1 in revision.added:
+            if not theirs or revision.added.get(theirs.lineno - 1) == patch:
                 continue
             message = f"the new value of `{_target(ours)}` is overwritten before anything reads it"
             shown = (f"  {source.lines[node.lineno - 1].strip()}" for node in (ours, theirs))
@@ -85,5 +85,11 @@ def _is_all_that_the_patch_does(
     if isinstance(ours, ast.AnnAssign) or ast.dump(ours.value) == ast.dump(theirs.value):
         return False
     source = revision.new
-    others = (revision.added.keys() & source.rows(function)).difference(source.rows(ours))
+    for node in ast.walk(function):
+        # An exception between the two would leave our value in place.
+        if isinstance(node, ast.Try) and ours.lineno - 1 in source.rows(node):
+            return False
+    patch = revision.added[ours.lineno - 1]
+    rows = {row for row in source.rows(function) if revision.added.get(row) == patch}
+    others = rows.difference(source.rows(ours))
     return all(source.lines[row].strip()[:1] in ("", "#") for row in others)

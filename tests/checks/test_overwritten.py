@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.memory import outcome
+from tests.memory import Memory, outcome, patch
 
 
 def inserted(ours, below):
@@ -52,3 +52,16 @@ def test_it_is_doubtful_where_the_new_code_may_do_something_else(ours, below):
 def test_a_value_that_may_be_read_or_may_stay_passes(below):
     found = inserted("self.k = 5", below)
     assert (found.state, found.warnings) == ("pending", [])
+
+
+def test_a_value_that_an_exception_may_leave_in_place_is_only_doubted():
+    text = "def f(self, d):\n try:\n  a = 1\n  v = d[0]\n  self.ok = True\n except KeyError: ...\n"
+    found = outcome(text, {"find": "a = 1", "after": "self.ok = False"})
+    assert (found.state, len(found.warnings)) == ("pending", 1)
+
+
+def test_a_value_that_another_patch_overwrites_is_refused():
+    target = Memory("def init(self):\n    self.a = 1\n    self.b = 2\n")
+    first = patch("first", {"find": "self.a = 1", "after": "self.k = 5"})
+    second = patch("second", {"find": "self.b = 2", "after": "self.k = 6"})
+    assert "is overwritten" in target.apply(first, second)["first"].detail
