@@ -13,7 +13,7 @@ from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Kind, Match, Outcome, Problem
 from patcher.engine.phrases import shortened
 from patcher.engine.plan import Plan
-from patcher.registry.patch import Anchor, EditShape, Hunk
+from patcher.registry.patch import Anchor, EditShape
 from patcher.syntax.flow import suites_of
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Definition, find_scope
@@ -49,7 +49,7 @@ class Evidence:
         """The rows of the edit's scope, or of the class or function that holds the hunk."""
         source, match = self.source, self.match
         everything = range(len(source.lines))
-        if match.hunk and has_context(match.hunk):
+        if match.hunk and match.hunk.has_context:
             changed, _ = next(pieces(match.hunk, match.rows[0]))
             holder = definition_at(source, changed.start)
             return source.rows(holder) if holder else everything
@@ -103,10 +103,6 @@ def before_and_after(match: Match) -> Iterator[tuple[str, str]]:
     elif hunk:
         for rows, new_lines in pieces(hunk, 0):
             yield "\n".join(hunk.old[rows.start : rows.stop]), "\n".join(new_lines)
-
-
-def has_context(hunk: Hunk) -> bool:
-    return any(sign == " " for sign, _ in hunk.lines)
 
 
 def text_of(code: Anchor | None) -> str:

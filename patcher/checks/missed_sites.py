@@ -1,14 +1,16 @@
 """An edit that fits may still miss the code that it is meant for. That is never certain."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from patcher.checks.evidence import Evidence, evidence_for, side_by_side, text_of
 from patcher.drift.copies import share_in_order, words_of
+from patcher.engine.hunks import is_in_named_function
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
-from patcher.registry.patch import EditShape, Shape, TextEdit
+from patcher.registry.patch import EditShape, Hunk, Shape, TextEdit
 from patcher.syntax.sites import find_text
 from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, is_python
@@ -25,12 +27,35 @@ def missed_sites(plan: Plan) -> Iterator[Problem]:
             yield from _only_in_comments(edit, shape)
         if isinstance(shape, EditShape) and shape.count is None:
             yield from _reworded_site(edit, shape)
+    for edit in evidence_for(plan, _moved_hunks_without_context):
+        assert edit.match.hunk
+        yield from _placed_by_chance(edit, edit.match.hunk)
 
 
 def _edits_with_sites(outcome: Outcome) -> list[Match]:
     if outcome.skip_reason:
         return []
     return [match for match in outcome.matches if match.fit is Fit.SITES and match.shape]
+
+
+def _moved_hunks_without_context(outcome: Outcome) -> list[Match]:
+    """Return those that lie elsewhere than stated, and have not moved as far as another hunk."""
+    if outcome.skip_reason:
+        return []
+    by_move: dict[tuple[str, int], list[Match]] = defaultdict(list)
+    for match in outcome.matches:
+        if match.fit is Fit.SITES and match.hunk and not match.hunk.has_context:
+            by_move[match.file, match.rows[0] - match.hunk.row].append(match)
+    return [matches[0] for (_, move), matches in by_move.items() if move and len(matches) == 1]
+
+
+def _placed_by_chance(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:
+    """Warn of a hunk that only its own lines place, since those may be a twin of the right ones."""
+    row = edit.match.rows[0]
+    if not is_in_named_function(hunk, row, edit.source.lines):
+        message = f"`{edit.match.edit}` has no context, and is not at its stated line"
+        advice = "If this is the right place, make the diff again with `diff -u`."
+        yield edit.problem(Kind.DOUBT, message, row, f"  {edit.source.lines[row].strip()}", advice)
 
 
 def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:

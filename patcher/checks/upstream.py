@@ -15,7 +15,6 @@ from patcher.checks.evidence import (
     before_and_after,
     definition_at,
     evidence_for,
-    has_context,
     side_by_side,
 )
 from patcher.checks.redefined import redefined_below
@@ -47,7 +46,7 @@ def surviving_anchors(plan: Plan) -> Iterator[Problem]:
     for edit in evidence_for(plan, _inferred_to_be_upstream):
         yield from _in_code_of_other_patch(edit)
         hunk = edit.match.hunk
-        if hunk and has_context(hunk):  # such a result is hardly there by chance
+        if hunk and hunk.has_context:  # such a result is hardly there by chance
             yield from _moved_definitions(edit, hunk)
             continue
         yield from _reworded_or_moved(edit)

@@ -13,7 +13,10 @@ from patcher.registry.patch import Hunk
 from patcher.syntax.text import Lines, first_filled, indentation
 
 _DEFINITION = re.compile(r"\s*(?:async +)?(def|class) +(\w+)(.?)")
-_STANDS_ANYWHERE = re.compile(r"\s*(@|(async +)?def |class )|(from|import) |\w+ *[:=]")
+_IMPORT = re.compile(r"(from|import) ")
+_CONSTANT = re.compile(r"(\w+) *[:=]")
+_WORDS_BY_CHANCE = 6
+"""A result with no more words than this may be in a file by chance."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,9 @@ def place_hunks(hunks: Sequence[Hunk], lines: Lines) -> list[list[Spot]]:
 
 
 def _drop_chance_results(hunks: Sequence[Hunk], spots: list[list[Spot]], lines: Lines) -> None:
-    """Drop the result of an insertion without context, unless something shows that it is that one.
+    """Drop the result of a hunk without context, unless something shows that it is that hunk's.
 
-    Its row shows it, if that is as stated or has moved as far as another hunk's. So does a function
-    that its heading names. And a definition or an import is the same wherever it stands.
+    Its row shows it, if that is as stated or has moved as far as another hunk's.
     """
     moves = []
     shift = 0
@@ -67,15 +69,35 @@ def _drop_chance_results(hunks: Sequence[Hunk], spots: list[list[Spot]], lines: 
             shift += len(hunk.new) - len(hunk.old)
     times = Counter(moves)
     for hunk, candidates, move in zip(hunks, spots, moves, strict=True):
-        if hunk.old or not move or times[move] > 1:
+        if hunk.has_context or not move or times[move] > 1 or not candidates[0].merged:
             continue
-        heading = _DEFINITION.match(hunk.heading)
-        if heading and heading[1] == "def":
-            above = _definitions_above(lines, candidates[0].row)
-            if _names_one_of(heading, above):
-                continue
-        if not _STANDS_ANYWHERE.match(first_filled(hunk.new)):
+        if not _is_telling(hunk, candidates[0].row, lines):
             candidates.clear()
+
+
+def _is_telling(hunk: Hunk, row: int, lines: Lines) -> bool:
+    """Say whether the result of a hunk without context speaks for itself at a row."""
+    first = first_filled(hunk.new)
+    if first.lstrip().startswith("@"):
+        return bool(_defined_in(hunk.new))
+    # A definition or an import is the same wherever it stands.
+    if _DEFINITION.match(first) or _IMPORT.match(first):
+        return True
+    if constant := _CONSTANT.match(first):
+        names = [found[1] for found in map(_CONSTANT.match, lines) if found]
+        return names.count(constant[1]) == 1
+    if not hunk.old:
+        return False
+    is_long = len(re.findall(r"\w+", " ".join(hunk.new))) > _WORDS_BY_CHANCE
+    return is_long or is_in_named_function(hunk, row, lines)
+
+
+def is_in_named_function(hunk: Hunk, row: int, lines: Lines) -> bool:
+    """Say whether a hunk's `@@` line names a function, and a row lies in that."""
+    heading = _DEFINITION.match(hunk.heading)
+    if not heading or heading[1] != "def":
+        return False
+    return _names_one_of(heading, _definitions_above(lines, row))
 
 
 def _under_heading(hunk: Hunk, spots: list[Spot], lines: Lines, redefined: set[str]) -> list[Spot]:

@@ -202,6 +202,10 @@ class Hunk:
     def new(self) -> list[str]:
         return [text for sign, text in self.lines if sign != "-"]
 
+    @property
+    def has_context(self) -> bool:
+        return any(sign == " " for sign, _ in self.lines)
+
 
 Ending = Literal["closed", "open", "mid-line"]
 """Whether text follows a file's last hunk, or the diff ends there, or inside its last line."""

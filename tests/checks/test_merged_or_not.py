@@ -282,7 +282,6 @@ def test_an_insertion_without_context_is_not_upstream_by_a_line_elsewhere(headin
 @pytest.mark.parametrize(
     "hunks",
     [
-        "@@ -2,0 +3 @@ def f():\n+    sync()\n",
         "@@ -2,0 +3 @@\n+    sync()\n@@ -5 +6 @@\n-    old()\n+    c()\n",
         "@@ -3,0 +4,2 @@\n+def g():\n+    c()\n",
     ],
@@ -294,7 +293,7 @@ def test_an_insertion_without_context_may_have_moved_where_something_shows_it(hu
 
 def test_a_change_without_context_is_not_upstream_while_its_line_lives_on():
     change = diff("@@ -2 +2 @@\n-    return div(n, 16)\n+    return div(n, 64)\n")
-    text = "def f(n):\n    return div(n, {})\ndef g(n):\n    return div(n, 64)\n"
+    text = "def g(n):\n    return div(n, 64)\ndef f(n):\n    return div(n, {})\n"
     assert Memory(text.format("step=16")).states(change) == {"d": "drifted"}
     assert Memory(text.format("32")).states(change) == {"d": "upstream"}
 

@@ -231,3 +231,48 @@ def test_on_its_own_base_a_diff_gives_its_result_or_is_refused(diff, old, splice
         target = Memory(old)
         outcome = target.apply(diff(old, new))["p"]
         assert target.code() == (old if outcome.state == "drifted" else new)
+
+
+METHODS = "class A:\n    def a(self):\n        self.x = 1\n    def b(self):\n        self.y = 2\n"
+CACHED = "import functools\n@functools.cache\ndef f(): ...\ndef g(): ...\n"
+SYNCED = "def f(s):\n    s.sync()\n    s.a()\n    s.b()\n"
+REBOUND = "LIMIT = 8\nprint(LIMIT)\nLIMIT = 4\nX = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "heading"),
+    [
+        (CACHED, CACHED.replace("def g", "@functools.cache\ndef g"), ""),
+        (SYNCED, SYNCED + "    s.sync()\n", "def f(s):"),
+        (REBOUND, REBOUND + "LIMIT = 8\n", ""),
+    ],
+)
+def test_an_insertion_without_context_does_not_pass_for_a_line_elsewhere(diff, old, new, heading):
+    assert Memory(old).states(diff(old, new, context=0, heading=heading)) == {"p": "drifted"}
+
+
+def test_a_replacement_without_context_does_not_pass_for_a_line_of_another_method(diff):
+    change = diff(METHODS, METHODS.replace("x = 1", "y = 2"), context=0, heading="class A:")
+    assert Memory(METHODS.replace("self.x = 1", "pass")).states(change) == {"p": "drifted"}
+
+
+@pytest.mark.parametrize(
+    ("new", "heading", "above"),
+    [
+        (METHODS.replace("x = 1", "x = 3"), "", ""),
+        (METHODS.replace("x = 1", "x = 3"), "def a(self):", "import os\n"),
+        (METHODS.replace("= 1", "= 3").replace("= 2", "= 4"), "", "import os\n"),
+        (METHODS + "    @property\n    def c(self): ...\n", "", "import os\n"),
+        (METHODS + "LIMIT = 8\n", "", "import os\n"),
+    ],
+)
+def test_a_result_without_context_counts_where_something_places_it(diff, new, heading, above):
+    change = diff(METHODS, new, context=0, heading=heading)
+    assert Memory(above + new).states(change) == {"p": "upstream"}
+
+
+@pytest.mark.parametrize(("above", "warnings"), [("", 0), ("import os\n", 1)])
+def test_a_lone_hunk_without_context_that_has_moved_is_warned_of(diff, above, warnings):
+    change = diff(METHODS, METHODS.replace("x = 1", "x = 3"), context=0)
+    found = Memory(above + METHODS).apply(change)["p"]
+    assert (found.state, len(found.warnings)) == ("pending", warnings)
