@@ -93,8 +93,8 @@ def test_errors_between_replays_of_cuda_graphs_give_no_wrong_token(patched):
     run = patched.run("faults:inject", options=options, sweeps=1, spot_checks=1, seeded=True)
     assert run.result["wrong"] == []
     assert run.result["errors"] >= 10
-    # Once for the pin's estimate, and once to serve.
-    assert run.log.count("Graph capturing finished") == 2
+    # The check of the pinned size captures no graphs of its own.
+    assert run.log.count("Graph capturing finished") == 1
 
 
 def test_a_long_request_outlasts_a_recomputation_that_does_not_fit(patched):
