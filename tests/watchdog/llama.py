@@ -57,7 +57,11 @@ class LlamaServer:
         self._folder = folder
         self._process = None
         self._http = httpx.Client(
-            base_url=self.url, headers={"Authorization": f"Bearer {KEY}"}, trust_env=False
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {KEY}"},
+            trust_env=False,
+            # The server may close an idle connection just as the next request is sent on it.
+            limits=httpx.Limits(max_keepalive_connections=0),
         )
         self._http.timeout = 60
         (folder / "models").mkdir()
