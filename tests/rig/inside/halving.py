@@ -1,6 +1,6 @@
 """A scenario in which a recomputation runs out of memory, and goes on in smaller steps."""
 
-from faults import _answer, _core, _start_clean, answer, leftovers, prompt
+from faults import TOLERANCE, _answer, _core, _start_clean, answer, leftovers, prompt
 from vllm import SamplingParams
 
 SETTINGS = {"temperature": 0, "logprobs": 0, "max_tokens": 12}
@@ -34,7 +34,7 @@ def recompute_in_halved_steps(llm, length, align_pools=True):
 
     wrong = []
     for name, theirs in zip(prompts, right, strict=True):
-        if not answers[name].begins(theirs) or answers[name].tokens != theirs.tokens:
+        if not _is_right(answers[name], theirs):
             wrong.append(name)
     return {
         "wrong": wrong,
@@ -42,3 +42,16 @@ def recompute_in_halved_steps(llm, length, align_pools=True):
         "budgets": budgets,
         "leftovers": leftovers(llm),
     }
+
+
+def _is_right(ours, theirs):
+    """Whether all tokens are equal, and all logprobs but at most one.
+
+    The indexer keeps its keys in 8 bits. In other chunks a few round the other way, so two pools
+    with nearly equal scores can change places for one token. A pool that is written wrongly moves
+    the logprobs of several tokens.
+    """
+    if ours.tokens != theirs.tokens:
+        return False
+    pairs = zip(ours.logprobs, theirs.logprobs, strict=True)
+    return sum(abs(one - other) > TOLERANCE for one, other in pairs) <= 1
