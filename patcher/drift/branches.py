@@ -98,6 +98,8 @@ def is_in_same_brackets(old: Branch, old_row: int, new: Branch, new_row: int) ->
     """Return whether two rows lie in the same open brackets, whose first lines may be reworded."""
     was = {_bare(old.source, row) for row in _openings(old, old_row)}
     now = {_bare(new.source, row) for row in _openings(new, new_row)}
+    if was == now:
+        return True
     had = Counter(_bare(old.source, row) for row in old.scope_rows)
     has = Counter(_bare(new.source, row) for row in new.scope_rows)
     # If an old first line is still there, or a new one was there already, it was not reworded.

@@ -214,7 +214,9 @@ class _Merger:
                 is_open = False
         if not (is_open and is_python(self.base.path)):
             return False
-        return _first_defined(self.old[change.stop :]) != _first_defined(self.new[placed.stop :])
+        old_below = _defined_in(self.old[change.stop :])
+        new_below = _defined_in(self.new[placed.stop :])
+        return old_below[:1] != new_below[:1]
 
     def _has_changed_sides(self, change: LineChange, placed: LineChange) -> bool:
         """Return whether the line above new lines is now below them, or the one below is above."""
@@ -245,9 +247,10 @@ class _Merger:
         """Return the sign, if there is one, that upstream has made a change in its own way."""
         telling = set()
         for line in map(str.strip, change.lines):
-            definition = DEFINITION.match(line)
-            if definition and _defines(self.new, definition[1]) > _defines(self.old, definition[1]):
-                return f"upstream now defines `{definition[1]}` itself"
+            if definition := DEFINITION.match(line):
+                name = definition[1]
+                if _defined_in(self.new).count(name) > _defined_in(self.old).count(name):
+                    return f"upstream now defines `{name}` itself"
             if len(line) >= _TELLING and line not in self.old_code and not _IMPORT.match(line):
                 telling.add(line)
         if telling and 2 * len(telling & self.new_code) >= len(telling):
@@ -317,13 +320,9 @@ class _Merger:
         return Conflict(self.target.path, change, reason, new_start, base, ours, theirs)
 
 
-def _defines(lines: Sequence[str], name: str) -> int:
-    """Return how many classes and functions have that name."""
-    return sum(found[1] == name for found in filter(None, map(DEFINITION.match, lines)))
-
-
-def _first_defined(lines: Sequence[str]) -> str:
-    return next((found[1] for found in map(DEFINITION.match, lines) if found), "")
+def _defined_in(lines: Sequence[str]) -> list[str]:
+    """Return the names of the functions and classes that the lines define, in their order."""
+    return [found[1] for found in map(DEFINITION.match, lines) if found]
 
 
 def _first_code(source: Source, row: int) -> str:
