@@ -42,7 +42,7 @@ from patcher.syntax.text import split_lines
 from patcher.targets.releases.fetch import fetch_release
 from patcher.targets.wheel import Release
 
-TUNING = ["0.22.0:0.23.0", "0.23.0:0.24.0", "0.28.0:0.29.0"]
+TUNING = [f"0.{minor}.0:0.{minor + 1}.0" for minor in (19, 20, *range(22, 29))]
 BUMPS = [f"0.{minor}.0:0.{minor + 1}.0" for minor in range(30, 35)]
 LARGE_FILES = [
     "vllm/v1/worker/gpu_model_runner.py",
@@ -247,8 +247,9 @@ def measure_cost(runs: int = 3) -> None:
     plan = replace(plan, selection=Selection(patches))
     seconds = sorted(cpu_seconds(plan) for _ in range(runs))
     print(f"The type check takes {seconds[runs // 2]:.1f} s of CPU (median).")
-    own, of_ty = peaks(plan)
-    print(f"Its peak is {own / 1e6:.0f} MB in patcher, and {of_ty / 1e6:.0f} MB in ty.")
+    own, of_ty, of_copy = peak(plan)
+    print(f"At its peak it holds {own / 1e6:.0f} MB in patcher, and {of_ty / 1e6:.0f} MB in ty.")
+    print(f"The copy of the sources takes {of_copy / 1e6:.0f} MB.")
 
 
 def cpu_seconds(plan: Plan) -> float:
@@ -261,20 +262,29 @@ def cpu_seconds(plan: Plan) -> float:
     return spent() - start
 
 
-def peaks(plan: Plan) -> tuple[int, int]:
-    """Return the most bytes that the check holds in this process, and in ty."""
+def peak(plan: Plan) -> tuple[int, int, int]:
+    """Return the bytes held here and in ty when their sum is highest, and those of the copy."""
+    held = []
     with tempfile.TemporaryDirectory() as folder:
         # A child of this process would inherit its peak, so GNU time runs ty.
-        wrapper, log = Path(folder, "ty"), Path(folder, "peaks")
-        command = [shutil.which("time") or "time", "-f", "%M", "-ao", str(log), ty.find_ty_bin()]
-        wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        wrapper, peaks, copy = Path(folder, "ty"), Path(folder, "peaks"), Path(folder, "copy")
+        command = [shutil.which("time") or "time", "-f", "%M", "-ao", str(peaks), ty.find_ty_bin()]
+        script = f'du -sk .. > {shlex.quote(str(copy))}\nexec {shlex.join(command)} "$@"'
+        wrapper.write_text(f"#!/bin/sh\n{script}\n")
         wrapper.chmod(0o755)
+
+        def about_to_run() -> str:
+            held.append(tracemalloc.get_traced_memory()[0])
+            return str(wrapper)
+
         tracemalloc.start()
-        with mock.patch.object(ty, "find_ty_bin", return_value=str(wrapper)):
+        with mock.patch.object(ty, "find_ty_bin", about_to_run):
             list(type_errors(plan))
-        _, own = tracemalloc.get_traced_memory()
+        moments = [(tracemalloc.get_traced_memory()[1], 0)]
         tracemalloc.stop()
-        return own, max(map(int, log.read_text().split())) * 1024
+        for own, kilobytes in zip(held, peaks.read_text().split(), strict=True):
+            moments.append((own, int(kilobytes) * 1024))
+        return *max(moments, key=sum), int(copy.read_text().split()[0]) * 1024
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ LAYERS = {
         types.lookups types.certainty upstream merged_version missed_sites merged
         overwritten duplicates types.interface
         shadowed imports cycles removal orphans types.place types.excerpt types.classes
-        types.outline types.reach types.ty evidence modules redefined
+        types.outline types.reach types.ty types.stubs evidence modules redefined
         stale_caches prebuilt rivals bytecode startup unreachable names
         """,
     "drift": """

@@ -60,6 +60,17 @@ class Modules:
             if start >= 0 and whole_word.search(content, start):
                 yield path, content
 
+    def may_define(self, attribute: str) -> bool:
+        """Say whether those files have an attribute's name, other than where new code reads it."""
+        name = re.escape(attribute)
+        anywhere = re.compile(rf"\b{name}\b".encode())
+        but_for_reads = re.compile(rf"(?<![\w.]){name}\b|\.{name} *(:[^=\n]+)?=(?!=)".encode())
+        for path, content in self.sources_with(attribute):
+            baseline = self._plan.inventory.baseline(path) or b""
+            if anywhere.search(baseline) or but_for_reads.search(content):
+                return True
+        return False
+
     def spells(self, package: str, word: str) -> bool:
         """Say whether any source or stub of a package has a word."""
         for path in self.files(package):

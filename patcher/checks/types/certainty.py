@@ -11,17 +11,18 @@ from functools import cached_property
 
 from patcher.checks.modules import Modules
 from patcher.checks.types.classes import Classes
-from patcher.checks.types.place import Place
+from patcher.checks.types.place import CATCH_ALL, Place
+from patcher.checks.types.stubs import OF_WRAPPERS, WITH_SPECIAL_NAMES
 from patcher.checks.types.ty import ATTRIBUTE_RULE, IMPORT_RULES, Finding
 from patcher.syntax.bindings import imported_module
 
 _BUILT_IN = set(dir(builtins))
-_CATCH_ALL = {"Exception", "BaseException"}
 _SETS_COMPUTED_NAMES = (
     # A `setattr` whose name the class also gives to `getattr` only replaces what is there.
     r"""\A(?![\s\S]*(?:get|has)attr\(self, \w+\))[\s\S]*setattr\(\s*(self|cls),\s*[^\s"']"""
     r"""|self\.(register_(buffer|parameter|module)|add_module)\(\s*[^\s"']"""
     r"|self\.__dict__(\.update|\[)|def __getattr"
+    r"""|\bextra["']? ?[=:] ?["']allow"""  # such a pydantic model keeps any field that it is given
 )
 _PLAIN_DECORATOR = re.compile(
     r"dataclass|config|final|runtime_checkable|total_ordering|register\w*"
@@ -69,7 +70,7 @@ class Judge:
         return Fault(place, message, doubt)
 
     def _import_fault(self, place: Place) -> Fault | None:
-        if place.caught() & {"ImportError", "ModuleNotFoundError", *_CATCH_ALL}:
+        if place.caught() & {"ImportError", "ModuleNotFoundError", *CATCH_ALL}:
             return None
         node, outer = place.node, place.nodes[-2]
         if isinstance(node, ast.ImportFrom):
@@ -107,10 +108,14 @@ class Judge:
         own = {found for found in names - _BUILT_IN if found in self._classes}
         if not own:
             # A type such as `object` says too little, and stubs leave out private names.
-            if self._is_spelled_elsewhere(place, name) or name.startswith("_"):
+            if receiver == "None" or name.startswith("_"):
+                return None
+            if name in OF_WRAPPERS or self._modules.may_define(name):
                 return None
             message = f"reads `{ast.unparse(node)}`, which `{receiver}` does not have"
             return Fault(place, message, "the value may be of another type")
+        if name.startswith("__") and self._classes.bases(own) & WITH_SPECIAL_NAMES:
+            return None
         doubt = _guard(place, name, "AttributeError") or self._attribute_doubt(own, name)
         message = f"reads `{ast.unparse(node)}`, which {' or '.join(sorted(own))} does not have"
         return Fault(place, message, doubt)
@@ -167,9 +172,6 @@ class Judge:
             if not _PLAIN_DECORATOR.fullmatch(name):
                 return name
         return None
-
-    def _is_spelled_elsewhere(self, place: Place, name: str) -> bool:
-        return any(path != place.source.path for path, _ in self._modules.sources_with(name))
 
     def _call_fault(self, finding: Finding, place: Place) -> Fault | None:
         call = _call_at(finding, place)
@@ -250,7 +252,7 @@ def _sets_by_name(name: str, text: str) -> bool:
 
 def _guard(place: Place, name: str, error: str) -> str:
     """Return a doubt if the code seems to be written for releases with and without a name."""
-    if place.caught() & {error, *_CATCH_ALL}:
+    if place.caught() & {error, *CATCH_ALL}:
         return "an `except` would hide the error"
     asks_by_name = rf"""(hasattr|getattr)\([^\n]*["']{name}["']|["']{name}["'] (not )?in """
     if place.is_behind_probe or (name and re.search(asks_by_name, place.file.text)):

@@ -70,8 +70,16 @@ def texts_for_ty(excerpts: Collection[Excerpt], sources: Mapping[str, bytes]) ->
     for excerpt, lines in cut.items():
         if not excerpt.file.path.endswith("/__init__.py"):  # its imports are for other files
             _cut_unused_imports(excerpt, words, lines)
-        texts[excerpt.file.path] = "".join(lines)
+        texts[excerpt.file.path] = _with_open_tests("".join(lines))
     return texts
+
+
+def _with_open_tests(text: str) -> str:
+    """Return a text in which ty cannot decide a test for None. Each column stays as it is.
+
+    ty skips code that it takes to be unreachable, and vLLM has many fields like `x: bool = None`.
+    """
+    return text.replace(" is None", " is _Any").replace(" is not None", " is not _Any")
 
 
 def _sources_of(attributes: set[str], excerpts: Collection[Excerpt]) -> set[str]:

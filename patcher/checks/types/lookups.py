@@ -103,7 +103,7 @@ def _has_getattr(module: str, modules: Modules) -> bool:
 def _platform_fault(place: Place, name: str, modules: Modules) -> Fault | None:
     if place.is_ignored or place.is_behind_probe or "AttributeError" in place.caught():
         return None
-    if any(path != place.source.path for path, _ in modules.sources_with(name)):
+    if modules.may_define(name):
         return None
     message = f"reads `current_platform.{name}`, which no platform has"
     return Fault(place, message, "torch may have it")

@@ -2,16 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 from patcher.checks.types.excerpt import Excerpt
 from patcher.syntax.bindings import FUNCTIONS, is_type_checking
 from patcher.syntax.reads import caught_by
-from patcher.syntax.source import Source, row_below
+from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import SUITES
 
+CATCH_ALL = {"Exception", "BaseException"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b")
 _PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re.IGNORECASE)
@@ -26,6 +27,8 @@ class Place:
     nodes: tuple[ast.AST, ...]
     """The nodes that hold the place, from the module down."""
     row: int
+    upstream_rows: Container[int] = ()
+    """For a place in new code, the rows that no patch wrote."""
 
     @property
     def node(self) -> ast.AST:
@@ -85,16 +88,19 @@ class Place:
 
     @property
     def is_behind_probe(self) -> bool:
-        """Whether a test around or above it asks what this release has, as `hasattr` does."""
+        """Whether a test around or above it asks what this release or this object has.
+
+        A test of upstream's does not ask for the release, so it counts only if it names the object.
+        """
+        receiver = self.node
+        if isinstance(receiver, ast.Attribute):
+            receiver = receiver.value
         for outer, inner in pairwise(self.nodes):
-            tests = []
-            if isinstance(outer, (ast.If, ast.IfExp)) and inner is not outer.test:
-                tests = [outer.test]
-            elif isinstance(outer, ast.BoolOp) and isinstance(inner, ast.expr):
-                tests = outer.values[: outer.values.index(inner)]
-            tests += _tests_that_leave_early(outer, inner)
-            if any(_PROBE.search(ast.unparse(test)) for test in tests):
-                return True
+            for test in _tests_before(outer, inner):
+                code = ast.unparse(test)
+                is_relevant = f"({ast.unparse(receiver)}, " in code or not self._is_upstreams(test)
+                if is_relevant and _PROBE.search(code):
+                    return True
         return False
 
     def caught(self) -> set[str]:
@@ -106,8 +112,43 @@ class Place:
             elif hasattr(outer, "handlers") or isinstance(outer, ast.With):
                 is_cleanup = inner in getattr(outer, "finalbody", ())
                 if not is_cleanup:
-                    errors.update(caught_by(outer))
+                    errors.update(self._expected_by(outer, inner))
         return errors
+
+    def _expected_by(self, outer: ast.AST, inner: ast.AST) -> set[str]:
+        """Return the errors that a statement catches, without a catch-all that is no fallback."""
+        errors = set(caught_by(outer))
+        catchers = [*getattr(outer, "handlers", ())]
+        catchers += [item.context_expr for item in getattr(outer, "items", ())]
+        if all(map(self._is_upstreams, catchers)) or _always_raises_again(outer, inner):
+            return errors - CATCH_ALL
+        return errors
+
+    def _is_upstreams(self, node: Located) -> bool:
+        return all(row in self.upstream_rows for row in self.source.rows(node))
+
+
+def _tests_before(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:
+    """Yield the tests in a node that decide whether one of its children runs."""
+    if isinstance(outer, (ast.If, ast.IfExp)) and inner is not outer.test:
+        yield outer.test
+    elif isinstance(outer, ast.BoolOp) and isinstance(inner, ast.expr):
+        yield from outer.values[: outer.values.index(inner)]
+    yield from _tests_that_leave_early(outer, inner)
+
+
+def _always_raises_again(outer: ast.AST, inner: ast.AST) -> bool:
+    """Say whether a statement is in the body of a `try` whose every `except` can only raise."""
+    handlers = getattr(outer, "handlers", ())
+    if not handlers or inner not in getattr(outer, "body", ()):
+        return False
+    for handler in handlers:
+        ways_out = [node for node in ast.walk(handler) if isinstance(node, _LEAVES)]
+        if handler.body[-1] not in ways_out:
+            return False
+        if not all(isinstance(node, ast.Raise) for node in ways_out):
+            return False
+    return True
 
 
 def _tests_that_leave_early(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:

@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
+
+from patcher.checks.types.stubs import STUBS, without_wrappers
 
 ATTRIBUTE_RULE = "missing-attribute"
 IMPORT_RULES = ("import-not-found", "missing-module-member")
@@ -38,29 +40,6 @@ function(1, a=1)
 function(1, absent=1)
 """
 
-# torch's own `Module` has a `__getattr__`, which would hide every `self.x` of a layer or a model.
-_MODULE_MEMBERS = """
-    T_destination __call__ __setstate__ _apply _backward_hooks _backward_pre_hooks _buffers
-    _call_impl _compiled_call_impl _forward_hooks _forward_hooks_always_called
-    _forward_hooks_with_kwargs _forward_pre_hooks _forward_pre_hooks_with_kwargs
-    _get_backward_hooks _get_backward_pre_hooks _get_name _is_full_backward_hook
-    _load_from_state_dict _load_state_dict_post_hooks _load_state_dict_pre_hooks _modules
-    _maybe_warn_non_full_backward_hook
-    _named_members _non_persistent_buffers_set _parameters _register_load_state_dict_pre_hook
-    _register_state_dict_hook _replicate_for_data_parallel _save_to_state_dict _slow_forward
-    _state_dict_hooks _state_dict_pre_hooks _version _wrapped_call_impl add_module apply bfloat16
-    buffers call_super_init children compile cpu cuda double dump_patches eval extra_repr float
-    forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules
-    mtia named_buffers named_children named_modules named_parameters parameters
-    register_backward_hook register_buffer register_forward_hook register_forward_pre_hook
-    register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook
-    register_load_state_dict_pre_hook register_module register_parameter
-    register_state_dict_post_hook register_state_dict_pre_hook requires_grad_ set_extra_state
-    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
-"""
-_ANY_NAME = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
-_MODULE_CLASS = "class Module:\n    def __init__(self, *args: Any, **kwargs: Any) -> None: ...\n"
-
 
 class CannotCheck(Exception):
     """The type checker gave no answer that can be trusted. The message says why."""
@@ -77,18 +56,25 @@ class Finding:
     end: tuple[int, int]
 
 
-def findings_in(paths: Collection[str], sources: Mapping[str, bytes]) -> list[Finding]:
-    """Return the errors in some of the sources, or raise CannotCheck."""
-    files = {f"sources/{path}": content for path, content in sources.items()}
-    files[f"sources/{_CANARY_PATH}"] = _CANARY.encode()
-    files.update(_environment())
+def findings_in(batches: Iterable[Collection[str]], sources: Mapping[str, bytes]) -> list[Finding]:
+    """Return the errors in some of the sources, or raise CannotCheck.
+
+    ty holds all that it has read until it ends, so each batch of paths gets a run of its own.
+    """
+    findings = []
     try:
-        with TemporaryDirectory(prefix="patcher-types-", dir=_scratch_place(files)) as scratch:
+        with TemporaryDirectory(prefix="patcher-types-", dir=_scratch_place(sources)) as scratch:
             folder = os.path.realpath(scratch)
-            _write(files, folder)
-            findings = _parse(_run([_CANARY_PATH, *sorted(paths)], folder))
+            _write(_files(sources), folder)
+            for paths in filter(None, batches):
+                findings += _trusted(_parse(_run([_CANARY_PATH, *sorted(paths)], folder)), paths)
     except OSError as error:
         raise CannotCheck(str(error)) from error
+    return findings
+
+
+def _trusted(findings: list[Finding], paths: Collection[str]) -> list[Finding]:
+    """Return one run's errors in some files. Raise CannotCheck if it may have missed any."""
     for finding in findings:
         if finding.rule in ("io", "panic"):
             raise CannotCheck("ty failed on a file: " + finding.message.partition("\n")[0])
@@ -100,14 +86,14 @@ def findings_in(paths: Collection[str], sources: Mapping[str, bytes]) -> list[Fi
     return [finding for finding in findings if finding.path in paths and finding.rule in rules]
 
 
-def _environment() -> dict[str, bytes]:
-    """Return the files of an environment that holds only a stub of torch."""
-    torch = f"environment/lib/python{_PYTHON}/site-packages/torch"
-    members = "".join(f"    {name}: Any\n" for name in _MODULE_MEMBERS.split())
-    return {
-        f"{torch}/__init__.pyi": f"from . import nn as nn\n{_ANY_NAME}".encode(),
-        f"{torch}/nn/__init__.pyi": (_ANY_NAME + _MODULE_CLASS + members).encode(),
-    }
+def _files(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return the files of the copy, with an environment that holds only the stubs."""
+    files = {f"sources/{_CANARY_PATH}": _CANARY.encode()}
+    for path, content in sources.items():
+        files[f"sources/{path}"] = without_wrappers(content)
+    for path, stub in STUBS.items():
+        files[f"environment/lib/python{_PYTHON}/site-packages/{path}"] = stub.encode()
+    return files
 
 
 def _scratch_place(files: Mapping[str, bytes]) -> str | None:

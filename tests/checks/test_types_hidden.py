@@ -1,0 +1,156 @@
+"""Errors that ty alone would not see, or that a guard would excuse though it is no guard."""
+
+import pytest
+
+from tests.checks.test_types import PACKAGE, planned
+from tests.memory import FILE, patch, source
+
+pytestmark = pytest.mark.type_check
+
+MODELS = source("""
+    import functools
+    import msgspec
+    import torch
+    from pydantic import BaseModel, ConfigDict
+    from vllm.tracing import instrument
+
+    class Params(msgspec.Struct, omit_defaults=True):
+        n: int
+        stop: list = msgspec.field(default_factory=list)
+
+    class Tool(BaseModel):
+        name: str
+
+    class Request(BaseModel):
+        model_config = ConfigDict(extra="allow")
+
+    class Settings:
+        autotune: bool = None
+
+    @functools.cache
+    def cached(a): ...
+
+    @torch.inference_mode()
+    @instrument(span_name="Load")
+    def traced(a): ...
+
+    @unknown
+    def changed(a): ...
+""")
+HEAD = source("""
+    from vllm import lib
+    from vllm.models import Params, Request, Settings, Tool, cached, changed, traced
+    from vllm.platforms import current_platform
+
+    def step(params: Params, tool: Tool, request: Request, settings: Settings, base: lib.Base):
+""")
+
+
+def with_code(code, body="pass"):
+    """Plan to put some code in the place of `pass`, in a function with some body."""
+    module = HEAD + "".join(f"    {line}\n" for line in body.splitlines())
+    files = PACKAGE | {"vllm/models.py": MODELS, FILE: module}
+    return planned(patch("p", {"find": "pass", "replace": code}), files=files)[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("params.best_of", "reads `params.best_of`, which Params does not have"),
+        ("Params(1, best_of=2)", "calls `Params` wrongly: argument `best_of`"),
+        ("Params()", "calls `Params` wrongly: no argument provided"),
+        ("tool.strict", "reads `tool.strict`, which Tool does not have"),
+        ("cached(1, b=2)", "calls `cached` wrongly: argument `b`"),
+        ("traced(1, b=2)", "calls `traced` wrongly: argument `b`"),
+    ],
+)
+def test_a_library_s_base_class_or_decorator_hides_no_error(code, message):
+    found = with_code(code)
+    assert found.state == "drifted"
+    assert found.detail.startswith(f"the new code {message}")
+
+
+def test_what_those_libraries_provide_passes():
+    found = with_code(
+        source("""
+            print(Params(1).stop, Params(n=1, stop=[]), params.__struct_fields__)
+            print(Tool(name="a", ignored=1).model_dump())
+            print(tool.__pydantic_extra__, Tool.model_fields)
+            print(cached(1), cached.cache_clear(), cached.cache_info(), cached.__wrapped__)
+            print(changed(1, b=2))
+        """)
+    )
+    assert (found.state, found.detail) == ("pending", "")
+
+
+def test_a_field_that_a_client_may_send_is_a_warning():
+    found = with_code("request.tenant")
+    assert found.state == "pending"
+    assert found.detail.endswith("but Request makes attributes as it runs")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if settings.autotune is None:\n    pass",
+        "if settings.autotune is not None:\n    return\npass",
+    ],
+)
+def test_code_that_runs_only_if_an_annotation_is_wrong_is_checked(body):
+    assert with_code("settings.gone", body).state == "drifted"
+
+
+def test_a_value_that_was_tested_for_none_passes():
+    body = "found = unknown() if base else None\nif found is not None:\n    pass"
+    assert with_code("found.of_another_library", body).detail == ""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "try:\n    pass\nexcept Exception:\n    print()",
+        "if hasattr(tool, 'other'):\n    pass",
+        "if lib.LIMIT > version:\n    return\npass",
+    ],
+)
+def test_a_guard_of_upstreams_does_not_excuse_new_code(body):
+    assert with_code("base.gone", body).state == "drifted"
+    assert with_code("lib.div(1, 2, 3)", body).state == "drifted"
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["try:\n    pass\nexcept AttributeError:\n    print()", "if hasattr(base, 'other'):\n    pass"],
+)
+def test_a_guard_of_upstreams_counts_if_it_names_the_error_or_the_object(body):
+    assert with_code("base.gone", body).state == "pending"
+
+
+@pytest.mark.parametrize(
+    ("handler", "state"),
+    [
+        ("except Exception as error:\n    raise OSError from error", "drifted"),
+        ("except Exception:\n    if base:\n        return\n    raise", "pending"),
+        ("except AttributeError:\n    raise OSError('needs a newer release')", "pending"),
+    ],
+)
+def test_a_catch_all_that_only_raises_hides_nothing(handler, state):
+    assert with_code(f"try:\n    base.gone\n{handler}").state == state
+
+
+def test_a_name_that_no_platform_has_is_noticed_though_the_patch_reads_it_twice():
+    module = "from vllm.platforms import current_platform\ndef f():\n    pass\n"
+    edit = {"find": "pass", "replace": "current_platform.is_quantum()"}
+    twice = patch("p", edit, {**edit, "file": "vllm/second.py"})
+    (found,) = planned(twice, files=PACKAGE | {FILE: module, "vllm/second.py": module})
+    assert len(found.warnings) == 2
+
+
+def test_a_name_that_the_patch_gives_to_a_platform_passes():
+    defines = {
+        "file": "vllm/platforms.py",
+        "scope": "Platform",
+        "append": "def is_quantum(self): ...",
+    }
+    reads = {"find": "pass", "replace": "current_platform.is_quantum()"}
+    assert planned(patch("p", defines, reads))[0].detail == ""
