@@ -1,4 +1,4 @@
-"""Errors that ty alone would not see, or that a guard would excuse though it is no guard."""
+"""Errors that ty alone would miss, and right code that it takes for an error."""
 
 import pytest
 
@@ -9,6 +9,7 @@ pytestmark = pytest.mark.type_check
 
 MODELS = source("""
     import functools
+    from typing import Protocol
     import msgspec
     import torch
     from pydantic import BaseModel, ConfigDict
@@ -26,6 +27,14 @@ MODELS = source("""
 
     class Settings:
         autotune: bool = None
+
+    class Tokenizer(Protocol):
+        vocab_size: int
+
+    def tokenizer() -> Tokenizer: ...
+
+    @cute.struct
+    class Storage: ...
 
     @functools.cache
     def cached(a): ...
@@ -101,7 +110,7 @@ def test_code_that_runs_only_if_an_annotation_is_wrong_is_checked(body):
 
 
 def test_a_value_that_was_tested_for_none_passes():
-    body = "found = unknown() if base else None\nif found is not None:\n    pass"
+    body = "found = changed(1) if base else None\nif found is not None:\n    pass"
     assert with_code("found.of_another_library", body).detail == ""
 
 
@@ -154,3 +163,33 @@ def test_a_name_that_the_patch_gives_to_a_platform_passes():
     }
     reads = {"find": "pass", "replace": "current_platform.is_quantum()"}
     assert planned(patch("p", defines, reads))[0].detail == ""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'load = getattr(base, "weight_loader", lib.div)\nload(1, 2, shard_id=3)',
+        'getattr(base, "weight_loader", lib.div)(1, 2, 3)',
+        "value = changed(1) if base else None\nif value is not None:\n    type(value)(1, 2)",
+    ],
+)
+def test_a_fallback_is_not_taken_for_the_function_that_is_called(code):
+    assert with_code(code).detail == ""
+
+
+@pytest.mark.parametrize(
+    ("code", "doubt"),
+    [
+        (
+            "try:\n    from plugin import div\nexcept ImportError:\n    from vllm.lib import div\n"
+            "div(1, 2, 3)",
+            "`div` is bound in several places",
+        ),
+        ("tokenizer().unk_token_id", "Tokenizer is a protocol, and the value may have more"),
+        ("Storage().size_in_bytes", "`@struct` may add it"),
+    ],
+)
+def test_a_value_that_may_be_more_than_its_type_says_is_a_warning(code, doubt):
+    found = with_code(f"from vllm.models import Storage, tokenizer\n{code}")
+    assert found.state == "pending"
+    assert found.detail.endswith(f"but {doubt}")

@@ -146,8 +146,13 @@ class Judge:
             rf"\b(self|cls)\.{name} *(:[^=\n]+)?=(?!=)", classes.bases(receivers)
         ):
             return "it is set in code that may not run"
-        if self._decorator_of(receivers) and (path := self._file_of_class_decorator(name)):
-            return f"a decorator in {path} may add it"
+        if protocol := classes.first_with(r"\Aclass \w+\([^:]*\bProtocol\b", receivers):
+            return f"{protocol} is a protocol, and the value may have more"
+        if decorator := self._decorator_of(receivers):
+            if path := self._file_of_class_decorator(name):
+                return f"a decorator in {path} may add it"
+            if not self._is_defined(decorator):
+                return f"`@{decorator}` may add it"
         return self._set_elsewhere(name)
 
     def _set_elsewhere(self, name: str) -> str:
@@ -178,10 +183,14 @@ class Judge:
         if call is None or "TypeError" in place.caught():
             return None
         callee = ast.unparse(call.func)
+        if _is_chosen_as_it_runs(callee, place):
+            return None
         keyword = ""
         if finding.rule == "unknown-argument":
             keyword = "".join(re.findall(r"`(\w+)`", finding.message)[:1])
         doubt = _guard(place, keyword, "TypeError") or self._call_doubt(finding, call, keyword)
+        if not doubt and len(place.bindings_of(callee)) > 1:
+            doubt = f"`{callee}` is bound in several places"
         reason = finding.message[0].lower() + finding.message[1:]
         return Fault(place, f"calls `{callee}` wrongly: {reason}", doubt)
 
@@ -241,6 +250,13 @@ def _call_at(finding: Finding, place: Place) -> ast.Call | None:
     if finding.rule != "missing-argument":
         nodes = nodes[:-1]
     return replace(place, nodes=nodes).call
+
+
+def _is_chosen_as_it_runs(callee: str, place: Place) -> bool:
+    """Say whether ty can know only a fallback, as for `getattr(param, "load", default_load)`."""
+    rows = place.function_rows
+    function = "".join(place.source.lines[rows.start : rows.stop])
+    return callee.startswith(("type(", "getattr(")) or f" {callee} = getattr(" in function
 
 
 def _sets_by_name(name: str, text: str) -> bool:

@@ -2,12 +2,12 @@
 
 import ast
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from patcher.checks.types.excerpt import Excerpt
-from patcher.syntax.bindings import FUNCTIONS, is_type_checking
+from patcher.syntax.bindings import FUNCTIONS, bindings, is_type_checking
 from patcher.syntax.reads import caught_by
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import SUITES
@@ -102,6 +102,14 @@ class Place:
                 if is_relevant and _PROBE.search(code):
                     return True
         return False
+
+    def bindings_of(self, name: str) -> Sequence[Located]:
+        """Return the places that bind a name, in the innermost function or module that does."""
+        for node in reversed(self.nodes):
+            is_scope = isinstance(node, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef))
+            if is_scope and (places := bindings(self.source, node).places.get(name)):
+                return places
+        return ()
 
     def caught(self) -> set[str]:
         """Return the errors that a `try` or `suppress` expects here, or has just handled."""
