@@ -14,10 +14,11 @@ import ast
 import difflib
 import gc
 import random
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -34,28 +35,9 @@ from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python, split_lines
 from patcher.targets.releases.fetch import fetch_release
 
-# Each row is the release before the base, the base, the one with the change, and a later one.
-TUNING = (
-    ("0.13.0", "0.14.0", "0.15.0", "0.17.0"),
-    ("0.14.0", "0.15.0", "0.16.0", "0.18.0"),
-    ("0.17.0", "0.18.0", "0.19.0", "0.21.0"),
-    ("0.19.0", "0.20.0", "0.21.0", "0.23.0"),
-    ("0.20.0", "0.21.0", "0.22.0", "0.24.0"),
-    ("0.22.0", "0.23.0", "0.24.0", "0.26.0"),
-    ("0.24.0", "0.25.0", "0.26.0", "0.28.0"),
-    ("0.25.0", "0.26.0", "0.27.0", "0.29.0"),
-    ("0.27.0", "0.28.0", "0.29.0", "0.31.0"),
-    ("0.28.0", "0.29.0", "0.30.0", "0.32.0"),
-    ("0.29.0", "0.30.0", "0.31.0", "0.33.0"),
-    ("0.31.0", "0.32.0", "0.33.0", "0.35.0"),
-)
-REPORTED = (
-    ("0.15.0", "0.16.0", "0.17.0", "0.19.0"),
-    ("0.18.0", "0.19.0", "0.20.0", "0.22.0"),
-    ("0.23.0", "0.24.0", "0.25.0", "0.27.0"),
-    ("0.26.0", "0.27.0", "0.28.0", "0.30.0"),
-    ("0.30.0", "0.31.0", "0.32.0", "0.34.0"),
-)
+# Each number is the minor version of a base. Its backports are the changes of the next release.
+REPORTED = (12, 13, 17, 22, 33)
+TUNING = tuple(minor for minor in range(14, 33) if minor not in REPORTED)
 MOST_LINES = 60
 GOAL = 0.01
 
@@ -66,6 +48,7 @@ release = cache(lambda version: fetch_release(f"vllm=={version}"))
 class Backport:
     path: str
     versions: tuple[str, ...]
+    """The release before the base, the base, the one with the change, and a later one."""
 
     def lines(self, number: int) -> list[str]:
         return split_lines((release(self.versions[number]).read(self.path) or b"").decode())
@@ -93,6 +76,8 @@ class Backport:
             is_back |= a < b and all(later.count(line) > new.count(line) for line in undone)
             if is_back and (a < b or not survives):
                 return False
+            if _has_left_no_trace(new[c:d], old, later):
+                return False
         return is_changed and size <= MOST_LINES and self.tree(1) != self.tree(2)
 
     def tree(self, number: int) -> str:
@@ -111,13 +96,25 @@ class Backport:
         return make_patch("backport", wanted, type_check=False).files
 
     def by_new(self) -> Patch:
+        """Return the patch that `new` makes. Only to save time was it told not to check types."""
         files = self.files_by_new()
-        return parse_patch(files["patch.toml"].decode(), Path("backport/patch.toml"), files=files)
+        made = parse_patch(files["patch.toml"].decode(), Path("backport/patch.toml"), files=files)
+        return replace(made, type_check=True)
 
 
 def _code(lines: list[str]) -> list[str]:
     """Return the lines that are neither blank nor comments, without their indentation."""
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
+def _has_left_no_trace(added: list[str], old: list[str], later: list[str]) -> bool:
+    """Say whether some lines brought words to a file, and it later has none like any of them."""
+    brought, kept = _words(added) - _words(old), _words(later) - _words(old)
+    return bool(brought) and not any(difflib.get_close_matches(w, kept, 1, 0.8) for w in brought)
+
+
+def _words(lines: list[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(lines)))
 
 
 def _text(lines: list[str]) -> str:
@@ -173,7 +170,8 @@ def main() -> int:
     gc.set_threshold(200_000)
 
     tally: Counter[str] = Counter()
-    for versions in TUNING if arguments.tuning else REPORTED:
+    for base in TUNING if arguments.tuning else REPORTED:
+        versions = tuple(f"0.{base + step}.0" for step in (-1, 0, 1, 3))
         taken = 0
         for backport in backports(versions):
             diff = backport.as_diff()

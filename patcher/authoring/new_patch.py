@@ -20,13 +20,14 @@ from patcher.authoring.wanted import (
     source_of,
 )
 from patcher.checks import checked_plan
+from patcher.checks.merged import would_refuse_copies
 from patcher.checks.stale_caches import stale_caches
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.registry.load import PATCH_FILE, parse_patch
-from patcher.registry.patch import Edit, Patch, Selection
+from patcher.registry.patch import Edit, EditShape, Patch, Selection
 from patcher.registry.textfile import FORMAT
 from patcher.syntax.source import Source, unparsable
 from patcher.syntax.text import is_python
@@ -85,6 +86,13 @@ class _Folder:
     edits: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For the name of each new edit, its file and its index among that form's edits."""
 
+    def all_files(self) -> dict[str, bytes]:
+        return {**self.files, PATCH_FILE: self.toml.text.encode()}
+
+    def load(self, patch_id: str, package: str) -> Patch:
+        path = Path(patch_id, PATCH_FILE)
+        return parse_patch(self.toml.text, path, package=package, files=self.all_files())
+
 
 def with_summary(wanted: Wanted, patch_id: str) -> Wanted:
     """Give a change that has no summary one that is made from the patch's ID."""
@@ -113,9 +121,7 @@ def make_patch(
     # Each round gives a doubted edit a `fixed`, or its file a later form, so the rounds end.
     while True:
         folder = _put_together(patch_id, wanted, forms, old, type_check)
-        files = {**folder.files, PATCH_FILE: folder.toml.text.encode()}
-        path = Path(patch_id, PATCH_FILE)
-        patch = parse_patch(folder.toml.text, path, package=wanted.base.package, files=files)
+        patch = folder.load(patch_id, wanted.base.package)
         # The edited target has no helpers, and with them the patch would not read as made.
         without_helpers = replace(standing_alone(patch), helpers={})
         on_edited = quick_plan(wanted.edited, [without_helpers]).outcomes[0]
@@ -125,9 +131,12 @@ def make_patch(
         for file, indexes in doubted.items():
             forms[file] = choices[file].clearer(forms[file], indexes)
 
-    on_base = checked_plan(wanted.base, Selection((standing_alone(patch),)))
+    lenient = replace(standing_alone(patch), refuse_copies=False)
+    on_base = checked_plan(wanted.base, Selection((lenient,)))
     _refuse(patch_id, problems_of(on_base))
     lost = _check_result(patch_id, result_of(on_base), wanted, forms)
+    _settle_copies(folder.toml, patch, on_base, is_update=old is not None)
+    patch, files = folder.load(patch_id, wanted.base.package), folder.all_files()
     ways = {file: form.way for file, form in forms.items()}
     made = NewPatch(patch, files, ways, own_outcome(on_base), on_edited.state, lost)
     if old is None:
@@ -170,6 +179,19 @@ def _doubted_edits(on_edited: Outcome, folder: _Folder) -> dict[str, set[int]]:
             file, index = folder.edits[problem.part.name]
             doubted[file].add(index)
     return doubted
+
+
+def _settle_copies(toml: PatchToml, patch: Patch, on_base: Plan, *, is_update: bool) -> None:
+    """Let a patch say `refuse_copies` only if its base has nothing like its insertions."""
+    if would_refuse_copies(on_base):
+        if patch.refuse_copies:
+            toml.remove_key("refuse_copies")
+    elif not is_update and any(map(_inserts, patch.edits)):
+        toml.set_key("refuse_copies", True)
+
+
+def _inserts(edit: Edit) -> bool:
+    return any(isinstance(shape, EditShape) and shape.action != "replace" for shape in edit.shapes)
 
 
 def _check_result(

@@ -24,18 +24,22 @@ _EXPECTS_A_NAMESAKE = re.compile(r"overload|\.register(\(\w| |$)|\.(setter|gette
 
 @dataclass(frozen=True)
 class _Entry:
-    """One name that a suite binds, or one key of a dict."""
+    """One name that a suite binds, one key of a dict, or one test of an `if` and its `elif`s."""
 
     name: str
     node: Located
     what: str
-    """"definition", "field", "constant", "import" or "key"."""
+    """"definition", "field", "constant", "import", "key" or "branch"."""
     imported: str = ""
     """For an import, the dotted name of what it imports."""
 
     @property
     def row(self) -> int:
         return self.node.lineno - 1
+
+    @property
+    def is_name(self) -> bool:
+        return self.what not in ("key", "branch")
 
 
 def duplicate_definitions(revision: Revision) -> Iterator[Problem]:
@@ -61,13 +65,15 @@ def duplicate_definitions(revision: Revision) -> Iterator[Problem]:
 def _groups(
     source: Source, rows: Collection[int], node: ast.AST, scope: ast.AST
 ) -> Iterator[list[_Entry]]:
-    """Yield the entries of each suite and each dict that reaches into some rows."""
+    """Yield the entries of each suite, dict and `if` that reaches into some rows."""
     if isinstance(node, DEFINITIONS):
         scope = node
     if isinstance(node, ast.Dict):
         keys = [key for key in node.keys if isinstance(key, ast.Constant)]
         keys = [key for key in keys if isinstance(key.value, str)]
         yield [_Entry(str(key.value), key, "key") for key in keys]
+    if isinstance(node, ast.If) and not source.is_elif(node):
+        yield list(_branches(source, node))
     for field in SUITES:
         suite = getattr(node, field, None)
         if isinstance(suite, list):
@@ -75,6 +81,17 @@ def _groups(
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, (ast.stmt, ast.expr)) or _reaches(source.rows(child), rows):
             yield from _groups(source, rows, child, scope)
+
+
+def _branches(source: Source, node: ast.If) -> Iterator[_Entry]:
+    """Yield the tests of an `if` that has an `elif`. Of two equal ones, the second never passes."""
+    tests = [node.test]
+    while node.orelse and source.is_elif(below := node.orelse[0]):
+        assert isinstance(below, ast.If)
+        node = below
+        tests.append(node.test)
+    if len(tests) > 1:
+        yield from (_Entry(ast.unparse(test), test, "branch") for test in tests)
 
 
 def _reaches(span: range, rows: Collection[int]) -> bool:
@@ -116,6 +133,8 @@ def _entries(path: str, suite: list[ast.stmt], scope: ast.AST) -> Iterator[_Entr
 
 
 def _is_meant(revision: Revision, ours: _Entry, theirs: _Entry) -> bool:
+    if ours.what == "branch" and ours.row > theirs.row:  # it would never run
+        return False
     old, new = revision.old, revision.new
     patch = revision.added[ours.row]
     name = re.compile(rf"(?<![\w.]){re.escape(ours.name)}(?!\w)")
@@ -131,7 +150,7 @@ def _is_meant(revision: Revision, ours: _Entry, theirs: _Entry) -> bool:
 
 def _is_read_between(revision: Revision, first: _Entry, second: _Entry) -> bool:
     """Say whether new code reads the first of two namesakes before the second takes its place."""
-    if first.what == "key" or second.what in ("import", "key"):
+    if not first.is_name or second.what == "import":
         return False
     source = revision.new
     rows = range(row_below(first.node), row_below(second.node))
@@ -155,15 +174,16 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     patch = revision.added[ours.row]
     message = f"it adds the {ours.what} `{ours.name}`, which {source.path} has already"
     lines = side_by_side(_text(revision, ours), _text(revision, theirs))
-    # A second, equal import is harmless, and a later constant may be there to override.
+    # A second, equal import is harmless, and a later constant or an earlier branch may override.
     is_harmless = bool(ours.imported) and ours.imported == theirs.imported
     overrides = ours.what == "constant" and ours.row > theirs.row
+    overrides |= ours.what == "branch" and ours.row < theirs.row
     # An earlier constant may have done its work by the time that upstream's takes its name.
     is_used_up = ours.what == "constant" and _is_read_between(revision, ours, theirs)
     if overrides or is_used_up or (is_harmless and _changes_more_than_imports(revision, patch)):
         return Problem(patch, Kind.DOUBT, message, lines)
     lines += (SETTLE,)
-    if ours.what != "key":
+    if ours.is_name:
         lines += (f'If the second one is meant, add a [[need]] with `binds = "{ours.name}"`.',)
     return Problem(patch, Kind.MERGED, message, lines)
 

@@ -2,11 +2,14 @@
 
 Where another edit of the patch is upstream, the patch was very likely merged as a whole. Each edit
 that still fits is then looked for in its scope, in other words. Where no edit is upstream, a copy
-may be one that the author has seen, so it is only worth a warning: if it is close, or if it stands
-just where the edit would go.
+may be one that the author has seen. It is then only worth a warning, unless the patch says with
+`refuse_copies` that the author saw none.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import islice
+from textwrap import dedent
 
 from patcher.checks.evidence import (
     SETTLE,
@@ -16,10 +19,11 @@ from patcher.checks.evidence import (
     side_by_side,
     text_of,
 )
-from patcher.drift.copies import IS_A_COPY, Copy, share_in_order, words_of
+from patcher.drift.copies import IS_A_COPY, share_in_order, words_of
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.registry.patch import EditShape
+from patcher.syntax.text import COMMENT, is_python
 
 _IS_A_CLOSE_COPY = 0.9
 _IS_A_LOOSE_COPY = 0.65
@@ -28,35 +32,93 @@ _SLACK = 3
 """So many rows more than twice its own may a reworded insertion take."""
 _FEWEST_WORDS = 8
 """Shorter code is often repeated in one function."""
+_ASSIGNMENT = re.compile(r"([\w.]+)(?::[^=]+)? = (.*)")
+_TEST_OR_COMMENT = re.compile(r"(?:el)?if .*:$|#(?: +\S+){3,}$")
+_IS_NO_COPY = "If that code is something else, take `refuse_copies` out of patch.toml."
+
+_Search = Callable[[Evidence, str], range | None]
+"""A function that returns the rows of a copy of an edit's new code, if it finds one."""
 
 
 def reworded_copies(plan: Plan) -> Iterator[Problem]:
     in_part = {outcome for outcome in plan.outcomes if outcome.is_upstream_in_part}
+    for edit in _edits_that_fit(plan, in_part):
+        if edit.outcome in in_part:
+            yield from _copies_of(edit)
+        elif edit.outcome.patch and edit.outcome.patch.refuse_copies:
+            yield from _refused_copies_of(edit)
+        else:
+            searches = (_copy_with_every_word, _copy_in_its_place)
+            yield from _copies_of_insertions(edit, searches, Kind.DOUBT, SETTLE)
 
+
+def would_refuse_copies(plan: Plan) -> bool:
+    """Say whether `refuse_copies` would fail a patch that a plan is to write."""
+    return any(any(_refused_copies_of(edit)) for edit in _edits_that_fit(plan, ()))
+
+
+def _edits_that_fit(plan: Plan, in_part: Container[Outcome]) -> Iterator[Evidence]:
     def to_be_made(outcome: Outcome) -> list[Match]:
         if not (outcome.has_work or outcome in in_part):
             return []
         return [match for match in outcome.matches if match.fit is Fit.SITES and match.found]
 
-    for edit in evidence_for(plan, to_be_made):
-        if edit.outcome in in_part:
-            yield from _copies_of(edit)
-        else:
-            yield from _close_copies_of(edit)
+    return evidence_for(plan, to_be_made)
 
 
-def _close_copies_of(edit: Evidence) -> Iterator[Problem]:
+def _copies_of(edit: Evidence) -> Iterator[Problem]:
     for before, after in before_and_after(edit.match):
-        if before or words_of(edit.match.file, after).total() < _FEWEST_WORDS:
+        rows = _copy_of_change(edit, before, after)
+        if not (rows or before):
+            rows = _line_that_opens_alike(edit, after)
+        if rows:
+            message = f"it is upstream in part, and `{edit.match.edit}` seems to be there reworded"
+            shown = side_by_side(after, edit.code_at(rows))
+            yield edit.problem(Kind.MERGED, message, rows.start, *shown, SETTLE)
+            return
+
+
+def _refused_copies_of(edit: Evidence) -> Iterator[Problem]:
+    # Right code often opens as its neighbour does, so for other patches that is worth no warning.
+    searches = (_copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
+    return _copies_of_insertions(edit, searches, Kind.MERGED, SETTLE, _IS_NO_COPY)
+
+
+def _copies_of_insertions(
+    edit: Evidence, searches: Sequence[_Search], kind: Kind, *advice: str
+) -> Iterator[Problem]:
+    for before, after in before_and_after(edit.match):
+        if before:
             continue
-        if copy := _copy_with_every_word(edit, after) or _copy_in_its_place(edit, after):
-            message = f"the scope of `{edit.match.edit}` has much the same code already"
-            shown = side_by_side(after, edit.code_at(copy.rows))
-            yield edit.problem(Kind.DOUBT, message, copy.rows.start, *shown, SETTLE)
+        for search in searches:
+            if rows := search(edit, after):
+                message = f"the scope of `{edit.match.edit}` has much the same code already"
+                shown = side_by_side(after, edit.code_at(rows))
+                yield edit.problem(kind, message, rows.start, *shown, *advice)
+                break
 
 
-def _copy_with_every_word(edit: Evidence, code: str) -> Copy | None:
+def _copy_of_change(edit: Evidence, before: str, after: str) -> range | None:
+    """Return the rows of code in the scope that has most of the words which an edit adds."""
+    match = edit.match
+    old = words_of(match.file, before)
+    gained = words_of(match.file, after) - old
+    if not gained:
+        return None
+    # A copy stands apart from the site or, if the new code wraps the old, around it.
+    but_for_site = edit.explained.difference(match.covered)
+    around = edit.concordance.nearest_copy(edit.scope, after, but_for_site)
+    for copy in filter(None, (edit.copy_of(after), around)):
+        if ((copy.words - old) & gained).total() >= IS_A_COPY * gained.total():
+            return copy.rows
+    return None
+
+
+def _copy_with_every_word(edit: Evidence, code: str) -> range | None:
+    """Return the rows of a copy that has all words of an insertion, in nearly their order."""
     words = words_of(edit.match.file, code)
+    if words.total() < _FEWEST_WORDS:
+        return None
     if not all(word in edit.source.text for word in words):  # which spares parsing most files
         return None
     copy = edit.copy_of(code)
@@ -64,48 +126,72 @@ def _copy_with_every_word(edit: Evidence, code: str) -> Copy | None:
         return None
     if share_in_order(code, edit.code_at(copy.rows)) < _IS_A_CLOSE_COPY:
         return None
-    return copy
+    return copy.rows
 
 
-def _copy_in_its_place(edit: Evidence, code: str) -> Copy | None:
-    """Return a looser copy that stands just where an insertion would go."""
-    shape, site = edit.match.shape, edit.match.covered
-    if not (isinstance(shape, EditShape) and site and edit.match.found == 1):
-        return None
-    reach = 2 * code.count("\n") + _SLACK
-    rows = range(max(site) + 1, max(site) + 1 + reach)
-    if shape.action == "before":
-        rows = range(max(min(site) - reach, 0), min(site))
+def _copy_in_its_place(edit: Evidence, code: str) -> range | None:
+    """Return the rows of a looser copy that stands just where an insertion would go."""
+    nearest = sorted(islice(_rows_from_site(edit), _reach_of(code)))
     words = words_of(edit.match.file, code)
-    if words.total() < _FEWEST_FOR_A_LOOSE_COPY:
+    if not (edit.match.shape and nearest) or words.total() < _FEWEST_FOR_A_LOOSE_COPY:
         return None
+    rows = range(nearest[0], nearest[-1] + 1)
     neighbours = edit.code_at(rows)
     # This test of the bare text spares most files an index of their words.
     if sum(word in neighbours for word in words) < IS_A_COPY * len(words):
         return None
     # Code that is like its own anchor is one more entry of a list, as its neighbours are.
-    shared = (words_of(edit.match.file, text_of(shape.anchor)) & words).total()
+    shared = (words_of(edit.match.file, text_of(edit.match.shape.anchor)) & words).total()
     if shared >= IS_A_COPY * words.total():
         return None
     copy = edit.concordance.nearest_copy(rows, code, edit.explained)
     if not copy or copy.share < _IS_A_LOOSE_COPY:
         return None
-    return copy
+    return copy.rows
 
 
-def _copies_of(edit: Evidence) -> Iterator[Problem]:
-    match = edit.match
-    for before, after in before_and_after(match):
-        old = words_of(match.file, before)
-        gained = words_of(match.file, after) - old
-        if not gained:
-            continue
-        # A copy stands apart from the site or, if the new code wraps the old, around it.
-        but_for_site = edit.explained.difference(match.covered)
-        around = edit.concordance.nearest_copy(edit.scope, after, but_for_site)
-        for copy in filter(None, (edit.copy_of(after), around)):
-            if ((copy.words - old) & gained).total() >= IS_A_COPY * gained.total():
-                message = f"it is upstream in part, and `{match.edit}` seems to be there reworded"
-                shown = side_by_side(after, edit.code_at(copy.rows))
-                yield edit.problem(Kind.MERGED, message, copy.rows.start, *shown, SETTLE)
-                return
+def _line_that_opens_alike(edit: Evidence, code: str) -> range | None:
+    """Return the rows, just where an insertion would go, that open as a statement of it does."""
+    if not is_python(edit.match.file):
+        return None
+    openings = set(filter(None, map(_opening_of, dedent(code).splitlines())))
+    if not openings:
+        return None
+    rows_left = _reach_of(code)
+    for row in _rows_from_site(edit):
+        line = edit.source.lines[row].strip()
+        if row not in edit.explained and _opening_of(line) in openings and row in edit.scope:
+            return range(row, min(row + len(code.splitlines()), edit.scope.stop))
+        if line and not line.startswith(COMMENT):
+            rows_left -= 1
+        if not rows_left:
+            break
+    return None
+
+
+def _opening_of(line: str) -> str:
+    """Return what a line keeps when its statement is reworded, or "".
+
+    That is the test of a branch, a comment of some length, or the name that gets a fresh value.
+    """
+    if _TEST_OR_COMMENT.match(line):
+        return line
+    assignment = _ASSIGNMENT.match(line)
+    if assignment and not re.search(rf"\b{re.escape(assignment[1])}\b", assignment[2]):
+        return assignment[1]
+    return ""
+
+
+def _rows_from_site(edit: Evidence) -> range:
+    """Return the rows from the one site of an insertion on, in the direction that its code goes."""
+    shape, site = edit.match.shape, edit.match.covered
+    if not (isinstance(shape, EditShape) and site and edit.match.found == 1):
+        return range(0)
+    if shape.action == "before":
+        return range(min(site) - 1, -1, -1)
+    return range(max(site) + 1, len(edit.source.lines))
+
+
+def _reach_of(code: str) -> int:
+    """Return the number of rows that a reworded copy of an insertion may take."""
+    return 2 * code.count("\n") + _SLACK

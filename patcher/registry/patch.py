@@ -252,6 +252,7 @@ class Patch:
     """The first release that has the fix upstream, if the author has named one."""
     origin: str = ""
     type_check: bool = True
+    refuse_copies: bool = False
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     values: Mapping[str, Value] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)

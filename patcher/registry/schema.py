@@ -166,6 +166,9 @@ class PatchTable(Table):
     merged: str = Field(default="", description='The first release with the fix, as in "0.28.0".')
     origin: str = Field(default="", description="The address that the patch came from.")
     type_check: bool = Field(default=True, description="Whether its new code is type-checked.")
+    refuse_copies: bool = Field(
+        default=False, description="Fail, and not only warn, where an insertion seems to be there."
+    )
     helpers: Annotated[list[Module], BeforeValidator(_listed)] = Field(
         default=[], description="Python files to copy to vllm/_patcher/."
     )

@@ -220,3 +220,38 @@ def test_an_edit_below_a_block_stays_below_it(cli, edit, tmp_path):
     assert cli("apply", "other", "fix", "--target", "clean").code == 0
     text = (tmp_path / "clean" / FILE).read_text()
     assert text.index("half = 2") < text.index("print(half)")
+
+
+FAST_PATH = "(count):\n    if count < 0:\n        return 0\n"
+UPSTREAMS_FAST_PATH = "(count):\n    if count < 0:\n        raise ValueError(count)\n"
+
+
+def test_a_new_insertion_is_refused_once_upstream_has_it_in_other_words(cli, edit, tmp_path):
+    edit("(count):\n", FAST_PATH)
+    assert cli(*NEW).code == 0
+    assert cli("check", "fix", "--target", "clean").code == 0
+    edit("(count):\n", UPSTREAMS_FAST_PATH, tmp_path / "clean" / FILE)
+    ran = cli("check", "fix", "--target", "clean")
+    assert ran.code == 1
+    assert "raise ValueError(count)" in ran.out + ran.err
+
+
+def test_code_like_the_insertion_in_its_base_is_not_held_against_a_patch(cli, edit, tmp_path):
+    for install in ("clean", "edited"):
+        edit("(count):\n", UPSTREAMS_FAST_PATH, tmp_path / install / FILE)
+    edit("(count):\n", "(count):\n    if count < 0:\n        print(count)\n    print()\n")
+    assert cli(*NEW).code == 0
+    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
+    assert cli("check", "fix", "--target", "clean").code == 0
+
+
+def test_an_update_whose_code_has_a_likeness_in_the_base_stops_refusing_copies(cli, edit, tmp_path):
+    for install in ("clean", "edited"):
+        edit("(count):\n", UPSTREAMS_FAST_PATH, tmp_path / install / FILE)
+    edit("(count):\n", "(count):\n    print()\n")
+    assert cli(*NEW).code == 0
+    assert "refuse_copies = true" in toml_of(tmp_path / "patches/fix")
+    edit("    print()\n", "    if count < 0:\n        print(count)\n    print(1)\n")
+    assert cli(*NEW, "--update").code == 0
+    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
+    assert cli("check", "fix", "--target", "clean").code == 0

@@ -316,3 +316,73 @@ def test_a_merged_version_is_doubted_while_the_patch_fits_and_its_result_is_abse
 def test_a_merged_version_settles_an_insertion_that_was_reworded(theirs, warnings):
     found = outcome(PICK.format(theirs), FAST_PATH[1], **LOW)
     assert (found.state, len(found.warnings)) == ("upstream", warnings)
+
+
+STATES = """
+    def finish(self):
+        if self.state == 1:
+            self.open()
+        elif self.state == 2:
+            self.flush(all=True)
+        elif self.state == 3:
+            self.close()
+    """
+BRANCH = "elif self.state == 2:\n    pass"
+
+
+@pytest.mark.parametrize("header", ["elif self.state == 2:", "elif self.state == 3:"])
+def test_a_branch_below_one_with_the_same_test_is_refused(header):
+    found = outcome(STATES, {"find": header, "after": BRANCH})
+    assert found.state == "drifted"
+    assert "it adds the branch `self.state == 2`" in found.detail
+
+
+def test_a_branch_above_one_with_the_same_test_is_doubtful_unless_the_patch_quotes_that():
+    edit = {"find": "if self.state == 1:", "after": BRANCH}
+    doubted = outcome(STATES, edit)
+    assert (doubted.state, len(doubted.warnings)) == ("pending", 1)
+    assert outcome(STATES, edit, refuse_copies=True).state == "drifted"
+    assert outcome(STATES, {"find": "elif self.state == 2:", "before": BRANCH}).detail == ""
+
+
+def test_a_branch_with_another_test_goes_in():
+    edit = {"find": "if self.state == 1:", "after": "elif self.state == 4:\n    pass"}
+    assert outcome(STATES, edit, refuse_copies=True).detail == ""
+
+
+OPENS_ALIKE = [
+    ("self.fast = False", "# Upstream says why.\n\n# At length.\n#\nself.fast = probe(xs)"),
+    ("seen: dict = {}", "seen = getattr(self, '_seen', None)"),
+    ("if self.is_cpu():\n    return list(xs)", "if self.is_cpu():\n    xs = sorted(xs)"),
+    ("# Check the head weights.\nself.check(xs)", "# Check the head weights.\nvalidate()"),
+]
+
+
+def method_with(code):
+    body = "".join(f"    {line}\n" for line in ["start()", *code.splitlines(), "return limit(64)"])
+    return f"def run(self, xs):\n{body}"
+
+
+@pytest.mark.parametrize(("ours", "theirs"), OPENS_ALIKE)
+def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
+    insertion = {"find": "start()", "after": ours}
+    merged_edit = {"find": "limit(16)", "replace": "limit(64)"}
+    target = Memory({FILE: method_with(theirs)})
+    assert target.plan(patch("p", insertion)).outcomes[0].detail == ""
+    (refusing,) = target.plan(patch("p", insertion, refuse_copies=True)).outcomes
+    assert refusing.state == "drifted" and "refuse_copies" in refusing.problems[0].lines[-1]
+    assert target.plan(patch("p", insertion, merged_edit)).outcomes[0].state == "drifted"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("xs = list(xs)", "xs = sorted(xs)"),
+        ("n = 0", "n = n + 1"),
+        ("n = 0", "a()\nb()\nc()\nn = len(xs)"),
+        ("# TODO\nprint(xs)", "# TODO\nvalidate()"),
+    ],
+)
+def test_code_that_builds_on_an_insertion_or_lies_further_off_is_no_copy(ours, theirs):
+    refusing = patch("p", {"find": "start()", "after": ours}, refuse_copies=True)
+    assert Memory({FILE: method_with(theirs)}).plan(refusing).outcomes[0].detail == ""
