@@ -193,3 +193,26 @@ def test_a_value_that_may_be_more_than_its_type_says_is_a_warning(code, doubt):
     found = with_code(f"from vllm.models import Storage, tokenizer\n{code}")
     assert found.state == "pending"
     assert found.detail.endswith(f"but {doubt}")
+
+
+@pytest.mark.parametrize("code", ["base.gone", "base.run(1, slow=True)"])
+@pytest.mark.parametrize(("value", "state"), [("changed(1)", "pending"), ("None", "drifted")])
+def test_an_annotation_that_upstream_overrules_proves_nothing(code, value, state):
+    body = f"if tool.name:\n    base = {value}  # type: ignore[assignment]\n    return\npass"
+    assert with_code(code, body).state == state
+
+
+@pytest.mark.parametrize(
+    ("method", "state"),
+    [
+        ('refill(self, "scale", 1)', "pending"),
+        ('for name, value in (\n    ("scale", 1),\n):\n    refill(self, name, value)', "pending"),
+        ('shapes = {\n    "scale": 1,\n}\nregister_all(self, shapes)', "pending"),
+        ('print("scale", self)', "drifted"),
+    ],
+)
+def test_an_attribute_that_a_helper_sets_by_its_name_is_not_refused(method, state):
+    body = "".join(f"        {line}\n" for line in method.splitlines())
+    module = f"class Layer:\n    def load(self):\n{body}    def step(self):\n        pass\n"
+    edit = patch("p", {"find": "pass", "replace": "self.scale"})
+    assert planned(edit, files=PACKAGE | {FILE: module})[0].state == state

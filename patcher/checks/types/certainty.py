@@ -116,7 +116,8 @@ class Judge:
             return Fault(place, message, "the value may be of another type")
         if name.startswith("__") and self._classes.bases(own) & WITH_SPECIAL_NAMES:
             return None
-        doubt = _guard(place, name, "AttributeError") or self._attribute_doubt(own, name)
+        doubt = _guard(place, name, "AttributeError") or _belied_annotation(place, node)
+        doubt = doubt or self._attribute_doubt(own, name)
         message = f"reads `{ast.unparse(node)}`, which {' or '.join(sorted(own))} does not have"
         return Fault(place, message, doubt)
 
@@ -146,6 +147,8 @@ class Judge:
             rf"\b(self|cls)\.{name} *(:[^=\n]+)?=(?!=)", classes.bases(receivers)
         ):
             return "it is set in code that may not run"
+        if owner := classes.first_with(rf'^ +"{name}": ', classes.bases(receivers)):
+            return f"{owner} may set it by its name"
         if protocol := classes.first_with(r"\Aclass \w+\([^:]*\bProtocol\b", receivers):
             return f"{protocol} is a protocol, and the value may have more"
         if decorator := self._decorator_of(receivers):
@@ -160,7 +163,11 @@ class Judge:
         assigns = rf"\.{name}(?<!\bself\.{name}) *(:[^=\n]+)?=(?!=)"
         for path, content in self._modules.sources_with(name):
             text = content.decode(errors="replace")
-            if re.search(assigns, text) or _sets_by_name(name, text):
+            if (
+                re.search(assigns, text)
+                or _sets_by_name(name, text)
+                or _lists_with_a_value(name, text)
+            ):
                 return f"{path} sets an attribute of that name"
         return ""
 
@@ -189,6 +196,7 @@ class Judge:
         if finding.rule == "unknown-argument":
             keyword = "".join(re.findall(r"`(\w+)`", finding.message)[:1])
         doubt = _guard(place, keyword, "TypeError") or self._call_doubt(finding, call, keyword)
+        doubt = doubt or _belied_annotation(place, call.func)
         if not doubt and len(place.bindings_of(callee)) > 1:
             doubt = f"`{callee}` is bound in several places"
         reason = finding.message[0].lower() + finding.message[1:]
@@ -259,11 +267,31 @@ def _is_chosen_as_it_runs(callee: str, place: Place) -> bool:
     return callee.startswith(("type(", "getattr(")) or f" {callee} = getattr(" in function
 
 
+def _belied_annotation(place: Place, read: ast.expr) -> str:
+    """Return a doubt if the file admits that an attribute's owner is not of its stated type."""
+    if not isinstance(read, ast.Attribute):
+        return ""
+    owner = ast.unparse(read.value)
+    admits = rf" {re.escape(owner)} = (?!None\b).*# *type: *ignore(?!\[(?!assignment))"
+    if re.search(admits, place.file.text):
+        return f"`{owner}` is given a value of another type"
+    return ""
+
+
 def _sets_by_name(name: str, text: str) -> bool:
+    """Say whether a text passes a name to a setter, or between an object and a value."""
     if f'"{name}"' not in text and f"'{name}'" not in text:
         return False
+    quoted = rf"""["']{name}["']"""
     setter = r"(setattr|register_(buffer|parameter|module)|add_module|replace_parameter)"
-    return bool(re.search(rf"""{setter}\w*\(([^()]*,)?\s*["']{name}["']""", text))
+    if re.search(rf"{setter}\w*\(([^()]*,)?\s*{quoted}", text):
+        return True
+    return bool(re.search(rf"(?<!getattr)\(\s*(self|layer|module),\s*{quoted},", text))
+
+
+def _lists_with_a_value(name: str, text: str) -> bool:
+    """Say whether a line opens with `("name", value`, as in a table of attributes to set."""
+    return bool(re.search(rf"""\n\s*\("{name}", [^"]""", text))
 
 
 def _guard(place: Place, name: str, error: str) -> str:
