@@ -26,7 +26,8 @@ LAYERS = {
     "checks": """
         types.lookups types.certainty upstream merged_version missed_sites merged
         overwritten duplicates types.interface
-        shadowed imports cycles removal orphans types.place types.excerpt types.classes
+        shadowed imports cycles removal orphans types.place types.excerpt
+        types.none_tests types.classes
         types.outline types.reach types.ty types.stubs evidence modules redefined
         stale_caches prebuilt rivals bytecode startup unreachable names
         """,

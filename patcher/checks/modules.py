@@ -61,7 +61,7 @@ class Modules:
                 yield path, content
 
     def may_define(self, attribute: str) -> bool:
-        """Say whether those files have an attribute's name, other than where new code reads it."""
+        """Say whether a patched package has a name anywhere but in new code that only reads it."""
         name = re.escape(attribute)
         anywhere = re.compile(rf"\b{name}\b".encode())
         but_for_reads = re.compile(rf"(?<![\w.]){name}\b|\.{name} *(:[^=\n]+)?=(?!=)".encode())

@@ -26,7 +26,14 @@ MODELS = source("""
         model_config = ConfigDict(extra="allow")
 
     class Settings:
-        autotune: bool = None
+        autotune: bool = None  # type: ignore[assignment]
+        tools: list[Tool] | None = None
+
+        @functools.cache
+        def size(self): ...
+
+    class Shared(BaseModel):
+        model_config = SETTINGS
 
     class Tokenizer(Protocol):
         vocab_size: int
@@ -86,7 +93,7 @@ def test_what_those_libraries_provide_passes():
             print(Tool(name="a", ignored=1).model_dump())
             print(tool.__pydantic_extra__, Tool.model_fields)
             print(cached(1), cached.cache_clear(), cached.cache_info(), cached.__wrapped__)
-            print(changed(1, b=2))
+            print(changed(1, b=2), settings.size.cache_clear(), settings.size.__wrapped__)
         """)
     )
     assert (found.state, found.detail) == ("pending", "")
@@ -102,11 +109,25 @@ def test_a_field_that_a_client_may_send_is_a_warning():
     "body",
     [
         "if settings.autotune is None:\n    pass",
+        "if tool is None:\n    pass",
+        "if base is None:\n    pass",
         "if settings.autotune is not None:\n    return\npass",
     ],
 )
 def test_code_that_runs_only_if_an_annotation_is_wrong_is_checked(body):
     assert with_code("settings.gone", body).state == "drifted"
+
+
+def test_a_type_that_was_asserted_under_a_test_for_none_holds_later():
+    body = source("""
+        found: lib.Base | None = changed(1)
+        if found is not None:
+            assert isinstance(found, Tool)
+        if found is None:
+            return
+        pass
+    """)
+    assert with_code("found.name", body).detail == ""
 
 
 def test_a_value_that_was_tested_for_none_passes():
@@ -186,16 +207,17 @@ def test_a_fallback_is_not_taken_for_the_function_that_is_called(code):
             "`div` is bound in several places",
         ),
         ("tokenizer().unk_token_id", "Tokenizer is a protocol, and the value may have more"),
+        ("Shared().tenant", "Shared makes attributes as it runs"),
         ("Storage().size_in_bytes", "`@struct` may add it"),
     ],
 )
 def test_a_value_that_may_be_more_than_its_type_says_is_a_warning(code, doubt):
-    found = with_code(f"from vllm.models import Storage, tokenizer\n{code}")
+    found = with_code(f"from vllm.models import Shared, Storage, tokenizer\n{code}")
     assert found.state == "pending"
     assert found.detail.endswith(f"but {doubt}")
 
 
-@pytest.mark.parametrize("code", ["base.gone", "base.run(1, slow=True)"])
+@pytest.mark.parametrize("code", ["base.autotune", "base.run(1, slow=True)"])
 @pytest.mark.parametrize(("value", "state"), [("changed(1)", "pending"), ("None", "drifted")])
 def test_an_annotation_that_upstream_overrules_proves_nothing(code, value, state):
     body = f"if tool.name:\n    base = {value}  # type: ignore[assignment]\n    return\npass"
@@ -216,3 +238,22 @@ def test_an_attribute_that_a_helper_sets_by_its_name_is_not_refused(method, stat
     module = f"class Layer:\n    def load(self):\n{body}    def step(self):\n        pass\n"
     edit = patch("p", {"find": "pass", "replace": "self.scale"})
     assert planned(edit, files=PACKAGE | {FILE: module})[0].state == state
+
+
+@pytest.mark.parametrize(
+    ("code", "body"),
+    [
+        ("settings.tools[0].gone", "if settings.tools is not None:\n    pass"),
+        ("settings.tools[0].gone", "if settings.tools is None:\n    return\npass"),
+        ("type(base).run(base, 1, slow=True)", "pass"),
+        ("from vllm.lib import div\ndiv(1, 2, 3)", "if base:\n    from vllm.lib import div\npass"),
+        ("base.gone", "if tool.name:\n    base = changed(1)  # type: ignore\n    return\npass"),
+    ],
+)
+def test_what_only_looks_like_an_excuse_is_none(code, body):
+    assert with_code(code, body).state == "drifted"
+
+
+def test_upstreams_test_of_an_object_counts_for_a_call_of_its_method():
+    found = with_code("base.run(1, slow=True)", "if hasattr(base, 'other'):\n    pass")
+    assert found.detail.endswith("but a test may keep it from running")

@@ -23,6 +23,7 @@ _SETS_COMPUTED_NAMES = (
     r"""|self\.(register_(buffer|parameter|module)|add_module)\(\s*[^\s"']"""
     r"|self\.__dict__(\.update|\[)|def __getattr"
     r"""|\bextra["']? ?[=:] ?["']allow"""  # such a pydantic model keeps any field that it is given
+    r"|^ +model_config = [A-Z_]+$"  # and so may one whose settings lie elsewhere
 )
 _PLAIN_DECORATOR = re.compile(
     r"dataclass|config|final|runtime_checkable|total_ordering|register\w*"
@@ -95,6 +96,8 @@ class Judge:
         if not isinstance(node, ast.Attribute) or self._is_expected(place, node):
             return None
         name = node.attr
+        if name in OF_WRAPPERS:
+            return None
         receiver = _receiver(finding.message, name)
         is_module = finding.message.startswith("Module ")
         if is_module and receiver.partition(".")[0] in self._modules.patched:
@@ -108,16 +111,15 @@ class Judge:
         own = {found for found in names - _BUILT_IN if found in self._classes}
         if not own:
             # A type such as `object` says too little, and stubs leave out private names.
-            if receiver == "None" or name.startswith("_"):
-                return None
-            if name in OF_WRAPPERS or self._modules.may_define(name):
+            if receiver == "None" or name.startswith("_") or self._modules.may_define(name):
                 return None
             message = f"reads `{ast.unparse(node)}`, which `{receiver}` does not have"
             return Fault(place, message, "the value may be of another type")
         if name.startswith("__") and self._classes.bases(own) & WITH_SPECIAL_NAMES:
             return None
-        doubt = _guard(place, name, "AttributeError") or _belied_annotation(place, node)
-        doubt = doubt or self._attribute_doubt(own, name)
+        doubt = _guard(place, name, "AttributeError") or self._attribute_doubt(own, name)
+        if not doubt and self._modules.may_define(name):
+            doubt = _belied_annotation(place, node)
         message = f"reads `{ast.unparse(node)}`, which {' or '.join(sorted(own))} does not have"
         return Fault(place, message, doubt)
 
@@ -163,11 +165,7 @@ class Judge:
         assigns = rf"\.{name}(?<!\bself\.{name}) *(:[^=\n]+)?=(?!=)"
         for path, content in self._modules.sources_with(name):
             text = content.decode(errors="replace")
-            if (
-                re.search(assigns, text)
-                or _sets_by_name(name, text)
-                or _lists_with_a_value(name, text)
-            ):
+            if re.search(assigns, text) or _may_set_by_name(name, text):
                 return f"{path} sets an attribute of that name"
         return ""
 
@@ -190,14 +188,14 @@ class Judge:
         if call is None or "TypeError" in place.caught():
             return None
         callee = ast.unparse(call.func)
-        if _is_chosen_as_it_runs(callee, place):
+        if _is_chosen_as_it_runs(callee, finding, place):
             return None
         keyword = ""
         if finding.rule == "unknown-argument":
             keyword = "".join(re.findall(r"`(\w+)`", finding.message)[:1])
         doubt = _guard(place, keyword, "TypeError") or self._call_doubt(finding, call, keyword)
         doubt = doubt or _belied_annotation(place, call.func)
-        if not doubt and len(place.bindings_of(callee)) > 1:
+        if not doubt and len(place.meanings_of(callee)) > 1:
             doubt = f"`{callee}` is bound in several places"
         reason = finding.message[0].lower() + finding.message[1:]
         return Fault(place, f"calls `{callee}` wrongly: {reason}", doubt)
@@ -260,11 +258,12 @@ def _call_at(finding: Finding, place: Place) -> ast.Call | None:
     return replace(place, nodes=nodes).call
 
 
-def _is_chosen_as_it_runs(callee: str, place: Place) -> bool:
+def _is_chosen_as_it_runs(callee: str, finding: Finding, place: Place) -> bool:
     """Say whether ty can know only a fallback, as for `getattr(param, "load", default_load)`."""
-    rows = place.function_rows
-    function = "".join(place.source.lines[rows.start : rows.stop])
-    return callee.startswith(("type(", "getattr(")) or f" {callee} = getattr(" in function
+    if callee.startswith("type("):  # of a value that may be None, or anything
+        return "`object.__init__`" in finding.message
+    is_local = callee.isidentifier() and f" {callee} = getattr(" in place.function_text
+    return is_local or callee.startswith("getattr(")
 
 
 def _belied_annotation(place: Place, read: ast.expr) -> str:
@@ -273,25 +272,27 @@ def _belied_annotation(place: Place, read: ast.expr) -> str:
         return ""
     owner = ast.unparse(read.value)
     admits = rf" {re.escape(owner)} = (?!None\b).*# *type: *ignore(?!\[(?!assignment))"
-    if re.search(admits, place.file.text):
+    text = place.file.text if "." in owner else place.function_text
+    if re.search(admits, text):
         return f"`{owner}` is given a value of another type"
     return ""
 
 
 def _sets_by_name(name: str, text: str) -> bool:
-    """Say whether a text passes a name to a setter, or between an object and a value."""
     if f'"{name}"' not in text and f"'{name}'" not in text:
         return False
-    quoted = rf"""["']{name}["']"""
     setter = r"(setattr|register_(buffer|parameter|module)|add_module|replace_parameter)"
-    if re.search(rf"{setter}\w*\(([^()]*,)?\s*{quoted}", text):
-        return True
-    return bool(re.search(rf"(?<!getattr)\(\s*(self|layer|module),\s*{quoted},", text))
+    return bool(re.search(rf"""{setter}\w*\(([^()]*,)?\s*["']{name}["']""", text))
 
 
-def _lists_with_a_value(name: str, text: str) -> bool:
-    """Say whether a line opens with `("name", value`, as in a table of attributes to set."""
-    return bool(re.search(rf"""\n\s*\("{name}", [^"]""", text))
+def _may_set_by_name(name: str, text: str) -> bool:
+    """Say whether a text may give a name to a helper that sets the attribute.
+
+    That is so for a call such as `fill(self, "name", value)`, and for a row `("name", value),`.
+    """
+    call = rf"""(?<!getattr)\(\s*(self|layer|module),\s*["']{name}["'],"""
+    row = rf"""\n\s*\("{name}", [^"]"""
+    return _sets_by_name(name, text) or bool(re.search(f"{call}|{row}", text))
 
 
 def _guard(place: Place, name: str, error: str) -> str:

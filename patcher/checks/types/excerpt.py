@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from patcher.checks.types.classes import closure
+from patcher.checks.types.none_tests import fields_that_hide_none, open_tests_for_none
 from patcher.checks.types.outline import Function, Outline
 from patcher.checks.types.reach import names_taken_from
 from patcher.syntax.source import Source
@@ -66,20 +67,15 @@ def texts_for_ty(excerpts: Collection[Excerpt], sources: Mapping[str, bytes]) ->
             _replace(rest, statement.rows, "\n")
         words.update(re.findall(r"\w+", "".join(rest)))
     words |= names_taken_from([excerpt.file.path for excerpt in excerpts], sources)
+    fields = fields_that_hide_none(sources)
     texts = {}
     for excerpt, lines in cut.items():
         if not excerpt.file.path.endswith("/__init__.py"):  # its imports are for other files
             _cut_unused_imports(excerpt, words, lines)
-        texts[excerpt.file.path] = _with_open_tests("".join(lines))
+        for function in excerpt.functions:
+            open_tests_for_none(function, lines, fields)
+        texts[excerpt.file.path] = "".join(lines)
     return texts
-
-
-def _with_open_tests(text: str) -> str:
-    """Return a text in which ty cannot decide a test for None. Each column stays as it is.
-
-    ty skips code that it takes to be unreachable, and vLLM has many fields like `x: bool = None`.
-    """
-    return text.replace(" is None", " is _Any").replace(" is not None", " is not _Any")
 
 
 def _sources_of(attributes: set[str], excerpts: Collection[Excerpt]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,6 +16,7 @@ CATCH_ALL = {"Exception", "BaseException"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b")
 _PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re.IGNORECASE)
+_PROBED = re.compile(r"(?:has|get)attr\(([\w.]+),")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Place:
         return range(len(self.source.lines))
 
     @property
+    def function_text(self) -> str:
+        rows = self.function_rows
+        return "".join(self.source.lines[rows.start : rows.stop])
+
+    @property
     def is_ignored(self) -> bool:
         """Whether its line, or the first of its statement, says `# type: ignore`."""
         statements = [node for node in self.nodes if isinstance(node, ast.stmt)]
@@ -88,28 +94,31 @@ class Place:
 
     @property
     def is_behind_probe(self) -> bool:
-        """Whether a test around or above it asks what this release or this object has.
+        """Whether a test around or above it asks what is there, as `hasattr` does.
 
-        A test of upstream's does not ask for the release, so it counts only if it names the object.
+        A test that upstream wrote cannot be meant for other releases. So it counts only if it asks
+        about an object that the code here uses.
         """
-        receiver = self.node
-        if isinstance(receiver, ast.Attribute):
-            receiver = receiver.value
+        used = self.node
+        if self.call and not isinstance(used, ast.Attribute):
+            used = self.call.func
         for outer, inner in pairwise(self.nodes):
             for test in _tests_before(outer, inner):
                 code = ast.unparse(test)
-                is_relevant = f"({ast.unparse(receiver)}, " in code or not self._is_upstreams(test)
-                if is_relevant and _PROBE.search(code):
+                owners = tuple(f"{owner}." for owner in _PROBED.findall(code))
+                if ast.unparse(used).startswith(owners):
+                    return True
+                if _PROBE.search(code) and not self._is_upstreams(test):
                     return True
         return False
 
-    def bindings_of(self, name: str) -> Sequence[Located]:
-        """Return the places that bind a name, in the innermost function or module that does."""
-        for node in reversed(self.nodes):
-            is_scope = isinstance(node, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef))
-            if is_scope and (places := bindings(self.source, node).places.get(name)):
-                return places
-        return ()
+    def meanings_of(self, name: str) -> set[str]:
+        """Return what a name is bound to here. Equal imports count as one, and so do overloads."""
+        for scope in reversed(self.nodes):
+            is_scope = isinstance(scope, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef))
+            if is_scope and (places := bindings(self.source, scope).places.get(name)):
+                return {_meaning(place, scope) for place in places}
+        return set()
 
     def caught(self) -> set[str]:
         """Return the errors that a `try` or `suppress` expects here, or has just handled."""
@@ -124,7 +133,10 @@ class Place:
         return errors
 
     def _expected_by(self, outer: ast.AST, inner: ast.AST) -> set[str]:
-        """Return the errors that a statement catches, without a catch-all that is no fallback."""
+        """Return the errors that a `try` or a `with` expects of the code here.
+
+        `except Exception` expects none if upstream wrote it, or if it only raises again.
+        """
         errors = set(caught_by(outer))
         catchers = [*getattr(outer, "handlers", ())]
         catchers += [item.context_expr for item in getattr(outer, "items", ())]
@@ -134,6 +146,17 @@ class Place:
 
     def _is_upstreams(self, node: Located) -> bool:
         return all(row in self.upstream_rows for row in self.source.rows(node))
+
+
+def _meaning(binding: Located, scope: ast.AST) -> str:
+    """Return a text that is the same for two bindings of a name which give it the same value."""
+    if isinstance(binding, ast.alias):
+        for node in ast.walk(scope):
+            if isinstance(node, ast.ImportFrom) and binding in node.names:
+                return f"{node.module}.{binding.name}"
+    if isinstance(binding, FUNCTIONS):
+        return "a definition"
+    return f"line {binding.lineno}"
 
 
 def _tests_before(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:

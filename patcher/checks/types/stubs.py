@@ -49,7 +49,7 @@ _WRAPPERS = (
     rb"support_quantized_model_reload_from_hp_weights",
 )
 """Decorators that pass each call on as it is. The last two are vLLM's own."""
-OF_WRAPPERS = {"cache_clear", "cache_info", "cache_parameters"}
+OF_WRAPPERS = {"cache_clear", "cache_info", "cache_parameters", "__wrapped__"}
 """The attributes that a function has from those."""
 _SIGN_OF_WRAPPER = re.compile(
     rb"@(?=(%b)(\([^()\n]*\))?\r?\n\s*(@|def |async def ))" % b"|".join(_WRAPPERS)
