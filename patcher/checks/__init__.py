@@ -1,6 +1,6 @@
 """Checks read a plan and object to it. Each is a file of this package, named in a list below.
 
-Commands plan through the functions here, so that no plan goes unchecked.
+Commands plan through the functions here, so that no plan is written unchecked.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
