@@ -65,6 +65,8 @@ class NewPatch:
     """For an update, the names of the earlier edits that are gone or made anew."""
     dropped_files: Collection[str] = ()
     """For an update, the files of the patch's folder that are no longer used."""
+    stops_refusing_copies: bool = False
+    """For an update, whether it has had to switch `refuse_copies` off."""
 
 
 @dataclass(frozen=True)
@@ -135,14 +137,21 @@ def make_patch(
     on_base = checked_plan(wanted.base, Selection((lenient,)))
     _refuse(patch_id, problems_of(on_base))
     lost = _check_result(patch_id, result_of(on_base), wanted, forms)
-    _settle_copies(folder.toml, patch, on_base, is_update=old is not None)
+    refuses_copies = _can_refuse_copies(patch, on_base, old)
+    if refuses_copies != patch.refuse_copies:
+        folder.toml.set_key("refuse_copies", refuses_copies)
     patch, files = folder.load(patch_id, wanted.base.package), folder.all_files()
     ways = {file: form.way for file, form in forms.items()}
     made = NewPatch(patch, files, ways, own_outcome(on_base), on_edited.state, lost)
     if old is None:
         return made
     dropped = [edit.name for edit in old.dropped_edits(forms)]
-    return replace(made, dropped_edits=dropped, dropped_files=old.files.keys() - files.keys())
+    return replace(
+        made,
+        dropped_edits=dropped,
+        dropped_files=old.files.keys() - files.keys(),
+        stops_refusing_copies=old.patch.refuse_copies and not refuses_copies,
+    )
 
 
 def own_outcome(alone: Plan) -> Outcome:
@@ -181,17 +190,18 @@ def _doubted_edits(on_edited: Outcome, folder: _Folder) -> dict[str, set[int]]:
     return doubted
 
 
-def _settle_copies(toml: PatchToml, patch: Patch, on_base: Plan, *, is_update: bool) -> None:
-    """Let a patch say `refuse_copies` only if its base has nothing like its insertions."""
+def _can_refuse_copies(patch: Patch, on_base: Plan, old: OldPatch | None) -> bool:
+    """Say whether a patch is to have `refuse_copies`. Its base must pass with that key."""
     if would_refuse_copies(on_base):
-        if patch.refuse_copies:
-            toml.remove_key("refuse_copies")
-    elif not is_update and any(map(_inserts, patch.edits)):
-        toml.set_key("refuse_copies", True)
+        return False
+    if old and (old.patch.refuse_copies or _inserts(old.patch)):  # its author has had the choice
+        return old.patch.refuse_copies
+    return _inserts(patch)
 
 
-def _inserts(edit: Edit) -> bool:
-    return any(isinstance(shape, EditShape) and shape.action != "replace" for shape in edit.shapes)
+def _inserts(patch: Patch) -> bool:
+    shapes = [shape for edit in patch.edits for shape in edit.shapes]
+    return any(isinstance(shape, EditShape) and shape.action != "replace" for shape in shapes)
 
 
 def _check_result(

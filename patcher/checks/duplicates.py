@@ -72,7 +72,7 @@ def _groups(
         keys = [key for key in node.keys if isinstance(key, ast.Constant)]
         keys = [key for key in keys if isinstance(key.value, str)]
         yield [_Entry(str(key.value), key, "key") for key in keys]
-    if isinstance(node, ast.If) and not source.is_elif(node):
+    if isinstance(node, ast.If) and node.orelse and not source.is_elif(node):
         yield list(_branches(source, node))
     for field in SUITES:
         suite = getattr(node, field, None)
@@ -84,14 +84,15 @@ def _groups(
 
 
 def _branches(source: Source, node: ast.If) -> Iterator[_Entry]:
-    """Yield the tests of an `if` that has an `elif`. Of two equal ones, the second never passes."""
+    """Yield the tests of an `if` and its `elif`s. Of two equal ones, the second never passes."""
     tests = [node.test]
     while node.orelse and source.is_elif(below := node.orelse[0]):
         assert isinstance(below, ast.If)
         node = below
         tests.append(node.test)
-    if len(tests) > 1:
-        yield from (_Entry(ast.unparse(test), test, "branch") for test in tests)
+    for test in tests:
+        if not isinstance(test, ast.Constant):  # `False` switches a branch off
+            yield _Entry(ast.unparse(test), test, "branch")
 
 
 def _reaches(span: range, rows: Collection[int]) -> bool:

@@ -43,11 +43,11 @@ _Search = Callable[[Evidence, str], range | None]
 def reworded_copies(plan: Plan) -> Iterator[Problem]:
     in_part = {outcome for outcome in plan.outcomes if outcome.is_upstream_in_part}
     for edit in _edits_that_fit(plan, in_part):
-        if edit.outcome in in_part:
-            yield from _copies_of(edit)
+        if edit.outcome in in_part and (problem := _reworded_copy_of(edit)):
+            yield problem
         elif edit.outcome.patch and edit.outcome.patch.refuse_copies:
             yield from _refused_copies_of(edit)
-        else:
+        elif edit.outcome not in in_part:
             searches = (_copy_with_every_word, _copy_in_its_place)
             yield from _copies_of_insertions(edit, searches, Kind.DOUBT, SETTLE)
 
@@ -66,20 +66,17 @@ def _edits_that_fit(plan: Plan, in_part: Container[Outcome]) -> Iterator[Evidenc
     return evidence_for(plan, to_be_made)
 
 
-def _copies_of(edit: Evidence) -> Iterator[Problem]:
+def _reworded_copy_of(edit: Evidence) -> Problem | None:
     for before, after in before_and_after(edit.match):
-        rows = _copy_of_change(edit, before, after)
-        if not (rows or before):
-            rows = _line_that_opens_alike(edit, after)
-        if rows:
+        if rows := _copy_of_change(edit, before, after):
             message = f"it is upstream in part, and `{edit.match.edit}` seems to be there reworded"
             shown = side_by_side(after, edit.code_at(rows))
-            yield edit.problem(Kind.MERGED, message, rows.start, *shown, SETTLE)
-            return
+            return edit.problem(Kind.MERGED, message, rows.start, *shown, SETTLE)
+    return None
 
 
 def _refused_copies_of(edit: Evidence) -> Iterator[Problem]:
-    # Right code often opens as its neighbour does, so for other patches that is worth no warning.
+    # The last search finds too much right code to be run on a patch without `refuse_copies`.
     searches = (_copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
     return _copies_of_insertions(edit, searches, Kind.MERGED, SETTLE, _IS_NO_COPY)
 
@@ -160,13 +157,19 @@ def _line_that_opens_alike(edit: Evidence, code: str) -> range | None:
     rows_left = _reach_of(code)
     for row in _rows_from_site(edit):
         line = edit.source.lines[row].strip()
-        if row not in edit.explained and _opening_of(line) in openings and row in edit.scope:
+        is_alike = _opening_of(line) in openings and not _is_a_common_line(line, edit)
+        if is_alike and row not in edit.explained and row in edit.scope:
             return range(row, min(row + len(code.splitlines()), edit.scope.stop))
         if line and not line.startswith(COMMENT):
             rows_left -= 1
         if not rows_left:
             break
     return None
+
+
+def _is_a_common_line(line: str, edit: Evidence) -> bool:
+    """Say whether a file has a test or a comment more than once, as it may `if self.log_stats:`."""
+    return bool(_TEST_OR_COMMENT.match(line)) and edit.source.text.count(line) > 1
 
 
 def _opening_of(line: str) -> str:

@@ -93,6 +93,8 @@ class NewReport:
             yield f"It follows {some_of(follows)}, whose edits are in the same files."
         if made.dropped_edits:
             yield f"These edits were made anew or taken out: {', '.join(made.dropped_edits)}"
+        if made.stops_refusing_copies:
+            yield "`refuse_copies` is now false, since the base has code like an insertion."
         yield f"Wrote {saved}"
         yield f"Applied to the base, it gives your code in {count(len(made.ways), 'file')}."
         if not self.request.updates and not self.request.keeps_diff:

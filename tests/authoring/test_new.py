@@ -252,6 +252,15 @@ def test_an_update_whose_code_has_a_likeness_in_the_base_stops_refusing_copies(c
     assert cli(*NEW).code == 0
     assert "refuse_copies = true" in toml_of(tmp_path / "patches/fix")
     edit("    print()\n", "    if count < 0:\n        print(count)\n    print(1)\n")
-    assert cli(*NEW, "--update").code == 0
-    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
+    assert "`refuse_copies` is now false" in cli(*NEW, "--update").out
+    assert "refuse_copies = false" in toml_of(tmp_path / "patches/fix")
     assert cli("check", "fix", "--target", "clean").code == 0
+
+
+def test_an_update_that_adds_the_first_insertion_refuses_copies(cli, edit, tmp_path):
+    edit()
+    assert cli(*NEW).code == 0
+    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
+    edit("name():\n", "name():\n    print()\n")
+    assert cli(*NEW, "--update").code == 0
+    assert "refuse_copies = true" in toml_of(tmp_path / "patches/fix")

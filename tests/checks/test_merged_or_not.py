@@ -371,7 +371,15 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
     assert target.plan(patch("p", insertion)).outcomes[0].detail == ""
     (refusing,) = target.plan(patch("p", insertion, refuse_copies=True)).outcomes
     assert refusing.state == "drifted" and "refuse_copies" in refusing.problems[0].lines[-1]
-    assert target.plan(patch("p", insertion, merged_edit)).outcomes[0].state == "drifted"
+    in_part = patch("p", insertion, merged_edit, refuse_copies=True)
+    assert target.plan(in_part).outcomes[0].state == "drifted"
+
+
+def test_one_shared_line_does_not_stop_a_patch_that_is_upstream_in_part():
+    insertion = {"find": "start()", "after": "if self.stats:\n    print('a new request', len(xs))"}
+    merged_edit = {"find": "limit(16)", "replace": "limit(64)"}
+    found = outcome(method_with("if self.stats:\n    self.record()"), insertion, merged_edit)
+    assert (found.state, found.warnings) == ("pending", [])
 
 
 @pytest.mark.parametrize(
@@ -379,6 +387,7 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
     [
         ("xs = list(xs)", "xs = sorted(xs)"),
         ("n = 0", "n = n + 1"),
+        ("if self.stats:\n    print()", "if self.stats:\n    a()\nif self.stats:\n    b()"),
         ("n = 0", "a()\nb()\nc()\nn = len(xs)"),
         ("# TODO\nprint(xs)", "# TODO\nvalidate()"),
     ],
@@ -386,3 +395,8 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
 def test_code_that_builds_on_an_insertion_or_lies_further_off_is_no_copy(ours, theirs):
     refusing = patch("p", {"find": "start()", "after": ours}, refuse_copies=True)
     assert Memory({FILE: method_with(theirs)}).plan(refusing).outcomes[0].detail == ""
+
+
+def test_several_branches_may_be_switched_off():
+    text = "if a:\n    x = 1\nelif False:\n    x = 2\nelif b:\n    x = 3\n"
+    assert "branch" not in outcome(text, {"find": "elif b:", "replace": "elif False:"}).detail
