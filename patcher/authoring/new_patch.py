@@ -140,7 +140,8 @@ def make_patch(
     refuses_copies = _can_refuse_copies(patch, on_base, old)
     if refuses_copies != patch.refuse_copies:
         folder.toml.set_key("refuse_copies", refuses_copies)
-    patch, files = folder.load(patch_id, wanted.base.package), folder.all_files()
+        patch = folder.load(patch_id, wanted.base.package)
+    files = folder.all_files()
     ways = {file: form.way for file, form in forms.items()}
     made = NewPatch(patch, files, ways, own_outcome(on_base), on_edited.state, lost)
     if old is None:

@@ -166,10 +166,7 @@ class _Walk:
 
     def added_clauses(self, old: ast.If, new: ast.If) -> str:
         """Quote the `elif` and `else` clauses that the new `if` has in front of the old one's."""
-        last = new
-        while last.orelse and self.new.is_elif(last.orelse[0]):
-            assert isinstance(last.orelse[0], ast.If)
-            last = last.orelse[0]
+        for last in self.new.elifs(new):
             if same(last.orelse, old.orelse):
                 end = self.new.end(last.body[-1])
                 break

@@ -85,14 +85,9 @@ def _groups(
 
 def _branches(source: Source, node: ast.If) -> Iterator[_Entry]:
     """Yield the tests of an `if` and its `elif`s. Of two equal ones, the second never passes."""
-    tests = [node.test]
-    while node.orelse and source.is_elif(below := node.orelse[0]):
-        assert isinstance(below, ast.If)
-        node = below
-        tests.append(node.test)
-    for test in tests:
-        if not isinstance(test, ast.Constant):  # `False` switches a branch off
-            yield _Entry(ast.unparse(test), test, "branch")
+    for branch in (node, *source.elifs(node)):
+        if not isinstance(branch.test, ast.Constant):  # `False` switches a branch off
+            yield _Entry(ast.unparse(branch.test), branch.test, "branch")
 
 
 def _reaches(span: range, rows: Collection[int]) -> bool:

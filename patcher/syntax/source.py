@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Protocol
@@ -155,6 +156,13 @@ class Source:
 
     def is_elif(self, node: ast.AST) -> bool:
         return isinstance(node, ast.If) and self.text.startswith("elif", self.start(node))
+
+    def elifs(self, node: ast.If) -> Iterator[ast.If]:
+        """Yield each `elif` that follows an `if`."""
+        while node.orelse and self.is_elif(below := node.orelse[0]):
+            assert isinstance(below, ast.If)
+            yield below
+            node = below
 
     def takes_marker(self, row: int) -> bool:
         """Say whether a comment line can go above `row` and change nothing."""

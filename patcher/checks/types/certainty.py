@@ -118,8 +118,9 @@ class Judge:
         if name.startswith("__") and self._classes.bases(own) & WITH_SPECIAL_NAMES:
             return None
         doubt = _guard(place, name, "AttributeError") or self._attribute_doubt(own, name)
-        if not doubt and self._modules.may_define(name):
-            doubt = _belied_annotation(place, node)
+        belied = _belied_annotation(place, node)
+        if belied and not doubt and self._modules.may_define(name):
+            doubt = belied
         message = f"reads `{ast.unparse(node)}`, which {' or '.join(sorted(own))} does not have"
         return Fault(place, message, doubt)
 
