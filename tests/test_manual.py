@@ -14,13 +14,13 @@ from tests.files import ROOT, write_patch
 
 PAGES = [
     str(path.relative_to(ROOT))
-    for pattern in ("README.md", "docs/*.md", "examples/*/README.md", "patches/*/README.md")
+    for pattern in ("README.md", "docs/**/*.md", "examples/*/README.md", "patches/*/README.md")
     for path in sorted(ROOT.glob(pattern))
 ]
 RUN_HERE = ["docs/bumps.md", "docs/commands.md", "docs/guide.md", "docs/run.md"]
 RUN_ELSEWHERE = {
     "README.md": "the tests below, and .ci/run",
-    "docs/benchmarks.md": "the test below",
+    "docs/development/benchmarks.md": "the test below",
     "docs/built-in-patches.md": "tests/cli/test_matrix.py",
     "docs/new.md": "tests/authoring/test_new.py",
     "docs/recipe.md": "tests/test_guide.py",
@@ -70,7 +70,7 @@ def test_a_pages_commands(page, release, tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git clone")
 def test_the_benchmark_runs():
     # A shallow clone has no earlier commit to compare with.
-    command = blocks("docs/benchmarks.md")[0].strip() + " --against HEAD --rounds 1"
+    command = blocks("docs/development/benchmarks.md")[0].strip() + " --against HEAD --rounds 1"
     measured = {}
     for row in shell(command, ROOT).splitlines()[4:]:
         name, seconds, ratio, _, peak = (cell.strip() for cell in row.strip("|").split("|"))
