@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 
@@ -15,4 +15,7 @@ class FreshBuild(build_py):
         super().run()
 
 
-setup(cmdclass={"build_py": FreshBuild})
+setup(
+    packages=[*find_packages(include=["patcher*"]), "patcher._patches"],
+    cmdclass={"build_py": FreshBuild},
+)

@@ -1,68 +1,31 @@
-"""Imports point down the list below, never up; and the engine stays pure."""
+"""Imports point down the list of packages and form no cycle; and the engine stays pure."""
 
 import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
 from tests.files import ROOT
 
-# The packages from the top down, each with its modules from the top down.
-LAYERS = {
-    "cli": "run releases rebase patching new catalogue watch main help options",
-    "report": """
-        plan github rebase new_patch launch matrix grid catalogue cache machine states setup
-        diffs diagnosis markdown console
-        """,
-    "authoring": """
-        new saving given_diff new_patch bump update rebase_diff forms pattern_edits text_edits
-        original adoption rebase_anchors trial wanted stack quoting download diff_rewrite
-        toml_text snapshot
-        """,
-    "launch": "start review wrappers invocation rules script host flags command masking",
-    "watchdog": "loop vllm policy llama guard log server pressure",
-    "checks": """
-        types.lookups types.certainty upstream merged_version missed_sites merged
-        overwritten duplicates types.interface
-        shadowed imports cycles removal orphans types.place types.excerpt
-        types.none_tests types.classes
-        types.outline types.reach types.ty types.stubs evidence modules redefined
-        stale_caches prebuilt rivals bytecode startup unreachable names
-        """,
-    "drift": """
-        diagnose search nearest merge branches lines adapt scopes corpus copies candidates likeness
-        overwrites
-        """,
-    "targets": """
-        kinds install.locate stock install.commit releases.url releases.fetch image.forms
-        install.footprint releases.download image.install install.swap git releases.index
-        image.overlay install.environment wheel releases.cache image.layer install.unrecorded
-        releases.client image.registry contents install.sites image.stream image.dockerfile
-        image.archive record releases.settings client image.login cache install.disk
-        image.manifest target network progress
-        """,
-    "engine": """
-        optional plan layer verdict problems match files rewrite proof fence replacement insertion
-        gap change render roots hunks order versions draft edited inventory stray_copies outcome
-        target phrases
-        """,
-    "blocks": "document undo weave regroup markers block",
-    "registry": """
-        selection discovery folder load shapes config diff schema diff_text textfile patch paths
-        diff_paths values
-        """,
-    "syntax": """
-        rebinding sites reads flow spreads matcher layout bindings tree pattern source
-        differences text brackets
-        """,
-}
-ORDER = [f"patcher.{layer}.{name}" for layer, names in LAYERS.items() for name in names.split()]
+# The packages, from the top down.
+PACKAGES = """
+    cli report testing export authoring launch watchdog checks drift targets engine blocks registry
+    syntax
+    """.split()  # noqa: SIM905
 
 
-def path_of(module):
-    return ROOT / (module.replace(".", "/") + ".py")
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for path in (ROOT / "patcher").glob("*/**/*.py")}
+
+
+def package_of(module):
+    return module.split(".")[1]
 
 
 def imported(path):
@@ -74,31 +37,29 @@ def imported(path):
             assert not node.level, f"{path} has a relative import"
             for alias in node.names:
                 submodule = f"{node.module}.{alias.name}"
-                yield submodule if submodule in ORDER else node.module
+                yield submodule if submodule in MODULES else node.module
 
 
-def test_every_module_has_a_place():
-    files = set((ROOT / "patcher").glob("*/**/*.py"))
-    assert {path for path in files if path.name != "__init__.py"} == set(map(path_of, ORDER))
+@pytest.fixture(scope="module")
+def imports():
+    """For each of our modules, those of ours that it imports."""
+    return {module: set(imported(path)) & MODULES.keys() for module, path in MODULES.items()}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down(layer):
-    lower_layers = [f"patcher.{name}" for name in list(LAYERS)[list(LAYERS).index(layer) + 1 :]]
-    for number, module in enumerate(ORDER):
-        if not module.startswith(f"patcher.{layer}."):
-            continue
-        allowed = {*ORDER[number + 1 :], *lower_layers}
-        if layer == "watchdog":
-            allowed = {name for name in allowed if name.startswith("patcher.watchdog.")}
-        ours = {name for name in imported(path_of(module)) if name.startswith("patcher.")}
-        assert ours - allowed <= {"patcher.errors"}, module
+def test_every_package_has_a_rank():
+    assert set(map(package_of, MODULES)) <= set(PACKAGES)
 
 
-def test_every_package_is_in_the_wheel():
-    project = (ROOT / "pyproject.toml").read_text()
-    for path in (ROOT / "patcher").glob("*/**/__init__.py"):
-        assert f'"{".".join(path.parent.relative_to(ROOT).parts)}"' in project
+def test_imports_point_down(imports):
+    for module, others in imports.items():
+        allowed = PACKAGES[PACKAGES.index(package_of(module)) :]
+        if package_of(module) == "watchdog":
+            allowed = ["watchdog"]
+        assert [other for other in others if package_of(other) not in allowed] == [], module
+
+
+def test_no_imports_form_a_cycle(imports):
+    assert set(TopologicalSorter(imports).static_order()) == MODULES.keys()
 
 
 @pytest.mark.parametrize("layer", ["engine", "blocks", "syntax"])
