@@ -29,7 +29,7 @@ def stale_bytecode(plan: Plan) -> Iterator[Problem]:
             if header[4:8] != _UNCHECKED_HASH:
                 continue
             if not _hashes_as_we_do(header):
-                kind, message = Kind.DOUBT, f"Python runs {cached}, which may be of older code"
+                kind, message = Kind.WARNING, f"Python runs {cached}, which may be of older code"
             elif _imp.source_hash(int.from_bytes(header[:4], "little"), source) != header[8:]:
                 kind, message = Kind.BAD_CODE, f"Python runs {cached}, which is of other code"
             else:

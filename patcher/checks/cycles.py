@@ -54,7 +54,7 @@ def import_cycles(plan: Plan) -> Iterator[Problem]:
         message = f"a new import makes a cycle, so `{cycle.name}` is imported before it is defined"
         kind = Kind.BAD_CODE
         if not all(map(importer.first_cycle, files)):
-            kind = Kind.DOUBT
+            kind = Kind.WARNING
             message += f" if {path} is imported first"
         lines = (" -> ".join([*files, files[0]]), "Import it inside the function that uses it.")
         new_steps = {step.patch: step for step in cycle.steps if step.patch}

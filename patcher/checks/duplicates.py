@@ -177,7 +177,7 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     # An earlier constant may have done its work by the time that upstream's takes its name.
     is_used_up = ours.what == "constant" and _is_read_between(revision, ours, theirs)
     if overrides or is_used_up or (is_harmless and _changes_more_than_imports(revision, patch)):
-        return Problem(patch, Kind.DOUBT, message, lines)
+        return Problem(patch, Kind.WARNING, message, lines)
     lines += (SETTLE,)
     if ours.is_name:
         lines += (f'If the second one is meant, add a [[need]] with `binds = "{ours.name}"`.',)

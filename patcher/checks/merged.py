@@ -49,7 +49,7 @@ def reworded_copies(plan: Plan) -> Iterator[Problem]:
             yield from _refused_copies_of(edit)
         elif edit.outcome not in in_part:
             searches = (_copy_with_every_word, _copy_in_its_place)
-            yield from _copies_of_insertions(edit, searches, Kind.DOUBT, SETTLE)
+            yield from _copies_of_insertions(edit, searches, Kind.WARNING, SETTLE)
 
 
 def would_refuse_copies(plan: Plan) -> bool:

@@ -29,7 +29,7 @@ def early_merged_versions(plan: Plan) -> Iterator[Problem]:
                 "yet all of it still fits and none of its new code is there"
             )
             place = plan.place(patch.id, matches[0].file, min(matches[0].rows, default=0))
-            yield Problem(patch.id, Kind.DOUBT, message, (place, _ADVICE))
+            yield Problem(patch.id, Kind.WARNING, message, (place, _ADVICE))
 
 
 def _matches(plan: Plan, patch: Patch) -> Iterator[Match]:

@@ -55,7 +55,9 @@ def _placed_by_chance(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:
     if not is_in_named_function(hunk, row, edit.source.lines):
         message = f"`{edit.match.edit}` has no context, and is not at its stated line"
         advice = "If this is the right place, make the diff again with `diff -u`."
-        yield edit.problem(Kind.DOUBT, message, row, f"  {edit.source.lines[row].strip()}", advice)
+        yield edit.problem(
+            Kind.WARNING, message, row, f"  {edit.source.lines[row].strip()}", advice
+        )
 
 
 def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:
@@ -70,7 +72,7 @@ def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:
         message = f"the text of `{match.edit}` is found only in a comment"
         advice = f"If the comment is meant, quote it from its `{sign}`."
         line = f"  {source.lines[match.rows[0]].strip()}"
-        yield edit.problem(Kind.DOUBT, message, match.rows[0], line, advice)
+        yield edit.problem(Kind.WARNING, message, match.rows[0], line, advice)
 
 
 def _is_in_comment(source: Source, offset: int) -> bool:
@@ -98,6 +100,6 @@ def _reworded_site(edit: Evidence, shape: EditShape) -> Iterator[Problem]:
             message = f"`{match.edit}` takes every site, but not this code that is much like one"
             advice = "If it is no site, give `count` as a number."
             shown = side_by_side(anchor, found, "anchor")
-            yield edit.problem(Kind.DOUBT, message, copy.rows.start, *shown, advice)
+            yield edit.problem(Kind.WARNING, message, copy.rows.start, *shown, advice)
             return
         edit = replace(edit, explained=edit.explained.union(copy.rows))

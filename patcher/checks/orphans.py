@@ -61,7 +61,9 @@ def lost_methods(old: Source, new: Source, draft: Draft, modules: Modules) -> It
             continue
         for path, content in sources.items():
             if re.search(rf"\.{name}\b".encode(), content):
-                yield Problem(patch, Kind.DOUBT, f"it takes out `{name}`, which {path} still uses")
+                yield Problem(
+                    patch, Kind.WARNING, f"it takes out `{name}`, which {path} still uses"
+                )
 
 
 def lost_copies(draft: Draft) -> Iterator[Problem]:
@@ -74,7 +76,7 @@ def lost_copies(draft: Draft) -> Iterator[Problem]:
                 f"`{block.edit}` is taken out of a place in {draft.path} that it does not name"
             )
             advice = "If that is your copy of patched code, delete the marker lines in the copy."
-            yield Problem(block.patch, Kind.DOUBT, message, (advice,))
+            yield Problem(block.patch, Kind.WARNING, message, (advice,))
 
 
 def _wherever(block: Block) -> Block:

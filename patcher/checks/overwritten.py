@@ -26,7 +26,7 @@ def overwritten_values(revision: Revision) -> Iterator[Problem]:
             message = f"the new value of `{_target(ours)}` is overwritten before anything reads it"
             shown = (f"  {source.lines[node.lineno - 1].strip()}" for node in (ours, theirs))
             is_certain = _is_all_that_the_patch_does(revision, function, ours, theirs)
-            kind = Kind.BAD_CODE if is_certain else Kind.DOUBT
+            kind = Kind.BAD_CODE if is_certain else Kind.WARNING
             yield Problem(patch, kind, message, (source.path, *shown), file=source.path)
 
 

@@ -31,7 +31,7 @@ def prebuilt_kernels(plan: Plan) -> Iterator[Problem]:
             f"it changes {some_of(sorted(paths))}, but prebuilt binaries such as {likeliest} stay. "
             "If one was built from that source, rebuild or remove it, or the change will not run"
         )
-        yield Problem(patch, Kind.DOUBT, message)
+        yield Problem(patch, Kind.WARNING, message)
 
 
 def _binaries(package: str, inventory: Inventory) -> list[str]:

@@ -55,7 +55,7 @@ def redefined_below(revision: Revision) -> Iterator[Problem]:
                 yield Problem(patch, Kind.BAD_CODE, message, lines, file=source.path)
             else:
                 message = f"the patched `{name}` may be replaced further down"
-                yield Problem(patch, Kind.DOUBT, message, lines)
+                yield Problem(patch, Kind.WARNING, message, lines)
 
 
 def _patched_names(

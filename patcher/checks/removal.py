@@ -49,7 +49,7 @@ def _problems(plan: Plan, draft: Draft, going: list[str], modules: Modules) -> I
     module = draft.path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
     if new is None:
         # A patch may have supplied a file that upstream's own code imports, but never a helper.
-        kind = Kind.IN_USE if f"/{OWN_FOLDER}/" in draft.path else Kind.DOUBT
+        kind = Kind.IN_USE if f"/{OWN_FOLDER}/" in draft.path else Kind.WARNING
         for importer in _importers(plan, module):
             yield Problem(going[0], kind, f"it takes out {draft.path}, which {importer} imports")
         return
@@ -76,7 +76,7 @@ def _lost_names(old: Source, new: Source, draft: Draft, going: list[str]) -> Ite
         # A patch may have added an import only because upstream's own code lacked it.
         kind = Kind.IN_USE
         if problem.name in _imported_for_others(old, removed):
-            kind = Kind.DOUBT
+            kind = Kind.WARNING
         yield replace(problem, kind=kind)
 
 

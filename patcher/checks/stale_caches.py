@@ -39,7 +39,7 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
         f"vLLM's cache can hide your patches, because `{_PATCH}` {cause}. After each change of "
         f"patches, delete {', '.join(folders)} in VLLM_CACHE_ROOT (by default ~/.cache/vllm)"
     )
-    yield Problem(min(changers), Kind.DOUBT, message)
+    yield Problem(min(changers), Kind.WARNING, message)
 
 
 def _is_selected_and_the_users(plan: Plan, patch_id: str) -> bool:

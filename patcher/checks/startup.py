@@ -15,7 +15,7 @@ def unread_pth_files(plan: Plan) -> Iterator[Problem]:
         if "/" in path or not path.endswith(".pth") or draft.lines is None:
             continue
         # An installer's folder may yet be copied into site-packages. A source tree will not be.
-        kind = Kind.BAD_CODE if home is Home.SOURCE_TREE else Kind.DOUBT
+        kind = Kind.BAD_CODE if home is Home.SOURCE_TREE else Kind.WARNING
         message = f"Python does not read {path} outside a site-packages folder"
         advice = "Give --target the venv or the Python that runs the server."
         for patch in sorted({block.patch for block in draft.blocks}):

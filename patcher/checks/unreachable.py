@@ -47,7 +47,7 @@ def unreachable_code(revision: Revision) -> Iterator[Problem]:
             for other in live:
                 is_related = other in dead.function or source.lines[other].strip() == code
                 if is_related and written[other] == patch:
-                    kind = Kind.DOUBT
+                    kind = Kind.WARNING
             yield Problem(patch, kind, message, (source.path, f"  {code}"), file=source.path)
 
 

@@ -84,7 +84,7 @@ def _result_that_may_be_other_code(edit: Evidence) -> Iterator[Problem]:
         flaw = _flaw_of_appended(match, match.shape, edit.source)
     if flaw:
         message = f"`{match.edit}` reads as upstream, but its result {flaw}"
-        yield edit.problem(Kind.DOUBT, message, match.rows[0], _SETTLE)
+        yield edit.problem(Kind.WARNING, message, match.rows[0], _SETTLE)
 
 
 def _flaw_of_text(match: Match, shape: TextEdit, source: Source) -> str:
@@ -167,7 +167,7 @@ def _verdict(edit: Evidence, before: str, after: str, copy: Copy) -> Kind | None
     if share == 1 and lost and is_weak_result:
         return Kind.MERGED
     if share >= _MAY_BE_THE_ANCHOR and lost and (share == 1 or (gained and is_weak_result)):
-        return Kind.DOUBT
+        return Kind.WARNING
     return None
 
 
@@ -178,7 +178,7 @@ def _verdict_elsewhere(edit: Evidence, before: str, copy: Copy) -> Kind | None:
     function = definition_at(edit.source, copy.rows.start)
     if not function or f"{function.name}(" not in edit.code_at(edit.scope):
         return None
-    return Kind.MERGED if edit.match.fit is Fit.GONE else Kind.DOUBT
+    return Kind.MERGED if edit.match.fit is Fit.GONE else Kind.WARNING
 
 
 def _moved_definitions(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:

@@ -123,7 +123,7 @@ class Kind(Enum):
     DAMAGE = auto()
     MERGED = auto()
     """It cannot be told for sure whether upstream has made the change."""
-    DOUBT = auto()
+    WARNING = auto()
     """A warning. It leaves the state as it is, and fails only a strict run."""
 
     @property
@@ -250,7 +250,7 @@ class Outcome:
 
     def add(self, problem: Problem) -> None:
         """Record a problem. Damage hides every other kind, which may be only its consequence."""
-        if problem.kind is Kind.DOUBT:
+        if problem.kind is Kind.WARNING:
             if problem not in self._warnings:
                 self._warnings.append(problem)
             return

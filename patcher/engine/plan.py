@@ -130,7 +130,7 @@ def plan(
     for patch in selection.selected:
         outcomes[patch.id].notes += _notes_on_diff(patch)
         for warning in patch.warnings:
-            made.add(Problem(patch.id, Kind.DOUBT, warning))
+            made.add(Problem(patch.id, Kind.WARNING, warning))
     return made
 
 

@@ -70,7 +70,7 @@ class Drifts:
         return Problem(self.patch.id, Kind.TRIPWIRE, message, tuple(lines), tripwire)
 
     def doubt(self, match: Match, message: str) -> Problem:
-        return Problem(self.patch.id, Kind.DOUBT, message, part=match.part)
+        return Problem(self.patch.id, Kind.WARNING, message, part=match.part)
 
     def places(self, match: Match) -> tuple[str, ...]:
         """Return a line for each row of a match, with the code there if it has an excerpt."""
@@ -109,7 +109,7 @@ class Drifts:
 def left_out_for(problem: Problem, edit: str) -> Problem:
     """Turn the problem of an optional edit into the warning that the edit is left out."""
     message = f"the optional edit `{edit}` is left out: {problem.message}"
-    return Problem(problem.patch, Kind.DOUBT, message, problem.lines, problem.part)
+    return Problem(problem.patch, Kind.WARNING, message, problem.lines, problem.part)
 
 
 def _with_reason(message: str, why: str) -> str:

@@ -1,6 +1,7 @@
 """What the engine needs from a target. The kinds of target are in `patcher.targets`."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
@@ -26,6 +27,17 @@ class Home(Enum):
     INSTALLERS_FOLDER = auto()
     """Any other that an installer has filled, as `pip install --target` does."""
     SOURCE_TREE = auto()
+
+
+@dataclass(frozen=True)
+class TargetDoubt:
+    """A sign that other code will run than the code which a target gives to be read."""
+
+    message: str
+    lines: tuple[str, ...] = ()
+    """Lines to show under the message: what is in doubt, and a better target if there is one."""
+    subject: tuple[str, ...] = ()
+    """The texts that the doubt is about. A person's answer lapses when one of them changes."""
 
 
 class Target(Protocol):
@@ -69,3 +81,11 @@ class Target(Protocol):
     def foreign_edits(self, baseline: Baseline, among: Collection[str] | None = None) -> list[str]:
         """Return the main package's sources that someone has changed since it was installed."""
         return []
+
+    def doubts(self) -> Sequence[TargetDoubt]:
+        """Return each reason to doubt that this is the code which will run."""
+        return ()
+
+    def python_version(self) -> tuple[int, int] | None:
+        """Return the version of the Python that will run this code, if that is known."""
+        return None

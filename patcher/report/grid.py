@@ -142,7 +142,7 @@ class Grid:
                         f"it was upstream in {earlier.version}, and is pending again. Unless "
                         f'upstream took the fix out, add `merged = "{earlier.version}"`'
                     )
-                    yield Problem(outcome.id, Kind.DOUBT, message)
+                    yield Problem(outcome.id, Kind.WARNING, message)
                     break
 
     def _begins_a_drift(self, column: Column) -> bool:
