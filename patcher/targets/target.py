@@ -22,6 +22,8 @@ class TargetOptions:
     """The platform to take of an image that has several, such as `linux/arm64`."""
     build_args: tuple[str, ...] = ()
     """Values for a Dockerfile's ARGs, each as `NAME=VALUE`."""
+    stage: str | None = None
+    """The stage of a Dockerfile to check, as `docker build --target` names it."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Installed packages as a target: list and read their files, and keep paths inside them."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 
 from patcher.engine.target import Baseline, Home
@@ -14,6 +15,7 @@ from patcher.targets.target import OpenTarget, Unrecorded
 
 SCRATCH_PREFIX = ".patcher-"
 """The start of the name of every file that exists only while a run is writing."""
+_VERSIONED_SITE = re.compile(r"/(?:python|pypy)(\d)\.(\d+)t?/(?:site|dist)-packages$")
 
 
 class Environment(OpenTarget):
@@ -68,6 +70,13 @@ class Environment(OpenTarget):
         if folder in ("site-packages", "dist-packages"):
             return Home.SITE_PACKAGES
         return Home.INSTALLERS_FOLDER if self.main.dist_info() else Home.SOURCE_TREE
+
+    def python_version(self) -> tuple[int, int] | None:
+        """Return the version in the name of a folder that the package's Python imports from."""
+        for site in self.main.site, *self.sites:
+            if found := _VERSIONED_SITE.search(site):
+                return int(found[1]), int(found[2])
+        return None
 
     def has_unfinished_run(self) -> bool:
         return self.disk.exists(self.journal)
