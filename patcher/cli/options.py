@@ -53,7 +53,7 @@ TargetOption = Annotated[
         metavar="TARGET",
         help="A folder that holds vllm/, a venv or a Python. Where nothing is written, "
         "also a Dockerfile, docker://IMAGE, git+URL@REF, a wheel or vllm==VERSION. "
-        "Default: PATCHER_TARGET, else the installed vLLM.",
+        "Default: PATCHER_TARGET, else the installed vLLM or the configuration's `pin`.",
     ),
 ]
 Platform = Annotated[
@@ -109,7 +109,7 @@ def load(
     `packages` are to be read from an image besides those that the patches change.
     """
     config = load_config(config_path, os.environ)
-    registry = discover(config.home, patch_dirs or (), config.package)
+    registry = discover(config.home, (*(patch_dirs or ()), *config.patch_dirs), config.package)
     others = set(packages)
     for patch in registry.patches.values():
         if not patch.built_in:
@@ -169,6 +169,8 @@ def own_patches(setup: Setup, patch_dirs: list[Path] | None) -> Path:
     """Return the folder that a new patch, or the user's copy of a built-in one, is saved in."""
     if patch_dirs:
         return patch_dirs[0].absolute()
+    if setup.config.patch_dirs:
+        return setup.config.patch_dirs[0]
     return setup.config.home / "patches"
 
 

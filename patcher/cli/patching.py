@@ -6,6 +6,7 @@ from typer import Exit, Option
 
 from patcher.checks import checked_plan, plan_report, plan_revert
 from patcher.cli import options
+from patcher.cli.pin import beside_pin, target_or_pin
 from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
 from patcher.errors import PatchFailed
@@ -36,6 +37,7 @@ def apply(
     setup = options.load(config, patch_dirs, target, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
+        setup = beside_pin(setup, opened, target, strict=strict)
         planned = options.refuse_empty(checked_plan(opened, selection))
         _write_and_report(planned, opened, setup, dry_run=dry_run, exact=exact, as_json=as_json)
 
@@ -60,7 +62,11 @@ def check(
     """
     setup = options.load(config, patch_dirs, target, platform, build_args)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
+    if not applied:
+        target = target_or_pin(setup, target)
     with locked_target(target, setup.target_options, writing=False) as opened:
+        if applied:
+            setup = beside_pin(setup, opened, target, strict=strict)
         planned = options.refuse_empty(checked_plan(opened, selection))
         # `--applied` runs at every container start, so it compares only the patched files.
         among = None
@@ -110,6 +116,7 @@ def revert(
     """Take patches out: those named, or else all that are in place."""
     setup = options.load_for_revert(config, patch_dirs)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
+        setup = beside_pin(setup, opened, target)
         inventory = Inventory(opened, setup.registry.patches.values())
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
         known = options.as_configured(setup, chosen)

@@ -1,5 +1,6 @@
 """Find and read `patcher.toml`, whose values may come from the environment."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,13 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from patcher import MAIN_PACKAGE
+from patcher.errors import CannotRun
 from patcher.registry.schema import Package, Strings
 from patcher.registry.textfile import Scalar, Table, check_scalar, parse_toml, read_text
 from patcher.registry.values import TYPE_NAMES, TypeName, parse_value, typed
 from patcher.syntax.pattern import Value
+
+_ARCHIVE_PREFIXES = ("docker-archive:", "oci-archive:", "oci:")
 
 
 class Setting(Table):
@@ -72,7 +76,16 @@ class ConfigTable(Table):
     format: Literal[1]
     package: Package = Field(default=MAIN_PACKAGE, description="The main package.")
     select: Strings | None = Field(
-        default=None, description="These patches and no others: IDs, or patterns with `*`."
+        default=None,
+        description="IDs, or patterns with `*`. The default patches come along where they fit.",
+    )
+    pin: str | None = Field(
+        default=None,
+        pattern=r"\S",
+        description="The target that the recipe builds on, such as `vllm==0.31.0` or `Dockerfile`.",
+    )
+    patch_dirs: Strings = Field(
+        default=[], description="Folders of your patches besides `patches`, relative to this file."
     )
     patch: dict[str, dict[str, Setting]] = Field(
         default={}, description="For each patch's ID: `enabled`, and its parameters."
@@ -91,6 +104,9 @@ class Config:
     """The main package: the one that targets are found by, and that holds the helpers."""
     select: Sequence[str] | None = None
     min_available: Setting | None = None
+    pin: str | None = None
+    """The pinned target, as `--target` would name it in the working folder."""
+    patch_dirs: tuple[Path, ...] = ()
 
     @property
     def home(self) -> Path:
@@ -111,4 +127,30 @@ def load_config(path: Path | None, environ: Mapping[str, str]) -> Config:
     path = path.absolute()
     table = parse_toml(read_text(path), path, ConfigTable)
     run = table.run or RunTable()
-    return Config(path, table.patch, run.flags, table.package, table.select, run.min_available)
+    return Config(
+        path,
+        table.patch,
+        run.flags,
+        table.package,
+        table.select,
+        run.min_available,
+        pin=table.pin and _from_working_folder(table.pin.strip(), path.parent),
+        patch_dirs=tuple(_patch_dir(name, path) for name in table.patch_dirs),
+    )
+
+
+def _from_working_folder(pin: str, home: Path) -> str:
+    """Return a pin so that a path in it, which starts at `home`, leads to the same place."""
+    is_remote = "://" in pin or pin.startswith("git+")
+    is_release = re.match(r"[\w.-]+\s*[=<>~!]", pin)
+    if is_remote or is_release or home == Path.cwd():
+        return pin
+    prefix = next((prefix for prefix in _ARCHIVE_PREFIXES if pin.startswith(prefix)), "")
+    return prefix + os.path.join(home, os.path.expanduser(pin.removeprefix(prefix)))
+
+
+def _patch_dir(name: str, config_path: Path) -> Path:
+    folder = config_path.parent / os.path.expanduser(name)
+    if not os.path.isdir(folder):
+        raise CannotRun(f"{config_path}: patch_dirs: there is no folder {folder}.")
+    return folder
