@@ -64,6 +64,12 @@ BuildArgs = Annotated[
     list[str] | None,
     Option("--build-arg", metavar="NAME=VALUE", help="Set an ARG of a Dockerfile."),
 ]
+Stage = Annotated[
+    str | None,
+    Option(
+        "--stage", metavar="NAME", help="The stage of a Dockerfile, as in `docker build --target`."
+    ),
+]
 Skip = Annotated[
     list[str] | None,
     Option("--skip", metavar="ID", help="Leave this patch alone.", autocompletion=complete_id),
@@ -103,6 +109,7 @@ def load(
     platform: str | None = None,
     build_args: list[str] | None = None,
     packages: Collection[str] = (),
+    stage: str | None = None,
 ) -> Setup:
     """Load the configuration and the patches that the options name.
 
@@ -119,8 +126,9 @@ def load(
         other_packages=tuple(sorted(others - {config.package})),
         platform=platform,
         build_args=tuple(build_args or ()),
+        stage=stage,
     )
-    arguments = repeated(config_path, patch_dirs, target, platform, build_args)
+    arguments = repeated(config_path, patch_dirs, target, platform, build_args, stage)
     return Setup(config, registry, target_options, arguments)
 
 
@@ -148,6 +156,7 @@ def repeated(
     target: str | None = None,
     platform: str | None = None,
     build_args: list[str] | None = None,
+    stage: str | None = None,
 ) -> tuple[str, ...]:
     """Return these options as they were typed, for a command that a report suggests."""
     typed = [f"--patch-dir {shlex.quote(str(folder))}" for folder in patch_dirs or ()]
@@ -156,6 +165,8 @@ def repeated(
     typed += repeated_target(target)
     if platform:
         typed.append(f"--platform {shlex.quote(platform)}")
+    if stage:
+        typed.append(f"--stage {shlex.quote(stage)}")
     for setting in build_args or ():
         # A build's other arguments may be passed along too, and some of those are secrets.
         name = setting.partition("=")[0]

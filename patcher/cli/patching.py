@@ -27,6 +27,7 @@ def apply(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     strict: options.Strict = False,
     no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
@@ -34,7 +35,7 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Bring the selected patches into place, all or nothing."""
-    setup = options.load(config, patch_dirs, target, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     with locked_target(target, setup.target_options, writing=not dry_run) as opened:
         setup = beside_pin(setup, opened, target, strict=strict)
@@ -50,6 +51,7 @@ def check(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     strict: options.Strict = False,
     no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
@@ -60,7 +62,7 @@ def check(
 
     The exit code is the one that `apply` would have.
     """
-    setup = options.load(config, patch_dirs, target, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     if not applied:
         target = target_or_pin(setup, target)
@@ -84,13 +86,14 @@ def diff(
     skip: options.Skip = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
     _assignments: options.IgnoredAssignments = None,
 ) -> None:
     """Show what the patches in place have changed, as a unified diff."""
-    setup = options.load(config, patch_dirs, target, platform, build_args)
+    setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
     with locked_target(target, setup.target_options, writing=False) as opened:
         inventory = Inventory(opened, setup.registry.patches.values())
         chosen = select_in_place(setup.registry, inventory.in_place(), ids or (), skip or ())
