@@ -14,8 +14,10 @@ from patcher.report.cache import print_cache
 from patcher.report.github import add_to_summary, annotate_grid
 from patcher.report.grid import Grid
 from patcher.report.matrix import grid_markdown, print_grid
+from patcher.targets.cache import Item, clear, delete, items
 from patcher.targets.kinds import each_target
-from patcher.targets.stock import choose
+from patcher.targets.releases.entry import cached_releases
+from patcher.targets.releases.fetch import parse_requirement
 from patcher.targets.target import title_of
 
 
@@ -42,6 +44,7 @@ def matrix(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     strict: options.Strict = False,
     no_type_check: options.NoTypeCheck = False,
     patch_dirs: options.PatchDirs = None,
@@ -51,7 +54,7 @@ def matrix(
 ) -> None:
     """Try the patches on many releases, and show where each drifts."""
     options.refuse_both_formats(as_json, as_markdown)
-    setup = options.load(config, patch_dirs, platform=platform, build_args=build_args)
+    setup = options.load(config, patch_dirs, platform=platform, build_args=build_args, stage=stage)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     grid = Grid()
     with closing(each_target(specs, setup.target_options, newest=newest)) as targets:
@@ -75,8 +78,20 @@ def cache(
     as_json: options.Json = False,
 ) -> None:
     """List or clear the cache of releases, images, commits and wheels."""
-    chosen = choose(spec)
+    chosen = _cached(spec)
     is_clearing = action is CacheAction.CLEAR
-    if is_clearing:
-        chosen.remove()
+    if is_clearing and spec is None:
+        clear()
+    elif is_clearing:
+        delete(item.path for item in chosen)
     print_cache(chosen, removed=is_clearing, as_json=as_json)
+
+
+def _cached(spec: str | None) -> list[Item]:
+    """Return what meets a requirement, or has a name that starts with `spec`, or everything."""
+    if spec is None:
+        others = [item for item in items() if item.shelf != "release"]
+        return [*cached_releases().values(), *others]
+    if ":" in spec or spec.startswith("git+"):
+        return [item for item in items() if item.source.startswith(spec)]
+    return list(cached_releases(parse_requirement(spec)).values())

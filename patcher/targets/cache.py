@@ -1,6 +1,6 @@
-"""The cache's folder, and its files for layers, commits and wheels. Releases have their own.
+"""The cache: one folder of files, each of which can be fetched again.
 
-Such a file starts with a line of JSON that names it and says where it came from. Files arrive by
+A file starts with a line of JSON that names it and says where it came from. Files arrive by
 rename, so processes share the folder with no lock.
 """
 
@@ -16,10 +16,14 @@ from typing import IO
 from patcher.errors import CannotRun
 from patcher.targets.progress import note
 
-FORMAT = 1
-SHELVES = ("layer", "commit", "wheel")
-"""The kinds of file. Each is the suffix of its files, and has a folder of its own."""
-PARTIAL = ".partial"
+_FORMATS = {"release": 2, "layer": 1, "manifest": 1, "commit": 1, "wheel": 1, "listing": 1}
+"""Each shelf, which is a kind of file, with the version of its format.
+
+The version is in the name of the shelf's folder, so no patcher meets a format that it cannot read.
+"""
+LISTED_SHELVES = ("release", "layer", "manifest", "commit", "wheel")
+"""The shelves that hold parts of targets. A listing only says what an index offered."""
+_PARTIAL = ".partial"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,24 @@ def path_of(shelf: str, key: str) -> Path:
     return _folder(shelf) / f"{key}.{shelf}"
 
 
+def read(path: Path) -> bytes | None:
+    """Return what follows a cached file's first line, or None if the file is absent."""
+    file = open_file(path)
+    if file is None:
+        return None
+    with file:
+        return file.read()
+
+
+def write(path: Path, source: str, content: bytes) -> None:
+    """Add a file to the cache. A failure costs the next run some time, and so is only noted."""
+    try:
+        with new_file(path, source) as file:
+            file.write(content)
+    except OSError as error:
+        _note_unwritable(path, error)
+
+
 def open_file(path: Path) -> IO[bytes] | None:
     """Open a cached file at the byte after its first line. Return None if it is absent."""
     try:
@@ -72,13 +94,14 @@ def new_file(path: Path, source: str) -> Iterator[IO[bytes]]:
         partial = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f"{os.urandom(16).hex()}{PARTIAL}")
+            partial = path.with_name(f"{os.urandom(16).hex()}{_PARTIAL}")
             file: IO[bytes] = stack.enter_context(partial.open("w+b"))
             stack.callback(partial.unlink, missing_ok=True)
         except OSError as error:
-            note_unwritable(path, error)
+            _note_unwritable(path, error)
             partial, file = None, stack.enter_context(tempfile.TemporaryFile())
-        header = {"format": FORMAT, "file": path.name, "source": source}
+        shelf = path.suffix.removeprefix(".")
+        header = {"format": _FORMATS[shelf], "file": path.name, "source": source}
         file.write(json.dumps(header).encode() + b"\n")
         yield file
         file.flush()
@@ -87,11 +110,11 @@ def new_file(path: Path, source: str) -> Iterator[IO[bytes]]:
                 partial.replace(path)
 
 
-def items() -> list[Item]:
-    """Return the cached layers, commits and wheels, in the order of their sources."""
+def items(*shelves: str) -> list[Item]:
+    """Return the files of some shelves, or of all listed ones, in the order of their sources."""
     found = []
-    for shelf in SHELVES:
-        for path in files_in(_folder(shelf), f".{shelf}"):
+    for shelf in shelves or LISTED_SHELVES:
+        for path in _files_in(_folder(shelf), f".{shelf}"):
             with suppress(OSError), path.open("rb") as file:
                 source = _source_in(file, path) or "(corrupt)"
                 found.append(Item(shelf, source, path, path.stat().st_size))
@@ -99,16 +122,10 @@ def items() -> list[Item]:
 
 
 def clear() -> None:
-    """Delete every layer, commit and wheel, and what killed runs left of them."""
-    for shelf in SHELVES:
-        delete(files_in(_folder(shelf), f".{shelf}", PARTIAL))
-
-
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    try:
-        return [path for path in folder.iterdir() if path.suffix in suffixes]
-    except OSError:
-        return []
+    """Delete every shelf's files in any format, and what killed runs left of them."""
+    for shelf in _FORMATS:
+        for folder in root().glob(f"{shelf}s-v*"):
+            delete(_files_in(folder, f".{shelf}", _PARTIAL))
 
 
 def delete(paths: Iterable[Path]) -> None:
@@ -123,13 +140,19 @@ def note_corrupt(path: Path) -> None:
     note(f"The cache's {path.name} is corrupt; it will be fetched again.")
 
 
-def note_unwritable(path: Path, error: OSError) -> None:
-    """Say that a file was not cached. The run has what it needs; only the next is slower."""
+def _note_unwritable(path: Path, error: OSError) -> None:
     note(f"Cannot write {path}: {error.strerror}. Set PATCHER_CACHE_DIR to another folder.")
 
 
 def _folder(shelf: str) -> Path:
-    return root() / f"{shelf}s-v{FORMAT}"
+    return root() / f"{shelf}s-v{_FORMATS[shelf]}"
+
+
+def _files_in(folder: Path, *suffixes: str) -> list[Path]:
+    try:
+        return [path for path in folder.iterdir() if path.suffix in suffixes]
+    except OSError:
+        return []
 
 
 def _source_in(file: IO[bytes], path: Path) -> str | None:

@@ -29,16 +29,19 @@ class Contents:
     """The Python sources, the metadata, and any other file that has been asked for."""
 
 
-def pack(contents: Contents, labels: Mapping[str, object]) -> bytes:
-    """Return the contents as one stream, with some labels for the caller's own use."""
+def save_contents(path: Path, source: str, contents: Contents, labels: Mapping[str, str]) -> None:
+    """Put the contents in the cache, with some labels for the caller's own use."""
     sizes = {path: len(data) for path, data in contents.held.items()}
     header = {**labels, "version": contents.version, "paths": sorted(contents.paths), "held": sizes}
     body = b"".join([json.dumps(header).encode(), b"\n", *contents.held.values()])
-    return gzip.compress(body, compresslevel=3)
+    cache.write(path, source, gzip.compress(body, compresslevel=3))
 
 
-def unpack(packed: bytes) -> tuple[Contents, dict[str, str | None]] | None:
-    """Return the contents and the labels that `pack` was given, or None if they are corrupt."""
+def load_contents(path: Path) -> tuple[Contents, dict[str, str]] | None:
+    """Return the contents and their labels from the cache, or None if absent or corrupt."""
+    packed = cache.read(path)
+    if packed is None:
+        return None
     # gzip ends with the unpacked size. A buffer of that size saves copying all of it once more.
     size = min(int.from_bytes(packed[-4:], "little"), MAX_READ)
     try:
@@ -47,20 +50,14 @@ def unpack(packed: bytes) -> tuple[Contents, dict[str, str | None]] | None:
         held = {path: body.read(size) for path, size in header.pop("held").items()}
         return Contents(header.pop("version"), frozenset(header.pop("paths")), held), header
     except (zlib.error, ValueError, KeyError, AttributeError, TypeError):
+        cache.note_corrupt(path)
         return None
 
 
 def cached_contents(path: Path, source: str, fetch: Callable[[], Contents]) -> Contents:
     """Return the contents in a file of the cache, after fetching them if they are not there."""
-    if file := cache.open_file(path):
-        with file:
-            if found := unpack(file.read()):
-                return found[0]
-        cache.note_corrupt(path)
+    if found := load_contents(path):
+        return found[0]
     contents = fetch()
-    try:
-        with cache.new_file(path, source) as file:
-            file.write(pack(contents, {}))
-    except OSError as error:
-        cache.note_unwritable(path, error)
+    save_contents(path, source, contents, {})
     return contents

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from patcher.engine.target import Target
+from patcher.engine.target import Target, TargetDoubt
 from patcher.errors import CannotRun
 from patcher.registry.paths import OWN_FOLDER, package_of
 from patcher.syntax.text import is_python
@@ -39,13 +39,19 @@ class Release(OpenTarget):
     """A build of the main package that is not installed."""
 
     def __init__(
-        self, location: str, contents: Contents, fetch_file: Callable[[str], bytes], package: str
+        self,
+        location: str,
+        contents: Contents,
+        fetch_file: Callable[[str], bytes],
+        package: str,
+        doubts: Sequence[TargetDoubt] = (),
     ) -> None:
         """`fetch_file` returns a file that the build has and `contents` does not hold."""
         self.contents = contents
         self.fetch_file = fetch_file
         self._location = location
         self._package = package
+        self._doubts = doubts
 
     @property
     def package(self) -> str:
@@ -77,6 +83,9 @@ class Release(OpenTarget):
             if f"/{OWN_FOLDER}/" in path:
                 patched.add(package_of(path, self.package))
         return [self.package, *sorted(patched - {self.package})]
+
+    def doubts(self) -> Sequence[TargetDoubt]:
+        return self._doubts
 
     def known_identical(self, other: Target, paths: Iterable[str]) -> set[str]:
         """Return the data files that have, in `other`, the hash that RECORD gives them."""

@@ -1,6 +1,7 @@
 import pytest
 
-from patcher.targets.releases import cache
+from patcher.targets import cache
+from patcher.targets.releases.entry import cached_releases
 from patcher.targets.releases.fetch import fetch_releases
 from tests.targets.releases.fixtures import home, index
 
@@ -25,10 +26,10 @@ def test_lists_releases_oldest_first(filled, cli):
         "vllm==1.2     0.0 MB\n"
         "vllm==1.10    0.0 MB\n"
         "vllm==2.0     0.0 MB\n"
-        f"3 releases, 0.0 MB, in {cache.folder()}\n"
+        f"3 releases, 0.0 MB, in {cache.root()}\n"
     )
     sizes = [each["bytes"] for each in cli("cache", "--json").json["releases"]]
-    assert sizes == [entry.path.stat().st_size for entry in cache.entries()]
+    assert sizes == [entry.path.stat().st_size for entry in cached_releases()]
 
 
 def test_clears_some_releases(filled, cli):
@@ -37,11 +38,12 @@ def test_clears_some_releases(filled, cli):
 
 
 def test_clears_everything_of_its_own_and_nothing_else(filled, cli):
-    (cache.folder() / "left-by-a-kill.partial").touch()
-    (cache.folder() / "notes.txt").touch()
+    folder = cache.items()[0].path.parent
+    (folder / "left-by-a-kill.partial").touch()
+    (folder / "notes.txt").touch()
 
     assert cli("cache", "clear").out.startswith("Removed 3 releases")
-    assert [path.name for path in cache.folder().iterdir()] == ["notes.txt"]
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 
 def test_an_absent_cache_is_an_empty_one(home, cli):

@@ -5,7 +5,7 @@ The modules that import httpx are imported on first use, since a cached release 
 
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -15,12 +15,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from patcher.engine.target import TargetDoubt
 from patcher.errors import CannotRun
 from patcher.targets.network import redact
 from patcher.targets.progress import note
-from patcher.targets.releases import cache
-from patcher.targets.releases.cache import Entry, Offers, Stored
-from patcher.targets.releases.settings import read_settings
+from patcher.targets.releases.entry import Entry, Stored, cached_releases
+from patcher.targets.releases.offers import Offers, last_offers, save_offers
+from patcher.targets.releases.settings import Settings, read_settings
 from patcher.targets.wheel import Release, not_a_wheel_of
 
 if TYPE_CHECKING:
@@ -31,12 +32,17 @@ AHEAD = 4
 """How many releases are fetched at once. Each holds its sources in memory."""
 
 
-def fetch_release(requirement: str, package: str | None = None) -> Release:
+def fetch_release(
+    requirement: str,
+    package: str | None = None,
+    settings_of: Callable[[str], Settings] = read_settings,
+) -> Release:
     """Return the newest release that meets a requirement. A cached `vllm==X` needs no network.
 
     `package` is the import name of the main package, where the requirement's name is not.
+    `settings_of` returns the indexes to ask for a project.
     """
-    with closing(Fetcher()) as fetcher:
+    with closing(Fetcher(settings_of)) as fetcher:
         [entry] = fetcher.resolve(requirement, newest=1)
         return fetcher.fetch(entry, package or entry.name)
 
@@ -67,10 +73,10 @@ def recent_releases(requirement: str, package: str, count: int) -> Generator[Rel
         try:
             entries = fetcher.resolve(requirement, newest=count)
         except CannotRun:
-            entries = cached(parse_requirement(requirement))[-count:]
+            entries = list(cached_releases(parse_requirement(requirement)))[-count:]
             if not entries:
                 raise
-            if offers := _last_offers(entries[0].name):
+            if offers := fetcher.last_offers(entries[0].name):
                 fetcher.remember(entries[0].name, offers)
         for entry in reversed(entries):
             yield fetcher.fetch(entry, package)
@@ -91,20 +97,11 @@ def parse_requirement(text: str) -> Requirement:
     return requirement
 
 
-def cached(requirement: Requirement) -> list[Entry]:
-    """Return the cached releases that meet a requirement, oldest first."""
-    entries = []
-    for entry in cache.entries():
-        is_wanted = requirement.specifier.contains(entry.version, prereleases=True)
-        if entry.name == requirement.name and is_wanted:
-            entries.append(entry)
-    return entries
-
-
 class Fetcher:
     """Fetches releases over shared connections. Threads may call `fetch` at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings_of: Callable[[str], Settings] = read_settings) -> None:
+        self._settings_of = settings_of
         self._lock = threading.RLock()
         self._clients: dict[str, IndexClient] = {}
         self._listings: dict[str, Listing] = {}
@@ -130,7 +127,7 @@ class Fetcher:
         if listing.main_failure:
             # Without the main index, a range would pass on too few releases. Its last answer
             # will do while it is out of reach, but cannot say which release is the newest.
-            offers = _last_offers(requirement.name)
+            offers = self.last_offers(requirement.name)
             if newest or not listing.offline or offers is None:
                 raise listing.main_failure
             known = sorted(map(Version, offers.builds.keys() - offers.yanked))
@@ -142,8 +139,8 @@ class Fetcher:
         versions = list(requirement.specifier.filter(offered))
         if not versions:
             raise self._no_release(requirement, offered)
-        for failure in listing.failures:
-            note(f"Warning: {failure}")
+        for failure in listing.failures.values():
+            note(str(failure))
         if newest:
             versions = versions[-newest:]
         _note_passed_over(requirement, listing, versions)
@@ -151,7 +148,7 @@ class Fetcher:
 
     def fetch(self, entry: Entry, package: str) -> Release:
         """Return a release from the cache, after downloading it if need be."""
-        stored = cache.load(entry)
+        stored = entry.load()
         if stored is None or not self._is_current(entry, stored):
             stored = self._download(entry, package)
         if f"{package}/__init__.py" not in stored.contents.paths:
@@ -161,17 +158,34 @@ class Fetcher:
 
         def fetch_file(path: str) -> bytes:
             # A release outlives the fetcher that it came from.
-            with closing(Fetcher()) as fetcher:
+            with closing(Fetcher(self._settings_of)) as fetcher:
                 held[path] = fetcher._download_file(entry, growing, path)
-            cache.save(entry, growing)
+            entry.save(growing)
             return held[path]
 
-        return Release(str(entry), growing.contents, fetch_file, package)
+        doubts = self._doubts(entry, stored)
+        return Release(str(entry), growing.contents, fetch_file, package, doubts)
+
+    def _doubts(self, entry: Entry, stored: Stored) -> list[TargetDoubt]:
+        """Return a doubt for each place that gave no answer, and may have a build of its own."""
+        listing = self._listings.get(entry.name)
+        if listing is None or not listing.failures:
+            return []
+        offers = self.last_offers(entry.name)
+        agreed = offers.builds if offers and offers.settled else {}
+        if listing.offline and agreed.get(str(entry.version)) == stored.build:
+            return []  # This is the build that the places gave when all of them last answered.
+        doubts = []
+        for place, failure in listing.failures.items():
+            message = f"{place} gave no answer, and may have another build of {entry}"
+            lines = (str(failure), "Try again, or take that place out of pip's or uv's settings.")
+            doubts.append(TargetDoubt(message, lines, subject=(place, stored.build)))
+        return doubts
 
     def _resolve_pinned(self, requirement: Requirement) -> Entry:
         """Return the release that an exact version means. As with pip, it may be a yanked one."""
         name, meeting = requirement.name, requirement.specifier.filter
-        offers = _last_offers(name)
+        offers = self.last_offers(name)
         known = []
         if offers:
             known = list(meeting(sorted(map(Version, offers.builds))))
@@ -181,18 +195,17 @@ class Fetcher:
         listing = self._listing(name)
         offered = listing.versions(yanked=True)
         versions = list(meeting(offered))
-        if listing.offline and not versions:
-            if offers:
-                self.remember(name, offers)
-                versions = known
-            elif not cache.has_offers(name):
-                # An earlier version of patcher filled this cache, and did not say from where.
-                versions = [entry.version for entry in cached(requirement)]
+        if listing.offline and offers and not versions:
+            self.remember(name, offers)
+            versions = known
         if not versions:
             raise self._no_release(requirement, offered)
-        for failure in listing.failures:
-            note(f"Warning: {failure}")
+        for failure in listing.failures.values():
+            note(str(failure))
         return Entry(name, versions[-1])
+
+    def last_offers(self, name: str) -> Offers | None:
+        return last_offers(name, self._settings_of(name))
 
     def remember(self, name: str, offers: Offers) -> None:
         """Let `fetch` take the builds of an earlier answer from the cache."""
@@ -202,14 +215,12 @@ class Fetcher:
     def _is_current(self, entry: Entry, stored: Stored) -> bool:
         """Return whether a cached release is the build that the configured places would give."""
         remembered = self._remembered.get(entry)
-        if entry.name not in self._listings and remembered and remembered == stored.build:
+        if entry.name not in self._listings and remembered == stored.build:
             return True
         listing = self._listing(entry.name)
         if links := listing.links(entry.version):
             return links[0].build == stored.build
-        if remembered:
-            return remembered == stored.build
-        return listing.offline and not cache.has_offers(entry.name)
+        return remembered == stored.build
 
     def _download(self, entry: Entry, package: str) -> Stored:
         from patcher.targets.releases.download import read_wheel
@@ -223,7 +234,7 @@ class Fetcher:
         client = self._client(entry.name)
         contents = read_wheel(client, link, str(entry), lambda wheel: wheel.contents(package))
         stored = Stored(link.filename, link.build, contents)
-        cache.save(entry, stored)
+        entry.save(stored)
         return stored
 
     def _download_file(self, entry: Entry, stored: Stored, path: str) -> bytes:
@@ -236,27 +247,31 @@ class Fetcher:
             if link.build == stored.build:
                 return read_wheel(client, link, label, lambda wheel: wheel.read([path]))[path]
         if listing.failures:
-            raise CannotRun(f"{label} is not in the cache. {listing.failures[-1]}")
+            *_, failure = listing.failures.values()
+            raise CannotRun(f"{label} is not in the cache. {failure}")
         raise CannotRun(
             f"{label} is not in the cache, and the index no longer has {stored.wheel}. "
             f"Run `patcher cache clear {entry}` and try again."
         )
 
     def _no_release(self, requirement: Requirement, offered: list[Version]) -> CannotRun:
-        if failures := self._listing(requirement.name).failures:
-            return failures[-1]
-        places = read_settings(requirement.name).shown_places()
-        missing = f"No wheel of {requirement} is at {places}."
-        if not offered:
-            return CannotRun(f"{missing} Check the name, and pip's or uv's index settings.")
-        return CannotRun(f"{missing} The newest there: {', '.join(map(str, offered[-5:]))}.")
+        listing = self._listing(requirement.name)
+        if listing.main_failure:
+            return listing.main_failure
+        places = self._settings_of(requirement.name).shown_places()
+        advice = "Check the name, and pip's or uv's index settings."
+        if offered:
+            advice = f"The newest there: {', '.join(map(str, offered[-5:]))}."
+        lines = [f"No wheel of {requirement} is at {places}. {advice}"]
+        lines += map(str, listing.failures.values())
+        return CannotRun("\n".join(lines))
 
     def _client(self, name: str) -> "IndexClient":
         from patcher.targets.releases.client import IndexClient
 
         with self._lock:
             if name not in self._clients:
-                self._clients[name] = IndexClient(read_settings(name))
+                self._clients[name] = IndexClient(self._settings_of(name))
             return self._clients[name]
 
     def _listing(self, name: str) -> "Listing":
@@ -264,10 +279,10 @@ class Fetcher:
 
         with self._lock:
             if name not in self._listings:
-                settings = read_settings(name)
+                settings = self._settings_of(name)
                 listing = self._listings[name] = list_project(self._client(name), settings, name)
                 if listing.wheels and listing.main_failure is None:
-                    cache.save_offers(name, settings.digest(), listing.offers())
+                    save_offers(name, settings, listing.offers())
             return self._listings[name]
 
 
@@ -276,10 +291,6 @@ def _is_pinned(requirement: Requirement) -> bool:
         if clause.operator in ("==", "===") and "*" not in clause.version:
             return True
     return False
-
-
-def _last_offers(name: str) -> Offers | None:
-    return cache.load_offers(name, read_settings(name).digest())
 
 
 def _note_passed_over(requirement: Requirement, listing: "Listing", chosen: list[Version]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
@@ -18,8 +18,8 @@ from packaging.version import Version
 from patcher.errors import CannotRun
 from patcher.targets.client import Client, Unreachable
 from patcher.targets.network import redact
-from patcher.targets.releases.cache import Offers
 from patcher.targets.releases.client import NotFound
+from patcher.targets.releases.offers import Offers
 from patcher.targets.releases.settings import Settings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
@@ -66,8 +66,8 @@ class Listing:
     """What all the places offer of one project."""
 
     wheels: Sequence[Wheel]
-    failures: Sequence[CannotRun]
-    """An error for each place that could not be read."""
+    failures: Mapping[str, CannotRun]
+    """The error of each place that could not be read, by its URL without any login."""
     main_failure: CannotRun | None
     """The main index's error. pip passes over the others, and images ship with dead ones."""
     main_page: str | None = field(repr=False)
@@ -102,12 +102,12 @@ def list_project(client: Client, settings: Settings, name: str) -> Listing:
     pages = []
     for index in map(urlsplit, settings.indexes):
         pages.append(index._replace(path=f"{index.path.rstrip('/')}/{name}/").geturl())
-    wheels, failures, main_failure = [], [], None
+    wheels, failures, main_failure = [], {}, None
     for url in *settings.find_links, *pages:
         try:
             wheels += _wheels_among(_links_at(client, url), name, url)
         except CannotRun as failure:
-            failures.append(failure)
+            failures[redact(url)] = failure
             if url in pages[-1:]:
                 main_failure = failure
     return Listing(wheels, failures, main_failure, next(reversed(pages), None))

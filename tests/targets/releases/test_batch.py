@@ -1,6 +1,6 @@
 import threading
 
-from patcher.targets.releases import cache
+from patcher.targets import cache
 from patcher.targets.releases.fetch import AHEAD, fetch_releases
 
 VERSIONS = [f"1.{minor}" for minor in range(AHEAD * 2)]
@@ -33,4 +33,4 @@ def test_stopping_early_leaves_the_rest_unfetched(index):
     next(targets)
     targets.close()
 
-    assert len(cache.entries()) <= AHEAD
+    assert len(cache.items()) <= AHEAD

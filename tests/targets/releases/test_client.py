@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 from patcher.errors import CannotRun
-from patcher.targets.releases import cache
+from patcher.targets import cache
 from patcher.targets.releases.fetch import fetch_release
 from tests.targets.releases.servers import Index, Proxy, basic
 
@@ -46,7 +46,7 @@ def test_credentials_in_the_url_are_used_and_never_shown_or_stored(index, monkey
     monkeypatch.setenv("PIP_INDEX_URL", index.url_with("me:s3cret%2F%40"))
 
     assert fetches()
-    assert b"s3cret" not in gzip.decompress(cache.entries()[0].path.read_bytes())
+    assert b"s3cret" not in gzip.decompress(cache.read(cache.items()[0].path))
 
     index.login = "me:changed"
     shown = refusal(capsys)

@@ -1,7 +1,7 @@
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.releases import cache
+from patcher.targets import cache
 from patcher.targets.releases.fetch import fetch_release
 from tests.targets.releases.wheels import TEMPLATE, wheel_name
 
@@ -48,7 +48,7 @@ def test_a_download_that_stays_bad_is_an_error_and_is_not_cached(index, ranges, 
 
     with pytest.raises(CannotRun, match=message):
         fetch_release("vllm==1.0")
-    assert cache.entries() == []
+    assert cache.items() == []
 
 
 def test_neighbouring_sources_come_in_one_request(index):

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.targets.releases import cache
-from patcher.targets.releases.fetch import Fetcher, fetch_release
+from patcher.targets import cache
+from patcher.targets.releases.fetch import Fetcher, fetch_release, fetch_releases
 from tests.targets.releases.servers import Index
 from tests.targets.releases.wheels import BINARY, TEMPLATE, wheel, wheel_name
 
@@ -153,7 +153,7 @@ def test_an_unreachable_index_is_one_message(index, capsys):
     with pytest.raises(CannotRun, match=f"Cannot get {index.url}/vllm/: .*refused"):
         fetch_release("vllm==1.0")
     assert capsys.readouterr() == ("", "")
-    assert not cache.folder().exists()
+    assert not cache.root().exists()
 
 
 def test_every_place_is_searched_and_empty_or_dead_extras_do_no_harm(
@@ -173,7 +173,7 @@ def test_every_place_is_searched_and_empty_or_dead_extras_do_no_harm(
         monkeypatch.setenv("PIP_FIND_LINKS", f"wheels {home}/absent")
 
         assert versions("vllm") == ["1.0", "1.1", "1.2", "1.3", "1.4"]
-        assert capsys.readouterr().err.startswith(f"Warning: Cannot get {dead.url}")
+        assert capsys.readouterr().err.startswith(f"Cannot get {dead.url}")
         assert fetch_release("vllm==1.1").read(ENGINE) == b"private"
         assert fetch_release("vllm==1.3").read(TEMPLATE) == b"{{ text }}"
         assert fetch_release("vllm==1.4").version("vllm") == "1.4"
@@ -232,15 +232,30 @@ def test_a_local_wheel_that_is_built_again_is_read_again(index, home, monkeypatc
         assert fetch_release("vllm==1.0").read(ENGINE) == source
 
 
-def test_offline_a_cache_that_does_not_say_where_it_came_from_is_used(index, capsys):
+@pytest.mark.parametrize("requirement", ["vllm==1.0", "vllm>=1"])
+@pytest.mark.parametrize("fault", ["down", "refuses"])
+def test_an_extra_index_that_gives_no_answer_is_a_doubt(index, monkeypatch, requirement, fault):
+    index.publish("1.0")
+    with Index().running() as fork:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", fork.url.replace("//", "//me:s3cret@"))
+        fork.login = "some:one"
+        if fault == "down":
+            fork.stop()
+
+        for _ in "fetched", "cached":
+            [doubt] = fetch_release(requirement).doubts()
+            assert "may have another build of vllm==1.0" in doubt.message
+            assert "s3cret" not in repr(doubt)
+        with pytest.raises(CannotRun, match=r"No wheel of vllm==1\.9 .* The newest there: 1\.0"):
+            fetch_release("vllm==1.9")
+
+
+def test_the_last_answer_of_every_index_is_no_doubt_offline(index):
     index.publish("1.0")
     fetch_release("vllm==1.0")
-    for offers in cache.folder().glob("*.offers"):
-        offers.unlink()
     index.stop()
 
-    assert fetch_release("vllm==1.0").version("vllm") == "1.0"
-    assert "Warning: Cannot get" in capsys.readouterr().err
+    assert [list(release.doubts()) for release in fetch_releases(["vllm>=1"], "vllm")] == [[]]
 
 
 def test_a_nightly_that_uv_would_take_from_an_extra_index_is_named(index, monkeypatch, capsys):
