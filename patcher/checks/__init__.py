@@ -22,6 +22,7 @@ from patcher.checks.rivals import rival_definitions
 from patcher.checks.shadowed import shadowed_files
 from patcher.checks.stale_caches import stale_caches
 from patcher.checks.startup import unread_pth_files
+from patcher.checks.target import doubts_of_target
 from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
 from patcher.checks.upstream import surviving_anchors
@@ -29,10 +30,11 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.optional import with_edits_yielding
 from patcher.engine.outcome import Problem
 from patcher.engine.plan import Plan, plan
+from patcher.engine.questions import clear_answered, raise_doubts, said_to_be_upstream
 from patcher.engine.rewrite import FileCheck, Revision
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
-from patcher.registry.patch import Patch, Selection
+from patcher.registry.patch import Answer, Patch, Selection
 
 FILE_CHECKS: list[FileCheck] = [
     unbound_names,
@@ -58,6 +60,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     import_cycles,
     type_errors,
     stale_caches,
+    doubts_of_target,
 ]
 """These read the finished plan, with every file as it will be."""
 
@@ -69,9 +72,20 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
     """
     inventory = Inventory(target, (*selection.selected, *selection.others))
     _look_into_damage(inventory, [patch for patch in selection.others if not patch.parameters])
-    return with_edits_yielding(
-        selection, lambda chosen: _checked(plan(inventory, chosen, check_file))
-    )
+    made = with_edits_yielding(selection, lambda chosen: _planned_as_answered(inventory, chosen))
+    raise_doubts(made)
+    return made
+
+
+def _planned_as_answered(inventory: Inventory, selection: Selection) -> Plan:
+    """Plan, and plan again without each patch of which someone has said that this code has it."""
+    upstream: dict[str, Answer] = {}
+    while True:
+        made = _checked(plan(inventory, selection, check_file, upstream=upstream))
+        said = said_to_be_upstream(made)
+        if said.keys() <= upstream.keys():
+            return made
+        upstream |= said
 
 
 def plan_revert(
@@ -110,7 +124,10 @@ def check_file(revision: Revision) -> Iterator[Problem]:
 
 
 def _checked(made: Plan) -> Plan:
+    clear_answered(made)
     for check in PLAN_CHECKS:
-        for problem in list(check(made)):
-            made.add(problem)
+        if problems := list(check(made)):
+            for problem in problems:
+                made.add(problem)
+            clear_answered(made)
     return made

@@ -37,7 +37,7 @@ def stale_bytecode(plan: Plan) -> Iterator[Problem]:
             advice = "That file is never compared with its source. Delete it, or compile it again."
             for patch in sorted(patches):
                 if plan.by_id[patch].goal is Goal.APPLY:
-                    yield Problem(patch, kind, message, (advice,), file=path)
+                    yield Problem(patch, kind, message, (advice,), file=path, is_final=True)
 
 
 def _bytecode_paths(path: str) -> Iterator[str]:

@@ -23,7 +23,7 @@ def shadowed_files(plan: Plan) -> Iterator[Problem]:
             if plan.by_id[patch].goal is Goal.APPLY:
                 message = f"Python never runs {path}, since it imports {winner} instead"
                 advice = "Patch the file that is imported or, if that one is left over, remove it."
-                yield Problem(patch, Kind.BAD_CODE, message, (advice,), file=path)
+                yield Problem(patch, Kind.BAD_CODE, message, (advice,), file=path, is_final=True)
 
 
 def _imported_instead(path: str, modules: Modules) -> str | None:

@@ -20,4 +20,4 @@ def unread_pth_files(plan: Plan) -> Iterator[Problem]:
         advice = "Give --target the venv or the Python that runs the server."
         for patch in sorted({block.patch for block in draft.blocks}):
             if plan.by_id[patch].goal is Goal.APPLY:
-                yield Problem(patch, kind, message, (advice,))
+                yield Problem(patch, kind, message, (advice,), is_final=True)

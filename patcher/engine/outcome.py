@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from patcher.registry.patch import Edit, Hunk, Part, Patch, Shape
+from patcher.engine.subjects import Subject
+from patcher.registry.patch import Answer, Edit, Hunk, Part, Patch, Shape
 from patcher.syntax.sites import Site
 
 HELPER = "helper"
@@ -92,13 +93,14 @@ class State(str, Enum):
     UNWANTED = "unwanted"
     UPSTREAM = "upstream"
     UNAFFECTED = "unaffected"
+    UNSURE = "unsure"
     DRIFTED = "drifted"
     DAMAGED = "damaged"
     CONFLICT = "conflict"
 
     @property
     def fails(self) -> bool:
-        return self in (State.DRIFTED, State.DAMAGED, State.CONFLICT)
+        return self in (State.UNSURE, State.DRIFTED, State.DAMAGED, State.CONFLICT)
 
     @property
     def has_work(self) -> bool:
@@ -122,9 +124,17 @@ class Kind(Enum):
     """Someone's edit relies on a block that is to go."""
     DAMAGE = auto()
     MERGED = auto()
-    """It cannot be told for sure whether upstream has made the change."""
+    """A doubt whether upstream has made the change."""
+    DOUBT = auto()
+    """Any other sign that the fix may not be in effect, or that new code is unchecked."""
+    TARGET = auto()
+    """A doubt whether the target holds the code that will run."""
     WARNING = auto()
-    """A warning. It leaves the state as it is, and fails only a strict run."""
+    """A sign of a fault that would be loud. It leaves the state, and fails only a strict run."""
+
+    @property
+    def is_doubt(self) -> bool:
+        return self in (Kind.MERGED, Kind.DOUBT, Kind.TARGET)
 
     @property
     def state(self) -> State:
@@ -132,6 +142,8 @@ class Kind(Enum):
             return State.DAMAGED
         if self in (Kind.NO_ORDER, Kind.CLASH, Kind.IN_USE):
             return State.CONFLICT
+        if self.is_doubt:
+            return State.UNSURE
         return State.DRIFTED
 
 
@@ -152,6 +164,16 @@ class Problem:
     """The name that is unbound, where that is the problem."""
     file: str = ""
     """The file whose new code has the problem, where it is a single one."""
+    about: tuple[Subject, ...] = ()
+    """What an answer holds for. If empty, it is the code that `part`, or the patch, touches."""
+    question: str = ""
+    """What an answer is filed under, where `message` has words that differ from run to run."""
+    is_final: bool = False
+    """Whether the new code cannot be written or can never run, which no answer changes."""
+
+    @property
+    def can_be_accepted(self) -> bool:
+        return self.kind.is_doubt or (self.kind is Kind.BAD_CODE and not self.is_final)
 
 
 @dataclass(frozen=True)
@@ -194,6 +216,11 @@ class Outcome:
     """The match that counts for each edit, whole file and hunk."""
     problems: list[Problem] = field(default_factory=list)
     """The worst come first."""
+    doubts: list[Problem] = field(default_factory=list)
+    """Doubts wait here while the checks run, so that one doubt does not hide the next."""
+    accepted: dict[Problem, Answer] = field(default_factory=dict)
+    lapsed: list[Answer] = field(default_factory=list)
+    """Earlier answers to the questions that it has now, which were for another text or code."""
     notes: list[str] = field(default_factory=list)
     _warnings: list[Problem] = field(default_factory=list)
     sites: list[SiteCount] = field(default_factory=list)
@@ -208,8 +235,13 @@ class Outcome:
         return self.managed and bool(self.problems or (self.strict and self.warnings))
 
     @property
+    def can_be_accepted(self) -> bool:
+        """Whether it has problems, and a person's answer can clear every one."""
+        return bool(self.problems) and all(problem.can_be_accepted for problem in self.problems)
+
+    @property
     def warnings(self) -> list[Problem]:
-        """What is doubtful about a patch that otherwise passes."""
+        """The warnings of a patch that otherwise passes."""
         return [] if self.problems else self._warnings
 
     @property
@@ -254,6 +286,10 @@ class Outcome:
             if problem not in self._warnings:
                 self._warnings.append(problem)
             return
+        if problem.kind.is_doubt:
+            if problem not in self.doubts and self.goal is Goal.APPLY:
+                self.doubts.append(problem)
+            return
         is_damaged = self.state is State.DAMAGED
         if problem.kind is Kind.DAMAGE and not is_damaged:
             self.problems.clear()
@@ -262,3 +298,15 @@ class Outcome:
         if problem not in self.problems:
             self.problems.append(problem)
             self.problems.sort(key=lambda known: known.kind.state is State.DRIFTED)
+
+    def accept(self, problem: Problem, answer: Answer) -> None:
+        """Clear a doubt or an objection that a person has answered."""
+        self.problems = [other for other in self.problems if other != problem]
+        self.doubts = [other for other in self.doubts if other != problem]
+        self.accepted[problem] = answer
+
+    def raise_doubts(self) -> None:
+        """Make the doubts problems, unless the patch fails for a reason that no answer clears."""
+        if all(problem.can_be_accepted for problem in self.problems):
+            self.problems += self.doubts
+            self.doubts = []

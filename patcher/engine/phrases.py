@@ -26,3 +26,8 @@ def shortened(text: str, width: int) -> str:
     if len(text) <= width:
         return text
     return f"{text[: width - 3]}..."
+
+
+def one_line(text: str) -> str:
+    """Return someone's text on one line, so that no part of it can pass for a line of a report."""
+    return " ".join(text.split())

@@ -10,14 +10,14 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
 from patcher.engine.order import Order, arrange
 from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
-from patcher.engine.phrases import some_of
+from patcher.engine.phrases import one_line, some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
 from patcher.engine.roots import place_diffs
 from patcher.engine.target import Target, size_limit
 from patcher.engine.versions import is_merged
 from patcher.errors import CannotRun
-from patcher.registry.patch import Patch, Selection
+from patcher.registry.patch import Answer, Patch, Selection
 from patcher.syntax.source import Source
 
 
@@ -28,6 +28,8 @@ class Plan:
     selection: Selection
     drafts: Drafts
     order: Order
+    as_loaded: Mapping[str, Patch]
+    """The selected patches, before their diffs were placed in this target."""
     _writes: list[Write] = field(default_factory=list)
 
     @property
@@ -87,12 +89,15 @@ def plan(
     *,
     named: Collection[str] = (),
     force: bool = False,
+    upstream: Mapping[str, Answer] | None = None,
 ) -> Plan:
     """Plan to bring the selected patches into place, and to take the unwanted ones out.
 
     Commands call this through `patcher.checks`, which supplies `check`. The patches in `named` are
     reported as the user's choice. With `force`, even a block that someone has edited is taken out.
+    `upstream` has the patches of which a person has said that this code has their fix.
     """
+    as_loaded = {patch.id: patch for patch in selection.selected}
     placed = tuple(place_diffs(patch, inventory) for patch in selection.selected)
     selection = replace(selection, selected=placed)
     outcomes = _new_outcomes(inventory, selection, named)
@@ -107,6 +112,9 @@ def plan(
         if is_merged(patch, inventory):
             outcomes[patch.id].skip_reason = State.UPSTREAM
             outcomes[patch.id].notes.append(f"merged in {patch.merged}")
+        elif upstream and patch.id in upstream:
+            outcomes[patch.id].skip_reason = State.UPSTREAM
+            outcomes[patch.id].notes.append(_note_on(upstream[patch.id]))
         else:
             unmerged.append(patch)
 
@@ -119,10 +127,12 @@ def plan(
         for name in draft.changed_patches():
             outcomes[name].blocks_change = True
 
-    made = Plan(outcomes, selection, drafts, order)
+    made = Plan(outcomes, selection, drafts, order, as_loaded)
     for problem in (*order.problems, *_under_kept_patches(made), *_damage(made, force)):
         made.add(problem)
-    if made.ok:
+    if all(
+        outcome.can_be_accepted for outcome in made.outcomes if outcome.fails and outcome.problems
+    ):
         made._writes.extend(_writes(made))
     for path, copy in inventory.copies.items():
         for name in {block.patch for block in copy.blocks} & outcomes.keys():
@@ -132,6 +142,12 @@ def plan(
         for warning in patch.warnings:
             made.add(Problem(patch.id, Kind.WARNING, warning))
     return made
+
+
+def _note_on(answer: Answer) -> str:
+    if answer.why:
+        return f"accepted as upstream: {one_line(answer.why)}"
+    return "accepted as upstream"
 
 
 def _notes_on_diff(patch: Patch) -> Iterator[str]:
@@ -217,7 +233,8 @@ def _writes(made: Plan) -> Iterator[Write]:
             yield from map(_readable, writes_for(document, draft.blocks, draft.codec, package))
         except ValueError as error:
             for name in changed:
-                made.add(Problem(name, Kind.BAD_CODE, f"{path} cannot be written safely: {error}"))
+                message = f"{path} cannot be written safely: {error}"
+                made.add(Problem(name, Kind.BAD_CODE, message, is_final=True))
     yield from made.drafts.flag_writes()
 
 

@@ -56,7 +56,7 @@ class _Refused(Exception):
     """Some patches' changes cannot stand together. The message says why."""
 
     def __init__(self, kind: Kind, message: str, lines: tuple[str, ...] = ()) -> None:
-        self.problem = Problem("", kind, message, lines)
+        self.problem = Problem("", kind, message, lines, is_final=True)
 
 
 def share_of(
@@ -116,6 +116,7 @@ def cannot_stand(source: Source, patch: str, reason: str) -> Problem:
         Kind.BAD_CODE,
         f"the new code cannot stand in {source.path}: {reason}",
         file=source.path,
+        is_final=True,
     )
 
 

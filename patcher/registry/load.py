@@ -14,7 +14,7 @@ from patcher.registry.schema import NAME, PatchTable
 from patcher.registry.shapes import BadKey, shapes_of
 from patcher.registry.textfile import decode, parse_toml, read_bytes, read_text
 from patcher.syntax.source import parse_python
-from patcher.syntax.text import is_python
+from patcher.syntax.text import is_python, with_newlines
 
 PATCH_FILE = "patch.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
@@ -104,12 +104,13 @@ def parse_patch(
         return with_diff(Patch(check_id(_id_of_diff(path), path), path), diff)
     table = parse_toml(text, path, PatchTable)
     try:
-        return _build(table, path, _Folder(path.parent, files), built_in, package)
+        patch = _build(table, path, _Folder(path.parent, files), built_in, package)
     except BadKey as error:
         message = f"{path}: {error}"
         if not message.endswith((".", "?")):
             message += "."
         raise CannotRun(message) from None
+    return replace(patch, toml=with_newlines(text))
 
 
 def check_id(name: str, path: Path) -> str:

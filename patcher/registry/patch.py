@@ -239,6 +239,22 @@ class FileDiff:
 Part = Edit | Need | Tripwire | WholeFile | FileDiff
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What a person has said to one doubt. Only its key decides where it holds."""
+
+    key: str
+    patch: str
+    doubt: str
+    code: tuple[str, ...] = ()
+    """The names of the definitions that the doubt is about."""
+    target: str = ""
+    """The package and the version on which it was given."""
+    upstream: bool = False
+    """Whether it says that the code has the fix. Any other answer lets the patch go on."""
+    why: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Patch:
     id: str
@@ -277,6 +293,9 @@ class Patch:
     follows: frozenset[str] = frozenset()
     precedes: frozenset[str] = frozenset()
     conflicts: frozenset[str] = frozenset()
+    toml: str = ""
+    """The text of its `patch.toml`, if it has one."""
+    answers: tuple[Answer, ...] = ()
 
     @cached_property
     def shapes_by_file(self) -> Mapping[str, list[tuple[Edit | Need, Shape]]]:

@@ -6,6 +6,7 @@ import sys
 from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
+from patcher.registry.patch import Answer
 from patcher.report.console import Prose, show
 from patcher.report.states import Diagnoses, state_of
 
@@ -56,12 +57,20 @@ def outcome_json(outcome: Outcome, diagnoses: Diagnoses, *, written: bool = Fals
         "sites": [vars(site) for site in outcome.sites],
         "problems": [_problem_json(problem, diagnoses) for problem in outcome.problems],
         "warnings": [_problem_json(warning, {}) for warning in outcome.warnings],
+        "accepted": [answer_json(answer) for answer in outcome.accepted.values()],
+        "lapsed": [answer_json(answer) for answer in outcome.lapsed],
         "upstream_in_part": outcome.is_upstream_in_part,
     }
 
 
+def answer_json(answer: Answer) -> Json:
+    return dict(vars(answer))
+
+
 def _problem_json(problem: Problem, diagnoses: Diagnoses) -> Json:
     shown: Json = {"message": problem.message, "lines": problem.lines}
+    shown["doubt"] = problem.kind.is_doubt
+    shown["can_accept"] = problem.can_be_accepted
     if problem in diagnoses:
         from patcher.report.diagnosis import diagnosis_json
 

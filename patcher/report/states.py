@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
+from patcher.engine.questions import can_be_called_upstream
 from patcher.report.console import Line, Prose, Span
+from patcher.report.doubts import answer_lines, remarks_on_answers
 
 if TYPE_CHECKING:
     from patcher.drift.candidates import Diagnosis
@@ -43,6 +45,7 @@ def state_lines(plan: Plan, diagnoses: Diagnoses, *, written: bool = False) -> I
     """Yield each patch's state, with its problems and notes."""
     width = max((len(_word(outcome, written)) for outcome in plan.outcomes), default=0)
     left_alone = []
+    shown_of_target: set[str] = set()
     for outcome in plan.outcomes:
         if not (outcome.selected or outcome.managed or outcome.detail):
             left_alone.append(outcome.id)
@@ -50,7 +53,12 @@ def state_lines(plan: Plan, diagnoses: Diagnoses, *, written: bool = False) -> I
         word = _word(outcome, written).ljust(width)
         style = style_of(state_of(outcome, written))
         first: list[Span] = ["  ", (word, style), "  ", _name(outcome)]
-        yield from _with_remarks(first, _remarks(outcome, diagnoses), " " * (width + 4))
+        remarks = []
+        for message, lines in _remarks(outcome, diagnoses):
+            # A doubt about the target is the same for every patch, so its lines are shown once.
+            remarks.append((message, [] if message in shown_of_target else lines))
+        shown_of_target.update(p.message for p in outcome.problems if p.kind is Kind.TARGET)
+        yield from _with_remarks(first, remarks, " " * (width + 4))
     if left_alone:
         yield _aside("In place, but not selected, so left alone", left_alone)
     if plan.switched_off:
@@ -81,6 +89,7 @@ def _remarks(outcome: Outcome, diagnoses: Diagnoses) -> list[_Remark]:
     more = len(outcome.problems) - _MOST_PROBLEMS
     if more > 0:
         remarks.append((f"and {more} more problems, which --json lists", []))
+    remarks += [(remark, []) for remark in remarks_on_answers(outcome)]
     for warning in outcome.warnings:
         remarks.append((f"warning: {warning.message}", details(warning, {})))
     for note in outcome.notes:
@@ -120,14 +129,19 @@ def _name(outcome: Outcome) -> str:
     return name
 
 
-def next_steps(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str] = ()) -> Iterator[Line]:
+def next_steps(
+    plan: Plan,
+    diagnoses: Diagnoses,
+    arguments: Sequence[str] = (),
+    opening: Sequence[str] = ("Nothing was written.",),
+) -> Iterator[Line]:
     """Yield what to do about a plan that fails. A damaged block has its own advice already."""
-    for sentence in _advice(plan, diagnoses, arguments):
+    for sentence in (*opening, *_advice(plan, diagnoses, arguments)):
         yield Prose(sentence, hang=2)
+    yield from answer_lines(plan.outcomes, arguments)
 
 
 def _advice(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str]) -> Iterator[str]:
-    yield "Nothing was written."
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
     if not all(outcome.problems for outcome in failing):
         yield "There are warnings, and --strict fails on them."
@@ -137,6 +151,7 @@ def _advice(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str]) -> Itera
 
         yield from advice(drifted, diagnoses, arguments)
     yield from _advice_on_order(plan, failing, arguments)
+    yield from _advice_on_tests(failing, arguments)
     skippable = []
     for outcome in failing:
         if outcome.selected and outcome.patch and outcome.state is not State.DAMAGED:
@@ -145,6 +160,16 @@ def _advice(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str]) -> Itera
         yield f"To go on without it, add `--skip {skippable[0]}`."
     elif skippable:
         yield "To go on without one, add `--skip ID`."
+
+
+def _advice_on_tests(failing: Sequence[Outcome], arguments: Sequence[str]) -> Iterator[str]:
+    tested = []
+    for outcome in failing:
+        if can_be_called_upstream(outcome) and outcome.patch and outcome.patch.test:
+            tested.append(outcome.id)
+    if tested:
+        command = " ".join(["patcher test", *tested, *arguments])
+        yield f"A patch's test can tell whether it is still needed: `{command}`."
 
 
 def _advice_on_order(

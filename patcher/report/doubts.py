@@ -1,0 +1,69 @@
+"""What reports say of doubts: the answers so far, and the command for each answer."""
+
+from collections.abc import Iterator, Sequence
+
+from patcher.engine.outcome import Fit, Kind, Outcome, State
+from patcher.engine.phrases import one_line
+from patcher.engine.questions import can_be_called_upstream
+from patcher.report.console import Line, Prose
+
+
+def remarks_on_answers(outcome: Outcome) -> Iterator[str]:
+    """Yield a line for each answer that holds, and for each that has lapsed."""
+    for answer in dict.fromkeys(outcome.accepted.values()):
+        yield f"accepted: {one_line(answer.why or answer.doubt)}"
+    for answer in outcome.lapsed:
+        accepted = "accepted as upstream" if answer.upstream else "accepted"
+        reason = f"The reason was: {one_line(answer.why)}" if answer.why else "No reason was given."
+        yield (
+            f"it was {accepted} on {one_line(answer.target) or 'another target'}, but the patch or "
+            f"the code differs now. {reason}"
+        )
+
+
+def answer_lines(outcomes: Sequence[Outcome], arguments: Sequence[str]) -> Iterator[Line]:
+    """Yield each answer that can be given, with its command on a line of its own."""
+    for condition, command in possible_answers(outcomes, arguments):
+        yield Prose(f"{condition}:", hang=2)
+        yield f"  {command}"
+
+
+def possible_answers(
+    outcomes: Sequence[Outcome], arguments: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield what a person may find to be true, each with the command that records it."""
+
+    def command(*words: str) -> str:
+        return " ".join(["patcher accept", *words, *arguments])
+
+    of_target = []
+    for outcome in filter(lambda outcome: outcome.fails, outcomes):
+        kinds = {problem.kind for problem in outcome.problems}
+        if kinds == {Kind.TARGET}:
+            of_target.append(outcome.id)
+            continue
+        if outcome.can_be_accepted:
+            yield _condition(outcome), command(outcome.id)
+        if can_be_called_upstream(outcome) and _may_be_upstream(outcome):
+            yield f"If this code has the fix of {outcome.id}", command(outcome.id, "--upstream")
+    if of_target:
+        yield "If that does not change the code that is patched", command(*of_target)
+
+
+def _condition(outcome: Outcome) -> str:
+    """Return what must be true for a patch to go on as it is planned."""
+    if outcome.skip_reason:
+        return f"If {outcome.id} is not needed here all the same"
+    if outcome.state is State.DRIFTED:
+        return f"If the new code of {outcome.id} is right all the same"
+    if any(problem.kind is Kind.MERGED for problem in outcome.problems):
+        return f"If {outcome.id} is right as it is, and is to go in"
+    return f"If {outcome.id} has its effect all the same"
+
+
+def _may_be_upstream(outcome: Outcome) -> bool:
+    """Say whether `--upstream` is worth suggesting, and would change more than a plain answer."""
+    if outcome.skip_reason:
+        return False
+    has_missed = any(match.fit is not Fit.SITES for match in outcome.matches)
+    return has_missed or any(problem.kind is Kind.MERGED for problem in outcome.problems)
