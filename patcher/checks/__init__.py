@@ -26,6 +26,7 @@ from patcher.checks.target import doubts_of_target
 from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
 from patcher.checks.upstream import surviving_anchors
+from patcher.engine.companions import misfits, with_fitting_companions
 from patcher.engine.inventory import Inventory
 from patcher.engine.optional import with_edits_yielding
 from patcher.engine.outcome import Problem
@@ -69,10 +70,15 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
     """Plan to bring a selection into place, and run every check.
 
     If the new code of an optional edit is objected to, the plan is made again without that edit.
+    The same goes for a companion that does not fit.
     """
     inventory = Inventory(target, (*selection.selected, *selection.others))
     _look_into_damage(inventory, [patch for patch in selection.others if not patch.parameters])
-    made = with_edits_yielding(selection, lambda chosen: _planned_as_answered(inventory, chosen))
+
+    def planned(chosen: Selection) -> Plan:
+        return _planned_as_answered(inventory, chosen)
+
+    made = with_fitting_companions(selection, lambda chosen: with_edits_yielding(chosen, planned))
     raise_doubts(made)
     return made
 
@@ -81,7 +87,10 @@ def _planned_as_answered(inventory: Inventory, selection: Selection) -> Plan:
     """Plan, and plan again without each patch of which someone has said that this code has it."""
     upstream: dict[str, Answer] = {}
     while True:
-        made = _checked(plan(inventory, selection, check_file, upstream=upstream))
+        made = plan(inventory, selection, check_file, upstream=upstream)
+        clear_answered(made)
+        if not misfits(made):  # Otherwise it is made again without them, and checked then.
+            _checked(made)
         said = said_to_be_upstream(made)
         if said.keys() <= upstream.keys():
             return made
@@ -124,7 +133,6 @@ def check_file(revision: Revision) -> Iterator[Problem]:
 
 
 def _checked(made: Plan) -> Plan:
-    clear_answered(made)
     for check in PLAN_CHECKS:
         if problems := list(check(made)):
             for problem in problems:

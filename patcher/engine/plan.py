@@ -38,8 +38,14 @@ class Plan:
 
     @property
     def switched_off(self) -> list[str]:
-        """The patches that are not wanted, and are not in place either."""
-        return sorted(self.selection.unwanted - self.by_id.keys())
+        """The patches that are not wanted and not in place, other than the default ones."""
+        return sorted(self.selection.unwanted - self.by_id.keys() - self.selection.left_out.keys())
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """For each default built-in patch that will not be in place, the reason."""
+        kept = {outcome.id for outcome in self.outcomes if not outcome.managed}
+        return {name: why for name, why in self.selection.left_out.items() if name not in kept}
 
     @property
     def inventory(self) -> Inventory:

@@ -289,6 +289,8 @@ class Patch:
     needs: tuple[Need, ...] = ()
     tripwires: tuple[Tripwire, ...] = ()
     vet: Path | None = None
+    test: Path | None = None
+    """The script that `patcher test` runs. It is no part of the patch's text."""
     requires: frozenset[str] = frozenset()
     follows: frozenset[str] = frozenset()
     precedes: frozenset[str] = frozenset()
@@ -339,3 +341,7 @@ class Selection:
     strict: bool = False
     """Whether a warning fails the run."""
     type_check: bool = True
+    companions: frozenset[str] = frozenset()
+    """The IDs of the selected patches that nobody chose. They go in only where they fit."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """For each default built-in patch that is not selected, the reason."""

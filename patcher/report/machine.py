@@ -29,6 +29,7 @@ def plan_json(plan: Plan, ok: bool, diagnoses: Diagnoses, *, written: bool = Fal
         "target": target_json(plan.target),
         "patches": patches,
         "warnings": warnings_json(plan),
+        "left_out": [{"id": name, "why": why} for name, why in plan.left_out.items()],
     }
 
 

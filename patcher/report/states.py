@@ -63,6 +63,9 @@ def state_lines(plan: Plan, diagnoses: Diagnoses, *, written: bool = False) -> I
         yield _aside("In place, but not selected, so left alone", left_alone)
     if plan.switched_off:
         yield _aside("Switched off by the configuration", plan.switched_off)
+    for reason in dict.fromkeys(plan.left_out.values()):
+        ids = [name for name, why in plan.left_out.items() if why == reason]
+        yield ["  ", Prose(f"Left out: {', '.join(ids)} ({reason})", "dim", hang=2)]
 
 
 def _aside(title: str, ids: Iterable[str]) -> Line:
