@@ -30,22 +30,22 @@ def test_a_member_that_the_class_has_does_not_go_in_again(ours, theirs, action):
     found = outcome(
         WORKER.format(member=f"m = 0\n        {theirs}"), {"find": "n = 1", action: ours}
     )
-    assert found.state == "drifted"
+    assert found.state == "unsure"
     shown = "\n".join(found.problems[0].lines)
     assert theirs in shown and ours.split("\n")[0] in shown and "merged" in shown
 
 
 def test_a_key_that_the_dict_has_does_not_go_in_again():
     edit = {"find": "T = {$$$A}", "replace": 'T = {$$$A, "b": 1}'}
-    assert outcome('T = {\n    "a": 0,\n    "b": 2,\n    "c": 0,\n}\n', edit).state == "drifted"
+    assert outcome('T = {\n    "a": 0,\n    "b": 2,\n    "c": 0,\n}\n', edit).state == "unsure"
     assert outcome('T = {\n    "a": 0,\n    "c": 0,\n}\n', edit).state == "pending"
 
 
 def test_an_import_that_the_module_has():
     text = "import os\nimport re\nfrom math import log\nx = 1\n"
     again = {"find": "import os", "after": "from math import log"}
-    assert outcome(text, again).state == "drifted"
-    assert outcome(text, again | {"after": "from cmath import log"}).state == "drifted"
+    assert outcome(text, again).state == "unsure"
+    assert outcome(text, again | {"after": "from cmath import log"}).state == "unsure"
     # Beside a change that is still needed, the same import twice does no harm.
     harmless = outcome(text, again, {"find": "x = 1", "replace": "x = log(2)"})
     assert (harmless.state, len(harmless.warnings)) == ("pending", 1)
@@ -71,20 +71,20 @@ def test_a_second_definition_that_is_meant_passes(edit):
 def test_a_constant_that_overrides_is_doubtful_and_one_that_is_overridden_is_refused():
     text = "a = 0\nb = 0\nLIMIT = 1\n"
     assert outcome(text, {"append": "LIMIT = 2"}).warnings
-    assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "drifted"
+    assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "unsure"
 
 
 @pytest.mark.parametrize("old", ["1", "size(0)"])
 def test_a_call_of_a_function_does_not_excuse_defining_it_again(old):
     text = f"def size(n):\n    return n\ndef use():\n    return {old}\n"
     call = {"find": f"return {old}", "replace": "return size(1)"}
-    assert outcome(text, call, {"append": "def size(n):\n    return 2"}).state == "drifted"
+    assert outcome(text, call, {"append": "def size(n):\n    return 2"}).state == "unsure"
 
 
 @pytest.mark.parametrize("new", ['T = {$$$A, "b": 1}', 'T = {"b": 1, $$$A}'])
 def test_a_key_does_not_go_again_into_a_dict_on_one_line(new):
     edit = {"find": "T = {$$$A}", "replace": new}
-    assert outcome('T = {"a": 0, "b": 2, "c": 0}\n', edit).state == "drifted"
+    assert outcome('T = {"a": 0, "b": 2, "c": 0}\n', edit).state == "unsure"
     assert outcome('T = {"a": 0, "c": 0, "c": 1}\n', edit).state == "pending"
 
 
@@ -107,7 +107,7 @@ PICK = "def every(xs):\n    return list(xs)\ndef pick(xs):\n    n = len(xs)\n{} 
 
 def test_a_reworded_copy_beside_an_upstream_edit_is_drift():
     found = outcome(PICK.format("    if n <= 4:\n        return every(xs), n\n"), *FAST_PATH)
-    assert found.state == "drifted"
+    assert found.state == "unsure"
     assert "return every(xs), n" in "\n".join(found.problems[0].lines)
 
 
@@ -123,7 +123,7 @@ SIZE = "def size(n):\n    pages = div(4096, 64)\n    return {}\n"
 @pytest.mark.parametrize("faulty", ["div(n, step=16)", "div(n, 16, exact=True)"])
 def test_a_result_does_not_excuse_an_anchor_that_was_only_reworded(faulty):
     found = outcome(SIZE.format(faulty), DIVIDE)
-    assert found.state == "drifted"
+    assert found.state == "unsure"
     assert faulty in "\n".join(found.problems[0].lines)
     assert outcome(SIZE.format(faulty), DIVIDE | {"fixed": "div($_, 64)"}).state == "upstream"
 
@@ -145,7 +145,7 @@ DROP = {"scope": "size", "find": "assert n < 100", "replace": ""}
 
 @pytest.mark.parametrize(
     ("first", "state"),
-    [("pass", "upstream"), ('assert n < 100, "large"', "drifted"), ("check(n)", "drifted")],
+    [("pass", "upstream"), ('assert n < 100, "large"', "unsure"), ("check(n)", "drifted")],
 )
 def test_an_upstream_edit_does_not_excuse_a_deletion_whose_line_lives_on(first, state):
     text = f"def check(n):\n    assert n < 100\ndef size(n):\n    {first}\n    return n // 64\n"
@@ -168,7 +168,7 @@ def test_a_function_that_a_hunk_deletes_may_only_have_moved():
          c = 3
         """)
     assert Memory("a = 1\nc = 3\n").states(deletion) == {"d": "upstream"}
-    assert Memory("a = 1\nc = 3\ndef b():\n    return 2\n").states(deletion) == {"d": "drifted"}
+    assert Memory("a = 1\nc = 3\ndef b():\n    return 2\n").states(deletion) == {"d": "unsure"}
 
 
 def test_a_method_that_a_hunk_deletes_has_not_moved_if_it_is_of_another_class():
@@ -181,7 +181,7 @@ def test_a_method_that_a_hunk_deletes_has_not_moved_if_it_is_of_another_class():
              c = 3
         """)
     text = "class A:\n    a = 1\n    c = 3\n{}    def b(self):\n        return 2\n"
-    assert Memory(text.format("")).states(deletion) == {"d": "drifted"}
+    assert Memory(text.format("")).states(deletion) == {"d": "unsure"}
     assert Memory(text.format("class B:\n")).states(deletion) == {"d": "upstream"}
 
 
@@ -205,7 +205,7 @@ def test_a_line_that_another_patch_adds_is_not_gone():
     ],
 )
 def test_a_result_that_never_runs_does_not_pass_for_upstream(text, edit):
-    assert outcome(text, edit).state == "drifted"
+    assert outcome(text, edit).state == "unsure"
     live = text.replace("X = 32\n", "").replace("    return n\n", "")
     assert outcome(live, edit).state == "upstream"
 
@@ -261,7 +261,7 @@ def test_a_looser_copy_just_where_the_insertion_goes_is_a_warning(action, body, 
 
 
 @pytest.mark.parametrize(
-    ("decorator", "state"), [('ops.register("a")', "drifted"), ("ops.register(int)", "pending")]
+    ("decorator", "state"), [('ops.register("a")', "unsure"), ("ops.register(int)", "pending")]
 )
 def test_only_singledispatch_registers_one_name_twice(decorator, state):
     text = f"import ops\n@{decorator}\ndef f(n):\n    return n\n"
@@ -275,7 +275,7 @@ SYNC = "def f():\n    a()\n{}    b()\ndef g():\n    c()\n{}"
 @pytest.mark.parametrize("heading", ["", " def f():"])
 def test_an_insertion_without_context_is_not_upstream_by_a_line_elsewhere(heading):
     insertion = diff(f"@@ -2,0 +3 @@{heading}\n+    sync()\n")
-    assert Memory(SYNC.format("", "    sync()\n")).states(insertion) == {"d": "drifted"}
+    assert Memory(SYNC.format("", "    sync()\n")).states(insertion) == {"d": "unsure"}
     assert Memory(SYNC.format("    sync()\n", "")).states(insertion) == {"d": "upstream"}
 
 
@@ -294,7 +294,7 @@ def test_an_insertion_without_context_may_have_moved_where_something_shows_it(hu
 def test_a_change_without_context_is_not_upstream_while_its_line_lives_on():
     change = diff("@@ -2 +2 @@\n-    return div(n, 16)\n+    return div(n, 64)\n")
     text = "def g(n):\n    return div(n, 64)\ndef f(n):\n    return div(n, {})\n"
-    assert Memory(text.format("step=16")).states(change) == {"d": "drifted"}
+    assert Memory(text.format("step=16")).states(change) == {"d": "unsure"}
     assert Memory(text.format("32")).states(change) == {"d": "upstream"}
 
 
@@ -333,7 +333,7 @@ BRANCH = "elif self.state == 2:\n    pass"
 @pytest.mark.parametrize("header", ["elif self.state == 2:", "elif self.state == 3:"])
 def test_a_branch_below_one_with_the_same_test_is_refused(header):
     found = outcome(STATES, {"find": header, "after": BRANCH})
-    assert found.state == "drifted"
+    assert found.state == "unsure"
     assert "it adds the branch `self.state == 2`" in found.detail
 
 
@@ -341,7 +341,7 @@ def test_a_branch_above_one_with_the_same_test_is_doubtful_unless_the_patch_quot
     edit = {"find": "if self.state == 1:", "after": BRANCH}
     doubted = outcome(STATES, edit)
     assert (doubted.state, len(doubted.warnings)) == ("pending", 1)
-    assert outcome(STATES, edit, refuse_copies=True).state == "drifted"
+    assert outcome(STATES, edit, refuse_copies=True).state == "unsure"
     assert outcome(STATES, {"find": "elif self.state == 2:", "before": BRANCH}).detail == ""
 
 
@@ -370,9 +370,9 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
     target = Memory({FILE: method_with(theirs)})
     assert target.plan(patch("p", insertion)).outcomes[0].detail == ""
     (refusing,) = target.plan(patch("p", insertion, refuse_copies=True)).outcomes
-    assert refusing.state == "drifted" and "refuse_copies" in refusing.problems[0].lines[-1]
+    assert refusing.state == "unsure" and "refuse_copies" in refusing.problems[0].lines[-1]
     in_part = patch("p", insertion, merged_edit, refuse_copies=True)
-    assert target.plan(in_part).outcomes[0].state == "drifted"
+    assert target.plan(in_part).outcomes[0].state == "unsure"
 
 
 def test_one_shared_line_does_not_stop_a_patch_that_is_upstream_in_part():
