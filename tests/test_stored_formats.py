@@ -1,6 +1,9 @@
 """What users stored in format 1 (patches, configuration, markers, undo data) still opens."""
 
+import json
 import shutil
+
+import pytest
 
 from tests.files import ROOT, contents
 
@@ -14,3 +17,40 @@ def test_an_install_patched_in_format_1_is_applied_and_reverts(cli, tmp_path):
     assert (checked.code, checked.states) == (0, dict.fromkeys(ids, "applied"))
     assert cli("revert", "--target", site).code == 0
     assert contents(site) == contents(FIXTURE / "before")
+
+
+def test_a_series_and_the_later_keys_of_format_1(cli, tmp_path):
+    stacked = FIXTURE / "stacked"
+    site = shutil.copytree(stacked / "after", tmp_path / "site")
+    options = ["--config", stacked / "patcher.toml", "--target", site]
+    checked = cli("check", "--applied", *options, "--json")
+    applied = dict.fromkeys(["add-middle", "appended", "raise-middle", "rooted"], "applied")
+    assert checked.code == 0
+    assert checked.states.items() >= (applied | {"old-fix": "upstream"}).items()
+    assert cli("revert", *options).code == 0
+    assert contents(site) == contents(stacked / "before")
+
+
+@pytest.fixture
+def patched_by_default(release):
+    """vLLM 0.31.0, with what the first release of patcher wrote into it by default."""
+    site, stored = release("0.31.0"), FIXTURE / "default-patches"
+    shutil.copytree(stored / "_patcher", site / "vllm" / "_patcher")
+    for path, changes in json.loads((stored / "changes.json").read_text()).items():
+        lines = (site / path).read_bytes().decode().splitlines(keepends=True)
+        for change in reversed(changes):
+            lines[change["start"] : change["stop"]] = change["lines"]
+        (site / path).write_bytes("".join(lines).encode())
+    return site
+
+
+def test_the_default_patches_of_format_1_revert(cli, patched_by_default, release):
+    assert cli("revert", "--target", patched_by_default).code == 0
+    assert contents(patched_by_default) == contents(release("0.31.0"))
+
+
+def test_the_default_patches_of_format_1_are_brought_up_to_date(cli, patched_by_default, release):
+    fresh = release("0.31.0")
+    for site in (patched_by_default, fresh):
+        assert cli("apply", "--target", site).code == 0
+    assert contents(patched_by_default / "vllm") == contents(fresh / "vllm")
