@@ -17,18 +17,11 @@ from patcher.authoring.toml_text import toml_table
 from patcher.authoring.trial import Trial
 from patcher.drift.branches import Branch, branch_at, is_in_same_brackets, is_same_branch
 from patcher.drift.likeness import align, overlap
-from patcher.drift.merge import (
-    Conflict,
-    LineChange,
-    bare_lines,
-    changes_between,
-    conflict_of,
-    merge,
-    with_changes,
-)
+from patcher.drift.merge import Conflict, conflict_of, merge
 from patcher.drift.overwrites import overwritten
 from patcher.drift.scopes import defined
 from patcher.drift.search import is_called
+from patcher.drift.three_way import LineChange, bare_lines, changes_between, with_changes
 from patcher.engine.inventory import Inventory
 from patcher.engine.match import match_shape
 from patcher.engine.plan import plan

@@ -1,14 +1,14 @@
-"""Carry a diff's changes from a base's version of a file to a target's, by a three-way merge.
+"""Carry a patch's changes from a base's version of a file to a target's, by a three-way merge.
 
 A change is carried only if upstream left its lines alone, and it stays in the same branch.
 It may touch a change of upstream's, which `git merge-file` does not allow.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cache, cached_property
 
 from patcher.drift.branches import (
     CLAUSE,
@@ -19,25 +19,19 @@ from patcher.drift.branches import (
     is_same_branch,
 )
 from patcher.drift.likeness import of_texts
+from patcher.drift.pairing import Kept, Pairing, pairing_of, window_of
 from patcher.drift.scopes import contract_of, defined
+from patcher.drift.three_way import LineChange, PlainMerge, bare_lines, with_changes
 from patcher.syntax.source import Source
-from patcher.syntax.text import indentation, is_python
+from patcher.syntax.text import first_filled, indentation, is_python
 
 _LIKE_OURS = 0.6
-_LONGEST_SHOWN = 40
+_LIKE_REMOVED = 0.75
 _TELLING = 12
 """A shorter line, such as `return None`, says little about who wrote it."""
 _IMPORT = re.compile(r"(import|from) ")
+_KEYWORD_ALONE = re.compile(r"\W*(else|try|finally|pass|break|continue|return|raise)?\W*")
 _LEAVES = re.compile(r"\b(return|yield)\b")
-
-
-@dataclass(frozen=True)
-class LineChange:
-    """Lines that take the place of the rows from `start` up to `stop`. They have no line ends."""
-
-    start: int
-    stop: int
-    lines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -46,6 +40,8 @@ class Conflict:
     change: LineChange
     """The diff's change, on the rows of the base."""
     reason: str
+    base_row: int
+    """Where the base's lines start in the base."""
     row: int
     """Where upstream's lines start in the target."""
     base: tuple[str, ...]
@@ -65,34 +61,17 @@ class Merge:
     conflicts: tuple[Conflict, ...]
 
 
-def bare_lines(source: Source) -> list[str]:
-    return [line.rstrip("\r\n") for line in source.lines]
-
-
-def changes_between(old: Sequence[str], new: Sequence[str]) -> list[LineChange]:
-    changes = []
-    matcher = SequenceMatcher(None, old, new, autojunk=False)
-    for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
-        if tag != "equal":
-            changes.append(LineChange(start, stop, tuple(new[new_start:new_stop])))
-    return changes
-
-
-def with_changes(lines: Sequence[str], changes: Iterable[LineChange]) -> list[str]:
-    result = list(lines)
-    for change in sorted(changes, key=lambda change: (change.start, change.stop), reverse=True):
-        result[change.start : change.stop] = change.lines
-    return result
-
-
 def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
     """Return where in the target each change of the base belongs, or why it has no place."""
-    merger = _Merger(base, changes, target)
+    mergers = _Mergers(base, changes, target)
     carried = {}
     undoing = []
     conflicts = []
     for change in changes:
-        if undo := merger.made_upstream(change):
+        merger = mergers.of(change)
+        if reason := merger.where_removed_lines_went(change):
+            conflicts.append(merger.conflict(change, reason))
+        elif undo := merger.made_upstream(change):
             undoing.append(undo)
         elif not merger.is_spare_import(change):
             placed = merger.place(change)
@@ -100,7 +79,33 @@ def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
                 conflicts.append(placed)
             else:
                 carried[change] = placed
+    for change in _disputed(base, carried, target):
+        reason = "a plain three-way merge puts these lines elsewhere"
+        conflicts.append(mergers.of(change).conflict(change, reason))
+        del carried[change]
+    conflicts.sort(key=lambda conflict: conflict.change)
     return Merge(carried, tuple(undoing), tuple(conflicts))
+
+
+def _disputed(
+    base: Source, carried: Mapping[LineChange, LineChange], target: Source
+) -> list[LineChange]:
+    """Return the carried changes of which a plain merge makes other code, without a conflict."""
+    if not carried:
+        return []
+    old, new = bare_lines(base), bare_lines(target)
+    plain_merge = PlainMerge(old, new)
+    disputed = []
+    # They are asked about one by one, so that a conflict at one does not hide another's fault.
+    for change, placed in carried.items():
+        plain = plain_merge.with_ours(with_changes(old, [change]))
+        if plain is not None and _filled(plain) != _filled(with_changes(new, [placed])):
+            disputed.append(change)
+    return disputed
+
+
+def _filled(lines: Sequence[str]) -> list[str]:
+    return list(filter(str.strip, lines))
 
 
 def conflict_at(base: Source, rows: range, target: Source, reason: str) -> Conflict:
@@ -111,43 +116,85 @@ def conflict_at(base: Source, rows: range, target: Source, reason: str) -> Confl
 
 def conflict_of(base: Source, change: LineChange, target: Source, reason: str) -> Conflict:
     """Return a conflict that shows a change beside what upstream did there."""
-    return _Merger(base, [change], target).conflict(change, reason)
+    return _Mergers(base, [change], target).of(change).conflict(change, reason)
 
 
-@dataclass(frozen=True)
-class _Kept:
-    """Rows of one text that are unchanged in another, where they lie `shift` rows further on."""
+def scope_of(change: LineChange, base: Source) -> str:
+    """Return the dotted name of the function or class that a change lies in."""
+    first = first_filled([*bare_lines(base)[change.start : change.stop], *change.lines])
+    if not is_python(base.path):
+        return ""
+    scope = branch_at(base, change.start, len(indentation(first))).scope
+    if change.start < change.stop and (definition := DEFINITION.match(first)):
+        return f"{scope}.{definition[1]}".lstrip(".")
+    return scope
 
-    rows: range
-    shift: int
 
+class _Mergers:
+    """Gives each change the comparison that suits it: of the whole files, or of its function."""
 
-def _kept(old: Sequence[str], new: Sequence[str]) -> list[_Kept]:
-    blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()[:-1]
-    return [_Kept(range(row, row + size), new_row - row) for row, new_row, size in blocks]
+    def __init__(self, base: Source, changes: Sequence[LineChange], target: Source) -> None:
+        self._base = base
+        self._target = target
+        self._within = cache(
+            lambda window: _Merger(base, changes, target, pairing_of(base, target, window))
+        )
+
+    def of(self, change: LineChange) -> "_Merger":
+        scope = scope_of(change, self._base)
+        whole = self._within(None).pairing
+        return self._within(window_of(scope, change, self._base, self._target, whole))
 
 
 class _Merger:
-    def __init__(self, base: Source, changes: Sequence[LineChange], target: Source) -> None:
+    def __init__(
+        self, base: Source, changes: Sequence[LineChange], target: Source, pairing: Pairing
+    ) -> None:
         self.base = base
         self.changes = changes
         self.target = target
-        self.old = bare_lines(base)
-        self.new = bare_lines(target)
-        self.kept = _kept(self.old, self.new)
-        self.old_code = set(map(str.strip, self.old))
-        self.new_code = set(map(str.strip, self.new))
+        self.pairing = pairing
+        self.old = pairing.old
+        self.new = pairing.new
+        self.old_code = Counter(map(str.strip, self.old))
+        self.new_code = Counter(map(str.strip, self.new))
 
     @cached_property
-    def kept_of_ours(self) -> list[_Kept]:
+    def kept_of_ours(self) -> list[Kept]:
         """What the target shares with the base once all the changes are made to that."""
-        return _kept(with_changes(self.old, self.changes), self.new)
+        return Pairing(with_changes(self.old, self.changes), self.new).kept
+
+    def where_removed_lines_went(self, change: LineChange) -> str:
+        """Return a reason if lines that a change removes have left their place, but live on."""
+        if change.start == change.stop or self.pairing.holding(change):
+            return ""
+        _, own_rows = self.pairing.stretch_of(change)
+        written = set(map(str.strip, change.lines))
+        removed = set(_code(self.old[change.start : change.stop])) - written
+        for row in self._rows_added_upstream():
+            added = self.new[row].strip()
+            if row in own_rows or added in written:
+                continue
+            if added in removed or self._is_reworded(change, removed, row):
+                return f"upstream has moved a line that the patch removes to line {row + 1}"
+        return ""
+
+    def _rows_added_upstream(self) -> Iterator[int]:
+        for _, new_rows in self.pairing.changed:
+            yield from new_rows
+
+    def _is_reworded(self, change: LineChange, removed: set[str], row: int) -> bool:
+        """Return whether a new line is like one of which a change leaves nothing."""
+        added = self.new[row].strip()
+        if change.lines or added in self.old_code or len(added) < _TELLING:
+            return False
+        return any(of_texts(line, added) >= _LIKE_REMOVED for line in removed)
 
     def made_upstream(self, change: LineChange) -> LineChange | None:
         """Return how to take a change out of the target, if upstream made the very same one."""
-        if not self.new_code.issuperset(map(str.strip, change.lines)):
+        if not all(line.strip() in self.new_code for line in change.lines):
             return None
-        if change.start < change.stop and self._holding(change):
+        if change.start < change.stop and self.pairing.holding(change):
             return None
         start = change.start
         for earlier in self.changes[: self.changes.index(change)]:
@@ -168,7 +215,7 @@ class _Merger:
 
     def _is_upstreams_work(self, undo: LineChange) -> bool:
         """Return whether the rows differ from the base, so that they are no old look-alike."""
-        for kept in self.kept:
+        for kept in self.pairing.kept:
             start, stop = kept.rows.start + kept.shift, kept.rows.stop + kept.shift
             if undo.start < undo.stop and start <= undo.start and undo.stop <= stop:
                 return False
@@ -186,10 +233,9 @@ class _Merger:
         """Return the change on the rows of the target, or the conflict that it is in."""
         if reason := self._why_it_may_be_fixed(change):
             return replace(self.conflict(change, reason), may_be_fix=True)
-        holding = self._holding(change)
-        if len(holding) > 1 and holding[0].shift != holding[1].shift:
+        if self._has_company(change):
             return self.conflict(change, "upstream added lines at the same point")
-        sure = list(filter(self._is_unique, holding))
+        sure = list(filter(self._is_unique, self.pairing.holding(change)))
         if not sure:
             return self.conflict(change, "upstream changed these lines")
         shift = sure[0].shift
@@ -203,6 +249,18 @@ class _Merger:
         if self._has_changed_sides(change, placed):
             return self.conflict(change, "a line next to it has moved to its other side")
         return placed
+
+    def _has_company(self, change: LineChange) -> bool:
+        """Return whether upstream too has added lines where a change does, in whatever order."""
+        if change.start < change.stop:
+            return False
+        depth = len(indentation(first_filled(change.lines)))
+        for old_rows, new_rows in self.pairing.changed:
+            if old_rows.start <= change.start <= old_rows.stop:
+                had = _count_at_depth(self.base, old_rows, depth)
+                if not old_rows or _count_at_depth(self.target, new_rows, depth) > had:
+                    return True
+        return False
 
     def _decorates_another(self, change: LineChange, placed: LineChange) -> bool:
         """Return whether new lines end in a decorator, and another definition now follows them."""
@@ -232,11 +290,7 @@ class _Merger:
             return old_below[0] in new_above
         return False
 
-    def _holding(self, change: LineChange) -> list[_Kept]:
-        """Return the kept rows that hold a change. An insertion may touch two such stretches."""
-        return [k for k in self.kept if k.rows.start <= change.start and change.stop <= k.rows.stop]
-
-    def _is_unique(self, kept: _Kept) -> bool:
+    def _is_unique(self, kept: Kept) -> bool:
         """Return whether both files have the rows once, so that they were not paired by chance."""
         text = "\n".join(["", *self.old[kept.rows.start : kept.rows.stop], ""])
         if not re.search(r"\w", text):
@@ -253,7 +307,9 @@ class _Merger:
                     return f"upstream now defines `{name}` itself"
             if len(line) >= _TELLING and line not in self.old_code and not _IMPORT.match(line):
                 telling.add(line)
-        if telling and 2 * len(telling & self.new_code) >= len(telling):
+        if telling and 2 * len(telling & self.new_code.keys()) >= len(telling):
+            return "upstream has added much of this code itself"
+        if self._is_gained_in_scope(change):
             return "upstream has added much of this code itself"
         if change.start == change.stop and telling:
             around = self.conflict(change, "")
@@ -262,6 +318,15 @@ class _Merger:
             if likeness >= _LIKE_OURS and likeness > of_texts("\n".join(around.base), gained):
                 return "upstream has added code like this at the same point"
         return ""
+
+    def _is_gained_in_scope(self, change: LineChange) -> bool:
+        """Return whether a change's function has gained most of its lines, however common."""
+        added = Counter(_code(change.lines)) - Counter(_code(self.old[change.start : change.stop]))
+        if not added or all(_IMPORT.match(line) for line in added):
+            return False
+        scope = scope_of(change, self.base)
+        gained = _code_in(self.target, scope) - _code_in(self.base, scope)
+        return 2 * (added & gained).total() > added.total()
 
     def _why_astray(self, change: LineChange, row: int) -> str:
         """Return how the place at a row of the target differs from the change's own, if it does."""
@@ -302,22 +367,41 @@ class _Merger:
         return len(indentation(is_next)) > depth
 
     def conflict(self, change: LineChange, reason: str) -> Conflict:
-        """Return a conflict that shows a change's rows, and those beside it that have changed."""
-        start = new_start = 0
-        stop, new_stop = len(self.old), len(self.new)
-        for kept in self.kept:
-            if kept.rows.start < change.start:
-                start = min(kept.rows.stop, change.start)
-                new_start = start + kept.shift
-            if kept.rows.stop > change.stop:
-                stop = max(kept.rows.start, change.stop)
-                new_stop = stop + kept.shift
-                break
-        if stop - start > _LONGEST_SHOWN:  # Of a long stretch, only the change's own part matters.
+        """Return a conflict with a change's rows, and with what upstream has in their place."""
+        old_rows, new_rows = self.pairing.stretch_of(change)
+        start, stop = old_rows.start, old_rows.stop
+        if not new_rows:  # Of a long deletion, only the part around the change matters.
             start, stop = max(start, change.start - 3), min(stop, change.stop + 3)
-        ours = (*self.old[start : change.start], *change.lines, *self.old[change.stop : stop])
-        base, theirs = tuple(self.old[start:stop]), tuple(self.new[new_start:new_stop])
-        return Conflict(self.target.path, change, reason, new_start, base, ours, theirs)
+        return Conflict(
+            self.target.path,
+            change,
+            reason,
+            base_row=start,
+            row=new_rows.start,
+            base=tuple(self.old[start:stop]),
+            ours=(*self.old[start : change.start], *change.lines, *self.old[change.stop : stop]),
+            theirs=tuple(self.new[new_rows.start : new_rows.stop]),
+        )
+
+
+def _code(lines: Sequence[str]) -> list[str]:
+    """Return the stripped lines that say something: no comment, bracket or bare keyword."""
+    stripped = [line.strip() for line in lines if not _KEYWORD_ALONE.fullmatch(line)]
+    return [line for line in stripped if not line.startswith("# ")]
+
+
+def _code_in(source: Source, scope: str) -> Counter[str]:
+    """Count the lines of a function or class, or of the whole file if it has no such scope."""
+    rows = range(len(source.lines))
+    for node in defined(source, scope):
+        rows = source.rows(node)
+    return Counter(line.strip() for line in source.lines[rows.start : rows.stop])
+
+
+def _count_at_depth(source: Source, rows: range, depth: int) -> int:
+    """Return how many of the rows start a statement or an entry at some depth."""
+    starts = [source.lines[row] for row in rows if re.match(r"\s*[^\s#)\]}]", source.lines[row])]
+    return sum(len(indentation(line)) == depth for line in starts)
 
 
 def _defined_in(lines: Sequence[str]) -> list[str]:

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patcher.drift.merge import changes_between, merge, with_changes
+from patcher.drift.merge import merge
+from patcher.drift.three_way import changes_between, with_changes
 from patcher.syntax.source import Source
 from tests.memory import FILE, source
 
@@ -219,7 +220,7 @@ def test_a_decorator_stays_with_its_function(decorator):
     assert result(ours, base.replace("(x)", "(x, y)"), base) == ours.replace("(x)", "(x, y)")
     theirs = base.replace("def two(x)", "def new():\n    pass\n\n\ndef two(x, y)")
     (conflict,) = merged(ours, theirs, base).conflicts
-    assert "decorates" in conflict.reason
+    assert conflict.theirs[0] == "def new():"
 
 
 TABLE = source("""
