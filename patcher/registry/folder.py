@@ -11,6 +11,7 @@ from posixpath import basename
 from typing import Literal
 
 from patcher.errors import CannotRun, did_you_mean
+from patcher.registry.answers import ANSWERS_FILE
 from patcher.registry.diff import is_cover_letter
 from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, load_patch
 from patcher.registry.patch import Patch
@@ -113,7 +114,8 @@ def _patch_files(
 ) -> Iterator[Path]:
     """Yield each `patch.toml` and bare diff of a folder. Refuse what only seems to be a patch."""
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "__")) or path.name == "patcher.toml" or path in ignored:
+        is_own_file = path.name in ("patcher.toml", ANSWERS_FILE)
+        if path.name.startswith((".", "__")) or is_own_file or path in ignored:
             continue
         refuse_dangling(path)
         if (path / PATCH_FILE).exists():
