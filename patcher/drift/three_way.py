@@ -41,7 +41,8 @@ def changes_between(old: Sequence[str], new: Sequence[str]) -> list[LineChange]:
 def with_changes(lines: Sequence[str], changes: Iterable[LineChange]) -> list[str]:
     """Return the lines with the changes made. Insertions at one row keep their order."""
     result = list(lines)
-    for change in reversed(sorted(changes, key=lambda change: (change.start, change.stop))):
+    in_order = sorted(changes, key=lambda change: (change.start, change.stop))
+    for change in reversed(in_order):
         result[change.start : change.stop] = change.lines
     return result
 
