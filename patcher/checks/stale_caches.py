@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
+from patcher.registry.selection import CACHE_KEY
 
-_PATCH = "cache-key"
 _FOLDERS_BY_EDIT = {
     "configuration": ("torch_compile_cache", "startup_plan"),
     "model-info": ("modelinfos",),
@@ -19,7 +19,7 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
     edits_in_place: set[str] = set()
     for draft in plan.drafts.values():
         for block in draft.blocks:
-            if block.patch == _PATCH:
+            if block.patch == CACHE_KEY:
                 edits_in_place.add(block.edit)
             elif draft.path.startswith("vllm/") and _is_selected_and_the_users(plan, block.patch):
                 changers.add(block.patch)
@@ -32,11 +32,11 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
         return
 
     cause = "is left out"
-    outcome = plan.by_id.get(_PATCH)
+    outcome = plan.by_id.get(CACHE_KEY)
     if outcome and outcome.goal is Goal.APPLY:
         cause = "does not fit"
     message = (
-        f"vLLM's cache can hide your patches, because `{_PATCH}` {cause}. After each change of "
+        f"vLLM's cache can hide your patches, because `{CACHE_KEY}` {cause}. After each change of "
         f"patches, delete {', '.join(folders)} in VLLM_CACHE_ROOT (by default ~/.cache/vllm)"
     )
     yield Problem(min(changers), Kind.WARNING, message)

@@ -147,7 +147,8 @@ def as_configured(setup: Setup, ids: Collection[str]) -> Iterator[Patch]:
     """Yield those of the patches whose parameters the configuration settles."""
     for patch_id in ids:
         with suppress(CannotRun):
-            yield from selection_of(setup, [patch_id], None, None).selected
+            selected = selection_of(setup, [patch_id], None, None).selected
+            yield from (patch for patch in selected if patch.id == patch_id)
 
 
 def repeated(

@@ -10,6 +10,9 @@ from patcher.registry.patch import Patch, Selection
 from patcher.registry.values import Parameter, parse_value
 from patcher.syntax.pattern import BadPattern, Value
 
+CACHE_KEY = "cache-key"
+"""The built-in patch without which a warm cache can serve the code from before a user's patch."""
+
 _ENABLED = Parameter("switch")
 
 
@@ -24,6 +27,7 @@ def select(
     """Return the patches to bring into place, and those to take out.
 
     `skip` outranks `ids`, which outrank the configuration, which outranks a patch's defaults.
+    Choosing patches does not drop the default ones that keep results right: they are companions.
     """
     for patch_id in (*ids, *skip):
         registry.get(patch_id)
@@ -32,22 +36,31 @@ def select(
     assigned = _parse_assignments(registry, assignments)
     listed = _listed_ids(registry, config)
 
+    defaults = {name for name in registry.patches if _is_default(registry, name)}
+    may_come_along = _may_come_along(registry, defaults, ids, listed)
+
     selected = []
     unwanted = set()
     others = []
+    companions = set()
+    reasons = {}
     for patch in registry.patches.values():
         if patch.id in skip:
             others.append(patch)
+            reasons[patch.id] = "--skip"
             continue
         values = _configured_values(patch, config, environ)
         enabled = values.pop("enabled", None)
         values |= assigned.get(patch.id, {})
         if enabled is None and patch.opt_in and _has_unset_parameter(patch, config, values):
             enabled = False
-        if listed is not None and enabled is not False:
+        if listed is not None and enabled is not False and patch.id not in defaults:
             enabled = patch.id in listed
 
-        if ids:
+        if patch.id in may_come_along and enabled is not False:
+            is_selected = True
+            companions.add(patch.id)
+        elif ids:
             is_selected = patch.id in ids
         elif enabled is not None:
             is_selected = bool(enabled)
@@ -57,16 +70,41 @@ def select(
             selected.append(_bind(patch, values))
             continue
         others.append(patch)
-        if listed is not None and patch.id in assigned.keys() - listed:
+        reasons[patch.id] = "not named"
+        if listed is not None and patch.id in assigned.keys() - listed - defaults:
             raise CannotRun(
                 f"--set names `{patch.id}`, which `select` in {config.path} leaves out. "
                 "Add it there, or name it as an ID."
             )
         if enabled is False:
             unwanted.add(patch.id)
+            reasons[patch.id] = "enabled = false"
         elif patch.id in assigned:
             raise CannotRun(f"--set names `{patch.id}`, which is not among the IDs. Add it there.")
-    return Selection(tuple(selected), frozenset(unwanted), tuple(others))
+    return Selection(
+        tuple(selected),
+        frozenset(unwanted),
+        tuple(others),
+        companions=frozenset(companions),
+        left_out={name: reason for name, reason in reasons.items() if name in defaults},
+    )
+
+
+def _is_default(registry: Registry, patch_id: str) -> bool:
+    """Return whether a patch is a default built-in one, or the user's copy of such a one."""
+    patch = registry.patches[patch_id]
+    return (patch.built_in or patch_id in registry.replaced) and not patch.opt_in
+
+
+def _may_come_along(
+    registry: Registry, defaults: set[str], ids: Sequence[str], listed: set[str] | None
+) -> set[str]:
+    """Return the default patches that go in where they fit, although the user chose others."""
+    if any(not registry.patches[name].built_in for name in ids):
+        return defaults.intersection([CACHE_KEY]).difference(ids)
+    if not ids and listed is not None:
+        return defaults - listed
+    return set()
 
 
 def select_in_place(

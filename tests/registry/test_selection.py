@@ -99,7 +99,8 @@ def test_a_pattern_does_not_take_a_diff_that_the_series_leaves_out(tmp_path):
     def chosen(*patterns):
         write(tmp_path, {"patcher.toml": f"format = 1\nselect = {list(patterns)}"})
         config = load_config(tmp_path / "patcher.toml", {})
-        return [patch.id for patch in select(discover(tmp_path), config, {}).selected]
+        selected = select(discover(tmp_path), config, {}).selected
+        return [patch.id for patch in selected if not patch.built_in]
 
     assert chosen("x-*") == ["x-on"]
     assert chosen("x-*", "x-off") == ["x-off", "x-on"]
