@@ -18,6 +18,7 @@ from patcher.errors import CannotRun, LaunchRefused, PatcherError
 COMMANDS = {
     "apply": "patching.apply",
     "check": "patching.check",
+    "accept": "accept.accept",
     "diff": "patching.diff",
     "revert": "patching.revert",
     "list": "catalogue.list_patches",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun, did_you_mean
+from patcher.registry.answers import with_stored_answers
 from patcher.registry.folder import load_folder, refuse_dangling
 from patcher.registry.load import PATCH_FILE, load_patch
 from patcher.registry.patch import Patch
@@ -66,6 +67,7 @@ def discover(home: Path, patch_dirs: Sequence[Path] = (), package: str = MAIN_PA
                 raise CannotRun(f"{twin.path} and {patch.path} have the same ID. Rename one.")
             users[patch.id] = patch
     by_id = dict(sorted((built_in | users).items()))
+    by_id = with_stored_answers(by_id.values(), folders)
     replaced = frozenset(built_in.keys() & users.keys())
     return _resolve_order(Registry(by_id, tuple(read_folders), replaced))
 
