@@ -1,6 +1,7 @@
 """mamba-chunk-align on the real scheduler's method, and its warning in `patcher run`."""
 
 import ast
+import random
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from tests.launch.tree import write_tree
 from tests.patches.stand_ins import helpers_of
 
 ID = "mamba-chunk-align"
-FILE = "vllm/v1/core/sched/scheduler.py"
+FILES = "vllm/v1/kv_cache_interface.py", "vllm/v1/core/sched/scheduler.py"
 MAMBA, DRAFTER = 7168, 1024
 
 
@@ -25,7 +26,7 @@ def helper():
         yield import_module("vllm._patcher.mamba_chunks")
 
 
-def scheduler(split, smallest_block=DRAFTER, step=MAMBA, threshold=0):
+def scheduler(split, smallest_block=DRAFTER, step=MAMBA, eagle=False, checkpoints=False):
     managers = [SimpleNamespace(block_size=smallest_block), MambaManager()]
     kind = type("Scheduler", (SimpleNamespace,), {"_mamba_block_aligned_split": split})
     return kind(
@@ -34,35 +35,47 @@ def scheduler(split, smallest_block=DRAFTER, step=MAMBA, threshold=0):
         kv_cache_manager=SimpleNamespace(
             coordinator=SimpleNamespace(single_type_managers=managers)
         ),
-        scheduler_config=SimpleNamespace(long_prefill_token_threshold=threshold),
+        scheduler_config=SimpleNamespace(long_prefill_token_threshold=0),
         max_num_scheduled_tokens=step,
+        block_size=MAMBA,
         hash_block_size=smallest_block,
-        need_mamba_block_aligned_split=True,
+        num_hash_lookahead_tokens=0,
         mamba_partial_cache_hit=False,
-        use_eagle=False,
+        mamba_shared_prefix_checkpoint=False,
+        mamba_has_prefill_checkpoint_blocks=checkpoints,
+        mamba_prefill_checkpoint_alignment=16,
+        use_eagle=eagle,
+        use_eagle_block_drop=eagle,
     )
 
 
 def split_method(site, helper):
-    """Return the file's own `_mamba_block_aligned_split`, as a function."""
-    tree = ast.parse((site / FILE).read_text())
+    """Return the release's own `_mamba_block_aligned_split`, as a function."""
     name = "_mamba_block_aligned_split"
-    tree.body = [node for node in ast.walk(tree) if getattr(node, "name", "") == name]
-    scope = {"Request": object, "mamba_chunks": helper}
-    exec(compile(tree, FILE, "exec"), scope)
+    wanted = name, "get_mamba_prefill_checkpoint_position", "is_mamba_prefill_checkpoint_valid"
+    scope = {"Request": object, "mamba_chunks": helper, "cdiv": lambda a, b: -(a // -b)}
+    for file in FILES:
+        tree = ast.parse((site / file).read_text())
+        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        tree.body = [function for function in functions if function.name in wanted]
+        exec(compile(tree, file, "exec"), scope)
     return scope[name]
 
 
 def chunk_ends(scheduler, spare, length=20_000):
-    """Return where a prompt's chunks end when each step has `spare` tokens for it."""
+    """Return where a prompt's chunks end when `spare()` gives the tokens that a step has for it."""
     request = SimpleNamespace(
-        num_computed_tokens=0, num_prompt_tokens=length, num_tokens=length, shared_prefix_boundary=0
+        num_computed_tokens=0,
+        num_output_tokens=0,
+        num_prompt_tokens=length,
+        num_tokens=length,
+        shared_prefix_boundary=0,
     )
     ends = []
     while request.num_computed_tokens < length:
-        wanted = min(spare, length - request.num_computed_tokens)
+        wanted = min(spare(), length - request.num_computed_tokens)
         chunk = scheduler._mamba_block_aligned_split(request, wanted)
-        assert chunk, "the prompt would wait"
+        assert 0 < chunk <= wanted, "the prompt would wait, or take more than the step has"
         request.num_computed_tokens += chunk
         ends.append(request.num_computed_tokens)
     return ends
@@ -76,37 +89,53 @@ def wrong_states(ends):
     return [end for end in last_in_block.values() if end % MAMBA and end != ends[-1]]
 
 
+OTHER_SHAPES = ["0.15.0", "0.25.0", "0.26.0", "0.27.1", "0.34.0"]
+
+
 @pytest.mark.parametrize(
-    ("version", "spare"), [("0.18.0", 8192), ("0.26.0", 8192), ("0.27.1", MAMBA - 6)]
+    "version",
+    ["0.18.0", "0.31.0", *(pytest.param(v, marks=pytest.mark.releases) for v in OTHER_SHAPES)],
 )
-def test_each_cached_state_is_that_of_its_blocks_end(release, cli, helper, version, spare):
+def test_each_cached_state_is_right_and_no_prompt_waits_that_would_not(
+    release, cli, helper, version
+):
     site = release(version)
     stock = split_method(site, helper)
     assert cli("apply", ID, "--target", site).code == 0
     patched = split_method(site, helper)
 
-    assert wrong_states(chunk_ends(scheduler(stock), spare))
-    ends = chunk_ends(scheduler(patched), spare)
-    assert not wrong_states(ends)
-    assert {MAMBA, 2 * MAMBA} <= set(ends)
-    assert all(end % DRAFTER == 0 for end in ends[:-1])
+    # A decoding request takes six tokens of each step.
+    for step in (4096, MAMBA, 9000):
+        ends = [chunk_ends(scheduler(f, step=step), lambda s=step: s - 6) for f in (stock, patched)]
+        assert wrong_states(ends[0])
+        assert not wrong_states(ends[1])
+        assert {MAMBA, 2 * MAMBA} <= set(ends[1])
 
-    without_drafter = [chunk_ends(scheduler(split, MAMBA), 8192) for split in (stock, patched)]
-    assert without_drafter[0] == without_drafter[1]
+    alone = [chunk_ends(scheduler(f, MAMBA, step=8192), lambda: 8192) for f in (stock, patched)]
+    assert alone[0] == alone[1], "with no smaller block, the chunks are those of unpatched vLLM"
 
-    helper.require_whole_block(scheduler(patched))
-    for narrow in (scheduler(patched, step=4096), scheduler(patched, threshold=4096)):
-        if version == "0.27.1":
-            helper.require_whole_block(narrow)
-            assert not wrong_states(chunk_ends(narrow, 4096))
-        else:
-            with pytest.raises(ValueError, match="has 7168 tokens, but a step can take only 4096"):
-                helper.require_whole_block(narrow)
+    chance = random.Random(0)
+    for _ in range(2000):
+        smallest = chance.choice([64, DRAFTER, MAMBA])
+        # Unpatched vLLM serves a prompt in any step that has its smallest block to spare.
+        step = chance.randint(smallest, 3 * MAMBA)
+        eagle, checkpoints = chance.random() < 0.5, chance.random() < 0.5
+        ends = chunk_ends(
+            scheduler(patched, smallest, step, eagle, checkpoints),
+            lambda least=smallest, most=step: chance.randint(least, most),
+            length=chance.randint(1, 5 * MAMBA),
+        )
+        assert not wrong_states(ends), (smallest, step, eagle, checkpoints, ends)
 
 
-def warns(cli, target, *flags):
+@pytest.mark.parametrize(("version", "state"), [("0.34.0", "pending"), ("0.35.0", "upstream")])
+def test_it_is_a_default_patch_that_is_upstream_from_0_35(cli, version, state):
+    assert cli("check", "--json", "--target", f"vllm=={version}").states[ID] == state
+
+
+def warns(cli, target, *flags, switches=("--skip", ID)):
     options = ["--dry-run", "--json", "--target", target]
-    options += ["--skip", "memory-cap", "--skip", "pinned-kv-profiling"]
+    options += ["--skip", "memory-cap", "--skip", "pinned-kv-profiling", *switches]
     ran = cli("run", *options, "--", "vllm", "serve", "MODEL", *flags)
     assert ran.code == 0, ran.out + ran.err
     return any(ID in str(warning) for warning in ran.json["warnings"])
@@ -116,21 +145,21 @@ def warns(cli, target, *flags):
     ("flags", "expected"),
     [
         (["--speculative-config", '{"method": "mtp"}'], True),
-        (["--speculative_config.method=mtp", "--enable-prefix-caching"], True),
-        (["--spec-model", "drafter"], True),
-        ([], False),
+        # A speculators checkpoint brings its drafter with no flag.
+        ([], True),
         (["--spec-method", "mtp", "--no-enable-prefix-caching"], False),
     ],
 )
-def test_run_warns_of_a_drafter_with_prefix_caching(cli, tmp_path, flags, expected):
+def test_run_warns_of_prefix_caching_without_the_patch(cli, tmp_path, flags, expected):
     assert warns(cli, write_tree(tmp_path / "site"), *flags) == expected
 
 
-def test_run_does_not_warn_where_the_patch_is_enabled(cli, tmp_path):
-    (tmp_path / "patcher.toml").write_text(f"format = 1\n[patch.{ID}]\nenabled = true\n")
-    assert not warns(cli, write_tree(tmp_path / "site"), "--spec-method", "mtp")
+def test_run_does_not_warn_by_default(cli, tmp_path):
+    assert not warns(cli, write_tree(tmp_path / "site"), "--spec-method", "mtp", switches=())
 
 
-@pytest.mark.parametrize(("version", "expected"), [("0.11.0", False), ("0.35.0", True)])
+@pytest.mark.parametrize(
+    ("version", "expected"), [("0.11.0", False), ("0.34.0", True), ("0.35.0", False)]
+)
 def test_run_warns_only_on_a_release_that_has_the_fault(cli, version, expected):
     assert warns(cli, f"vllm=={version}", "-sc.method", "mtp") == expected

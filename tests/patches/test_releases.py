@@ -40,6 +40,8 @@ def expected(version):
         states["mamba-seed-fix"] = "unaffected"
     if minor >= 32:
         states["mamba-seed-fix"] = "upstream"
+    if minor >= 35:
+        states["mamba-chunk-align"] = "upstream"
     return states
 
 

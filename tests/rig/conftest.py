@@ -12,6 +12,8 @@ from tests.rig.environment import environment
 PINNED_RELEASE = "0.31.0"
 # The newest release that the rig knows whose default model runner is V1.
 V1_RELEASE = "0.27.1"
+# This release cannot end a chunk of a prompt inside a mamba block by itself.
+OLDER_RELEASE = "0.24.0"
 IS_SAMPLE = os.environ.get("RIG_SAMPLE") == "1"
 
 
@@ -72,6 +74,11 @@ def first_release_only(built):
 
 @pytest.fixture(scope="session", params=on_both_devices([V1_RELEASE]))
 def built_v1(request):
+    return build(*request.param)
+
+
+@pytest.fixture(scope="session", params=on_both_devices([OLDER_RELEASE]))
+def built_older(request):
     return build(*request.param)
 
 

@@ -7,31 +7,63 @@ from tests.rig.engine import Rig
 
 MAMBA_BLOCK = 64
 
+USERS_PATCH = """
+format = 1
 
-def hit_and_miss(rig):
-    if "get_kv_cache_layer_configs" in (rig.tree / "vllm/v1/worker/gpu_worker.py").read_text():
-        pytest.skip("from 0.35 this scenario's second prompt gets no prefix-cache hit")
-    # A step is as wide as a mamba block, as on one DGX Spark.
+[[edit]]
+file = "vllm/version.py"
+append = "MINE = True"
+"""
+
+
+def hit_and_miss(rig, step=MAMBA_BLOCK):
+    """Return the answer to a prompt whose start another has left in the cache, and without that.
+
+    By default a step is as wide as a mamba block, as on one DGX Spark.
+    """
     options = drafting(rig, "mtp") | {
         "block_size": MAMBA_BLOCK,
-        "max_num_batched_tokens": MAMBA_BLOCK,
+        "max_num_batched_tokens": step,
         "async_scheduling": False,
     }
     variables = {"RIG_SETUP": "prefix_hits:set_up"}
-    run = rig.run("prefix_hits:hit_and_miss", "hybrid", options, variables, length=150, shared=130)
+    run = rig.run("prefix_hits:hit_and_miss", "hybrid", options, variables, length=150, shared=150)
     assert run.result["miss"]["cached"] == 0
-    assert run.result["hit"]["cached"] >= MAMBA_BLOCK
-    return run.result["hit"]["tokens"], run.result["miss"]["tokens"]
+    return run.result["hit"], run.result["miss"]
+
+
+def is_mended_upstream(rig):
+    manager = rig.tree / "vllm/v1/core/single_type_kv_cache_manager.py"
+    return "_mid_block_states" in manager.read_text()
+
+
+def assert_a_right_hit(rig, **scenario):
+    hit, miss = hit_and_miss(rig, **scenario)
+    assert hit["tokens"] == miss["tokens"]
+    assert hit["cached"] >= MAMBA_BLOCK or is_mended_upstream(rig)
 
 
 @pytest.mark.sample
-def test_with_both_patches_a_hit_gives_the_tokens_of_a_miss(built, tmp_path):
-    rig = Rig.create(built, tmp_path).patch("mamba-seed-fix", "mamba-chunk-align")
+def test_by_default_a_hit_gives_the_tokens_of_a_miss(patched):
+    assert_a_right_hit(patched)
+
+
+def test_the_same_under_a_select_that_names_only_a_users_patch(built, tmp_path):
+    (tmp_path / "patches/mine").mkdir(parents=True)
+    (tmp_path / "patches/mine/patch.toml").write_text(USERS_PATCH)
+    (tmp_path / "patcher.toml").write_text('format = 1\nselect = ["mine"]\n')
+    assert_a_right_hit(Rig.create(built, tmp_path).patch())
+
+
+def test_without_chunk_align_it_does_not_until_upstream_mends_that(built, tmp_path):
+    rig = Rig.create(built, tmp_path).patch("--skip", "mamba-chunk-align")
     hit, miss = hit_and_miss(rig)
-    assert hit == miss
+    assert (hit["tokens"] == miss["tokens"]) == is_mended_upstream(rig)
 
 
-@pytest.mark.usefixtures("first_release_only")
-def test_with_the_seed_fix_alone_it_does_not(patched):
-    hit, miss = hit_and_miss(patched)
-    assert hit != miss
+def test_a_step_narrower_than_a_mamba_block_is_served_on_an_older_release(built_older, tmp_path):
+    rig = Rig.create(built_older, tmp_path)
+    _, unpatched_miss = hit_and_miss(rig, step=48)
+    hit, miss = hit_and_miss(rig.patch(), step=48)
+    assert hit["cached"] >= MAMBA_BLOCK
+    assert hit["tokens"] == miss["tokens"] == unpatched_miss["tokens"]
