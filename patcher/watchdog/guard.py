@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from patcher.errors import LaunchRefused
+from patcher.watchdog.output import write_line
 from patcher.watchdog.pressure import Reading, Unreadable, format_size, host_gauges, read_all
 
 EXIT_CODE = 98
@@ -31,6 +32,10 @@ _ALERT_SECONDS = 1
 
 _EXIT_SECONDS = 30
 """How long the guard waits for killed processes. One that is stuck in a driver may never end."""
+
+# What a server leaves behind gets this long to end by itself, as a `tee` does, and after SIGTERM.
+_LINGER_SECONDS = 0.5
+_TERM_SECONDS = 5
 
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
 _PASSED_ON = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP} - _FAULTS
@@ -93,9 +98,14 @@ def fork_under_guard(floor: int, root: Path) -> None:
 def main() -> NoReturn:
     """Guard the server, given the arguments that `fork_under_guard` passes."""
     floor, root, server, start_end = sys.argv[2:]
+    guard = None
     try:
-        _Guard(int(floor), Path(root), int(server)).run(int(start_end))
+        guard = _Guard(int(floor), Path(root), int(server))
+        guard.run(int(start_end))
     except Exception as error:
+        if guard is not None:
+            with suppress(Exception):
+                guard.kill_all()
         _log(f"the guard failed with {error!r}, and the server ends with it.")
         os._exit(LaunchRefused.exit_code)
 
@@ -104,10 +114,13 @@ class _Guard:
     def __init__(self, floor: int, root: Path, server: int) -> None:
         self._floor = floor
         self._server = server
-        # Loading weights fills the file cache, which the kernel frees before it kills anything.
-        self._gauges = host_gauges(root, all_cache_is_free=True)
+        self._status: int | None = None
+        """This is the server's wait status, once it has ended."""
         self._alert_until = 0.0
         self._warned: set[str] = set()
+        # Loading weights fills the file cache, which the kernel frees before it kills anything.
+        self._gauges = host_gauges(root, all_cache_is_free=True)
+        self._reading = self._tightest()
         self._proc_is_ours = _proc_is_ours()
         # A script may have started a `tee`, say, before it became patcher. That is not the server.
         self._bystanders = set(_descendants()) - {server}
@@ -115,24 +128,55 @@ class _Guard:
     def run(self, start_end: int) -> NoReturn:
         # An ignored SIGCHLD would be inherited, and would discard the server's exit code.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        reading = self._tightest()
-        if reading.available < self._floor:
-            self._stop(reading, "The server was not started.")
+        if self._reading.available < self._floor:
+            self._stop("The server was not started.")
         _make_resident()
         os.write(start_end, b"!")
         os.close(start_end)
 
-        previous = reading
-        while reading.available >= self._floor:
-            pause = self._pause(previous, reading)
-            previous = reading
-            if received := signal.sigtimedwait(_PASSED_ON, pause):
-                self._handle(received)
-            try:
-                reading = self._tightest()
-            except Unreadable as error:
-                self._warn(str(error))
-        self._stop(reading, "Killed the server and all its descendants.")
+        while self._status is None:
+            self._look()
+        self._end_leftovers()
+        _exit_like(self._status)
+
+    def _look(self) -> None:
+        """Wait for a signal or until the next look, and stop everything if memory is short."""
+        previous = self._reading
+        try:
+            self._reading = self._tightest()
+        except Unreadable as error:
+            self._warn(str(error))
+        if self._reading.available < self._floor:
+            self._stop("Killed the server and all its descendants.")
+        if received := signal.sigtimedwait(_PASSED_ON, self._pause(previous, self._reading)):
+            self._handle(received)
+
+    def _end_leftovers(self) -> None:
+        """End the processes that the server has left, which nothing would guard from now on."""
+        leftovers = self._outlasting(_LINGER_SECONDS)
+        if not leftovers:
+            return
+        _log(
+            "the command has ended, so the guard stops the processes that it left "
+            f"({len(leftovers)}). A server must stay in front, as `ray start --block` does."
+        )
+        for process in leftovers:
+            _send(process, signal.SIGTERM)
+        if self._outlasting(_TERM_SECONDS):
+            self._kill_until_gone()
+
+    def _outlasting(self, seconds: float) -> list[int]:
+        """Guard the server's processes for so long, and return those that are still there."""
+        deadline = time.monotonic() + seconds
+        while (processes := self._family()) and time.monotonic() < deadline:
+            self._look()
+        return processes
+
+    def _family(self) -> list[int]:
+        """Return the server's processes, as far as they can be found."""
+        if not self._proc_is_ours:
+            return []
+        return _descendants(self._bystanders)
 
     def _pause(self, previous: Reading, reading: Reading) -> float:
         """Return the seconds until the next look."""
@@ -156,36 +200,42 @@ class _Guard:
     def _handle(self, received: signal.struct_siginfo) -> None:
         number = received.si_signo
         if number == signal.SIGCHLD:
-            ended = _reap()
-            if self._server in ended:
-                _exit_like(ended[self._server])
+            self._status = _reap().get(self._server, self._status)
         elif number in _TERMINAL_SIGNALS and received.si_code == _SI_KERNEL:
             # A terminal signals the whole job, so the server has this one already.
             if number in _JOB_STOPS:
                 os.kill(os.getpid(), signal.SIGSTOP)
         elif received.si_pid != os.getpid():
             # What the guard causes itself, such as a SIGPIPE from its log, is not passed on.
+            self._signal_server(number)
+
+    def _signal_server(self, number: int) -> None:
+        # Once it has ended, its PID may be another process's.
+        if self._status is None:
             _send(self._server, number)
 
-    def _stop(self, reading: Reading, outcome: str) -> NoReturn:
+    def _stop(self, outcome: str) -> NoReturn:
         """Kill the server and its descendants, say why, and exit."""
         # The search for the rest takes milliseconds, in which the server need not go on.
-        _send(self._server, signal.SIGKILL)
-        killed = self._kill_all()
+        self._signal_server(signal.SIGKILL)
+        self.kill_all()
+        reading = self._reading
         _log(
             f"{reading.gauge} has {format_size(reading.available)} available of "
             f"{format_size(reading.total)}, under the floor of {format_size(self._floor)}. "
             f"{outcome} Lower the server's memory use, or --min-available."
         )
-        # A restart should find the memory free.
-        deadline = time.monotonic() + _EXIT_SECONDS
-        while killed and time.monotonic() < deadline:
-            signal.sigtimedwait({signal.SIGCHLD}, _LONGEST_PAUSE)
-            _reap()
-            killed = self._kill_all()
+        self._kill_until_gone()
         os._exit(EXIT_CODE)
 
-    def _kill_all(self) -> set[int]:
+    def _kill_until_gone(self) -> None:
+        """Kill the server's processes and wait for them, so that a restart finds memory free."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.kill_all() and time.monotonic() < deadline:
+            signal.sigtimedwait({signal.SIGCHLD}, _LONGEST_PAUSE)
+            _reap()
+
+    def kill_all(self) -> set[int]:
         """Kill the server's processes, and return those that were still there."""
         killed: set[int] = set()
         if not self._proc_is_ours:
@@ -194,7 +244,7 @@ class _Guard:
                 _send(-1, signal.SIGKILL)
             return killed
         # A process may fork between the search and its death, so search until none is new.
-        while found := set(_descendants(self._bystanders)) - killed:
+        while found := set(self._family()) - killed:
             for process in found:
                 _send(process, signal.SIGKILL)
             killed |= found
@@ -268,5 +318,4 @@ def _make_resident() -> None:
 
 
 def _log(message: str) -> None:
-    with suppress(OSError):
-        os.write(2, f"patcher: {message}\n".encode(errors="replace"))
+    write_line(2, f"patcher: {message}")

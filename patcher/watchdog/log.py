@@ -1,9 +1,10 @@
 """The watchdog's log, which has one line for each event, as text or as JSON."""
 
 import json
-import os
 import sys
 from datetime import datetime, timezone
+
+from patcher.watchdog.output import write_line
 
 FORMAT = 1
 
@@ -40,11 +41,6 @@ class Log:
 
 
 def _write(line: str) -> None:
-    """Write a line, or drop it if the disk is full. The protection matters more than its log."""
-    try:
-        # Python's own buffer would keep a line that failed, and fail again at exit.
-        os.write(sys.stdout.fileno(), f"{line}\n".encode())
-    except BrokenPipeError:
-        raise
-    except OSError:
-        pass
+    # A program that was started with its output closed has none.
+    if sys.stdout is not None:
+        write_line(sys.stdout.fileno(), line)

@@ -9,7 +9,15 @@ from patcher.errors import CannotRun
 from patcher.watchdog.llama import Router
 from patcher.watchdog.log import Log
 from patcher.watchdog.policy import ROUTER_THRESHOLD, Policy
-from patcher.watchdog.pressure import Gauge, Kind, Reading, Unreadable, nvidia_gauges, read_all
+from patcher.watchdog.pressure import (
+    HOST_MEMORY,
+    Gauge,
+    Kind,
+    Reading,
+    Unreadable,
+    nvidia_gauges,
+    read_all,
+)
 from patcher.watchdog.server import Client, Model, NoSuchRoute, Server, ServerError, in_background
 from patcher.watchdog.vllm import Vllm
 
@@ -24,8 +32,7 @@ class Watchdog:
         self._has_reached_server = False
         self._cooldown_ends = 0.0
         self._failed_at: dict[str, float] = {}
-        # vLLM's budget is a share of the GPU. It says nothing of the host beside a separate one.
-        self._budget_applies = gauges[0].kind is not Kind.host or not nvidia_gauges()
+        self._gpu_memory = _gpu_memory(gauges)
 
     def run(self, once: bool) -> None:
         """Watch until a signal arrives, or for one round."""
@@ -57,7 +64,7 @@ class Watchdog:
 
         # Every round asks, since the order of use is learnt while there is no pressure.
         models = server.models(self._policy.keep, under_pressure=shortage is not None)
-        self._policy.check_budget(self._budget())
+        self._policy.check_budget(max(self._budgets().values(), default=None))
         self._log.state("server", f"Reached {server.name}")
         self._has_reached_server = True
         # The answer may have taken long, or have shown a new budget.
@@ -96,17 +103,17 @@ class Watchdog:
             self._server = Vllm(self._client, self._policy.vllm_version)
         return self._server
 
-    def _budget(self) -> float | None:
+    def _budgets(self) -> dict[str, float]:
+        """Return the share of each gauge that vLLM fills by design. A router has none."""
         if self._server is None or self._server.budget is None:
-            return None
-        if not self._budget_applies:
-            return 0
-        return self._server.budget
+            return {}
+        budgets = {gauge.name: 0.0 for gauge in self._gauges}
+        return budgets | dict.fromkeys(self._gpu_memory, self._server.budget)
 
     def _read_pressure(self) -> Reading | None:
         """Log the pressure, and return the reading that calls for an unload, if any does."""
         readings = read_all(self._gauges, self._log.warn)
-        shortage = self._policy.shortage(readings, self._budget())
+        shortage = self._policy.shortage(readings, self._budgets())
         if shortage:
             self._log.state("high", str(shortage), **_fields(shortage))
         else:
@@ -173,6 +180,17 @@ class Watchdog:
         if names:
             reason = f"busy: {', '.join(names)}"
         self._log.state("spared", f"Nothing to unload; {reason}", reason, models=names)
+
+
+def _gpu_memory(gauges: list[Gauge]) -> list[str]:
+    """Return the names of the gauges of which vLLM's budget is a share.
+
+    It says nothing of a cgroup's limit, nor of the host beside a GPU with memory of its own.
+    """
+    names = [gauge.name for gauge in gauges if gauge.kind is not Kind.host]
+    if any(gauge.name == HOST_MEMORY for gauge in gauges) and not nvidia_gauges():
+        names.append(HOST_MEMORY)
+    return names
 
 
 def _fields(reading: Reading) -> dict[str, object]:

@@ -68,11 +68,15 @@ class Policy:
                     "vLLM's --gpu-memory-utilization."
                 )
 
-    def shortage(self, readings: list[Reading], budget: float | None) -> Reading | None:
-        """Return the fullest reading that calls for an unload, if any does."""
+    def shortage(self, readings: list[Reading], budgets: Mapping[str, float]) -> Reading | None:
+        """Return the fullest reading that calls for an unload, if any does.
+
+        `budgets` has the share of each gauge that vLLM fills by design. It is empty for a router.
+        """
         # A full card does not stall the host, so a floor is for the host if that is watched.
         host_is_watched = any(reading.kind is Kind.host for reading in readings)
         for reading in sorted(readings, key=lambda reading: reading.pressure, reverse=True):
+            budget = budgets.get(reading.gauge)
             if self.forces(reading) or self._passes_threshold(reading, budget):
                 return reading
             has_floor = reading.kind is Kind.host or not host_is_watched
@@ -118,6 +122,8 @@ class Policy:
             is_unbounded_host = budget >= 1 and reading.kind is Kind.host
             if reading.pressure <= budget and not is_unbounded_host:
                 return False
-            if floor is None and self.threshold is None:
+            # So may a KV cache of a pinned size, for which there is no budget.
+            may_be_full = budget == 0 and reading.kind is Kind.nvidia
+            if floor is None and self.threshold is None and not may_be_full:
                 floor = min(VLLM_FLOOR, reading.total * _VLLM_FLOOR_SHARE)
         return floor is not None and reading.available < floor

@@ -14,6 +14,7 @@ from pathlib import Path
 from patcher.errors import CannotRun
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
+HOST_MEMORY = "host memory"
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -189,7 +190,7 @@ def host_gauges(root: Path, *, all_cache_is_free: bool = False) -> list[Gauge]:
 
     A cgroup's inactive file cache counts as free. With `all_cache_is_free` the active one does too.
     """
-    gauges = [Gauge("host memory", Kind.host, partial(_read_meminfo, root / "proc/meminfo"))]
+    gauges = [Gauge(HOST_MEMORY, Kind.host, partial(_read_meminfo, root / "proc/meminfo"))]
     membership = root / "proc/self/cgroup"
     if not membership.is_file():
         return gauges
@@ -197,14 +198,13 @@ def host_gauges(root: Path, *, all_cache_is_free: bool = False) -> list[Gauge]:
         _, controllers, path = line.split(":", 2)
         # Version 2 of cgroups has one hierarchy, whose line names no controllers.
         if not controllers:
-            mount, limit, usage = "sys/fs/cgroup", "memory.max", "memory.current"
+            mount, usage = "sys/fs/cgroup", "memory.current"
+            # Above memory.high nothing is killed, but every allocation stalls.
+            limits = {"memory.max": "", "memory.high": " (memory.high)"}
             caches = ["inactive_file", "active_file"]
         elif "memory" in controllers.split(","):
-            mount, limit, usage = (
-                "sys/fs/cgroup/memory",
-                "memory.limit_in_bytes",
-                "memory.usage_in_bytes",
-            )
+            mount, usage = "sys/fs/cgroup/memory", "memory.usage_in_bytes"
+            limits = {"memory.limit_in_bytes": ""}
             caches = ["total_inactive_file", "total_active_file"]
         else:
             continue
@@ -212,11 +212,11 @@ def host_gauges(root: Path, *, all_cache_is_free: bool = False) -> list[Gauge]:
             caches.pop()
         for group in (Path(path), *Path(path).parents):
             folder = root / mount / group.relative_to("/")
-            if _has_limit(folder / limit):
-                files = (folder / limit, folder / usage, folder / "memory.stat")
-                gauges.append(
-                    Gauge(f"cgroup {group}", Kind.host, partial(_read_cgroup, *files, caches))
-                )
+            for limit, label in limits.items():
+                if _has_limit(folder / limit):
+                    files = (folder / limit, folder / usage, folder / "memory.stat")
+                    measure = partial(_read_cgroup, *files, caches)
+                    gauges.append(Gauge(f"cgroup {group}{label}", Kind.host, measure))
     return gauges
 
 
@@ -234,6 +234,9 @@ def _read_meminfo(file: Path) -> tuple[int, int]:
     available = _entry(text, "MemAvailable")
     if total is None or available is None:
         raise ValueError(f"{file} lacks MemTotal or MemAvailable")
+    # MemAvailable counts the free pages of the contiguous memory allocator. The kernel lends those
+    # only to what it can move again, which memory that a GPU has pinned is not.
+    available -= _entry(text, "CmaFree") or 0
     return (total - available) * 1024, total * 1024
 
 

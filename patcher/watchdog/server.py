@@ -37,7 +37,10 @@ class Server(Protocol):
 
     name: str
     budget: float | None
-    """This is the share of memory that the server fills by design. A router has none."""
+    """This is the share of memory that the server fills by design. A router has none.
+
+    It is 0 for a vLLM that does not tell, or whose KV cache has a pinned size.
+    """
 
     def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
         """Return the loaded models that are not in `keep`."""
@@ -67,10 +70,12 @@ class Client:
     def __init__(self, url: str, timeout: float, environ: Mapping[str, str]) -> None:
         check_seconds("--timeout", timeout)
         base = _parse_url(url)
-        self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self.url = str(base.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
         self._timeout = timeout
         self._base = base
         self._headers = _authorization(environ)
+        key = self._headers.get("Authorization", "").removeprefix("Bearer ")
+        self._secrets = (key, base.password, base.query.decode())
         self._tls: ssl.SSLContext = httpx.create_ssl_context(trust_env=False)
 
     def get(
@@ -116,6 +121,9 @@ class Client:
         if reply.is_success:
             return text
 
+        # A proxy's error page may quote the request.
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
         reason = " ".join(text[:200].split())
         if reply.status_code == httpx.codes.UNAUTHORIZED:
             reason = f"put the server's API key in {KEY_VARIABLES[0]}"
@@ -156,13 +164,14 @@ def _exchange(http: httpx.Client, request: httpx.Request) -> tuple[httpx.Respons
 
 
 def _parse_url(url: str) -> httpx.URL:
-    advice = "--url takes the server's root, such as http://localhost:8080."
+    # The address is not quoted, because it may hold a password.
+    refusal = "--url takes the server's root as an HTTP address, such as http://localhost:8080."
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL as error:
-        raise CannotRun(f"{error}. {advice}") from error
+        raise CannotRun(refusal) from error
     if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise CannotRun(f"{url!r} is not an HTTP address. {advice}")
+        raise CannotRun(refusal)
     return parsed
 
 

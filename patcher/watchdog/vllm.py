@@ -6,7 +6,7 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AliasPath, BaseModel, Field
 
 from patcher.errors import CannotRun
-from patcher.watchdog.server import Client, Model, NoSuchRoute, StatusError
+from patcher.watchdog.server import Client, Model, NoSuchRoute, ServerError, StatusError
 
 OLDEST = Version("0.17")
 """Older releases ignore `mode=wait`, and drop the running requests."""
@@ -55,9 +55,20 @@ class _Info(BaseModel):
         default=True,
         validation_alias=AliasPath("vllm_config", "cache_config", "enable_extensible_kv_cache"),
     )
+    pinned_bytes: int | None = Field(
+        default=None,
+        validation_alias=AliasPath("vllm_config", "cache_config", "kv_cache_memory_bytes"),
+    )
+    pinned_blocks: int | None = Field(
+        default=None,
+        validation_alias=AliasPath("vllm_config", "cache_config", "num_gpu_blocks_override"),
+    )
 
     @property
     def budget(self) -> float:
+        # With a KV cache of a given size, the utilization does not say what vLLM fills.
+        if self.pinned_bytes or self.pinned_blocks:
+            return 0.0
         if self.utilization is not None:
             return self.utilization
         if self.extensible_cache is False:
@@ -72,19 +83,25 @@ class Vllm:
         self._client = client
         self._assumed_version = assumed_version
         self._draining: str | None = None
+        self._may_have_restarted = False
         self.name = "vLLM"
         self.budget: float | None = None
         self._inspect()
 
     def models(self, keep: Collection[str], under_pressure: bool) -> list[Model]:
-        if self._is_sleeping():
+        try:
+            is_sleeping = self._is_sleeping()
+        except ServerError:
+            self._may_have_restarted = True
+            raise
+        if is_sleeping:
             # vLLM says that it sleeps as soon as it starts to wait for its requests.
             if self._draining is not None:
                 return [Model(self._draining, last_used=0, busy=True)]
             return []
         self._draining = None
-        if under_pressure:
-            # Another server may have taken the port since the start.
+        if under_pressure or self._may_have_restarted:
+            # Another server, with another budget, may have taken the port since the start.
             self._inspect()
         names = [served.id for served in self._client.get("/v1/models", _Listing).data]
         if not set(names).isdisjoint(keep):
@@ -119,6 +136,7 @@ class Vllm:
             )
         self.name = f"vLLM {version}"
         self.budget = info.budget
+        self._may_have_restarted = False
 
     def _is_sleeping(self) -> bool:
         try:

@@ -221,3 +221,37 @@ def test_the_option_outranks_the_recipes_floor(container, options, variable, flo
 )
 def test_a_floor_that_cannot_be_guarded_is_refused(container, options, cause):
     assert cause in container.refusal(options=options)
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "exit 7", "kill -KILL $$"])
+def test_what_the_server_leaves_ends_with_it(guarded, ending):
+    run = guarded("sh", "-c", f"sleep 600 & echo $!; (setsid sleep 600 & echo $!); {ending}")
+    workers = [int(run.stdout.readline()) for _ in range(2)]
+    assert run.wait(60) == {"exit 0": 0, "exit 7": 7}.get(ending, -9)
+    assert not any(map(is_running, workers))
+    assert "stops the processes that it left (2)" in run.stderr.read()
+
+
+@pytest.mark.parametrize(("pressure", "code"), [(0.5, 7), (0.97, 98)])
+def test_a_worker_that_ignores_sigterm_is_guarded_until_it_is_killed(
+    guarded, machine, pressure, code
+):
+    run = guarded("sh", "-c", "trap '' TERM; sleep 600 & echo $!; exit 7")
+    worker = int(run.stdout.readline())
+    assert any("stops the processes" in line for line in run.stderr)
+    machine.meminfo(pressure)
+    assert run.wait(60) == code
+    assert not is_running(worker)
+
+
+def test_a_cgroup_is_guarded_at_the_limit_where_it_would_stall(guarded, machine):
+    machine.write("proc/self/cgroup", "0::/")
+    machine.write("sys/fs/cgroup/memory.max", "max")
+    machine.write("sys/fs/cgroup/memory.high", 20 * GIB)
+    machine.write("sys/fs/cgroup/memory.current", 10 * GIB)
+    machine.write("sys/fs/cgroup/memory.stat", "")
+    run = guarded("sh", "-c", "echo up; exec sleep 600")
+    assert run.stdout.readline() == "up\n"
+    machine.write("sys/fs/cgroup/memory.current", 18 * GIB)
+    assert run.wait(60) == 98
+    assert "cgroup / (memory.high) has 2.00 GiB available of 20.00 GiB" in run.stderr.read()

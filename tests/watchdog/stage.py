@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 class Stage(ThreadingHTTPServer):
     """`routes` maps a path to its answer, or to a function from a request's fields to that.
 
-    An answer is a status code, bytes, an iterator of bytes, or anything else as JSON.
+    An answer is a status code, bytes, a pair of those two, an iterator of bytes, or else JSON.
     """
 
     def __init__(self):
@@ -34,12 +34,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.authorization = self.headers["Authorization"]
         answer = self.server.routes.get(url.path, 404)
         answer = answer(**fields) if callable(answer) else answer
+        status = answer if isinstance(answer, int) else 200
+        if isinstance(answer, tuple):
+            status, answer = answer
         if not hasattr(answer, "__next__"):
             chunks = [answer if isinstance(answer, bytes) else json.dumps(answer).encode()]
         else:
             chunks = answer
         with suppress(ConnectionError):
-            self.send_response(answer if isinstance(answer, int) else 200)
+            self.send_response(status)
             self.end_headers()
             for chunk in chunks:
                 self.wfile.write(chunk)

@@ -1,5 +1,7 @@
 """`patcher watch` as a process."""
 
+import fcntl
+import os
 import shlex
 import subprocess
 import time
@@ -95,3 +97,30 @@ def test_a_full_log_disk_does_not_end_the_protection(router, stage, machine):
     with open("/dev/full", "w") as full:
         assert subprocess.run([*COMMAND, *options], stdout=full).returncode == 0
     assert router.unloaded == ["a"]
+
+
+@pytest.mark.parametrize("reader", ["has gone", "has stopped reading"])
+def test_the_reader_of_the_log_does_not_end_the_protection(router, stage, machine, reader):
+    router.load("a")
+    machine.gtt(0.9)
+    read_end, write_end = os.pipe()
+    if reader == "has gone":
+        os.close(read_end)
+    else:
+        os.write(write_end, bytes(fcntl.fcntl(write_end, fcntl.F_GETPIPE_SZ)))
+    options = ["--url", stage.url, "--rootfs", machine.root, "--once", "--min-idle", "0"]
+    assert subprocess.run([*COMMAND, *options], stdout=write_end, timeout=60).returncode == 0
+    assert router.unloaded == ["a"]
+
+
+@pytest.mark.parametrize(
+    "url", ["http://me:hush@{}", "http://hush@{}", "http://{}?key=hush", "me:hush@{}"]
+)
+def test_no_key_is_logged(stage, machine, url):
+    stage.routes["/models"] = (500, b"Bearer hush-key")
+    address = url.format(stage.url.removeprefix("http://"))
+    command = [*COMMAND, "--url", address, "--rootfs", machine.root, "--source", "amdgpu", "--once"]
+    environ = os.environ | {"PATCHER_API_KEY": "hush-key"}
+    ended = subprocess.run(command, env=environ, capture_output=True, text=True)
+    assert ended.returncode == 2
+    assert "hush" not in ended.stdout + ended.stderr

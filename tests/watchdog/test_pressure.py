@@ -132,3 +132,8 @@ def test_the_small_vram_of_an_apu_does_not_count(machine):
     machine.write("sys/class/drm/card0/device/mem_info_vram_total", GIB // 2)
     machine.write("sys/class/drm/card0/device/mem_info_vram_used", GIB // 2)
     assert read(machine) == ("card0", 0.5)
+
+
+def test_memory_that_a_gpu_cannot_pin_is_not_available(machine):
+    machine.write("proc/meminfo", "MemTotal: 100 kB\nMemAvailable: 22 kB\nCmaFree: 20 kB")
+    assert read(machine, Kind.host) == ("host memory", 0.98)

@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.watchdog.pressure import Kind
+from patcher.watchdog.pressure import Gauge, Kind
 from patcher.watchdog.server import ServerError
-from tests.watchdog.watching import until
+from tests.watchdog.watching import GIB, until
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def test_an_older_server_that_took_the_port_is_not_put_to_sleep(vllm, watchdog):
     assert vllm.asked("/sleep") == []
 
 
-def with_budget(vllm, utilization):
-    cache = {"gpu_memory_utilization": utilization}
+def with_budget(vllm, utilization, **settings):
+    cache = {"gpu_memory_utilization": utilization, **settings}
     vllm.routes["/server_info"] = {"vllm_config": {"cache_config": cache}}
 
 
@@ -151,3 +151,58 @@ def test_outlives_a_passing_404(vllm, machine, watch):
     vllm.routes = routes
     machine.gtt(0.99)
     until(lambda: vllm.asked("/sleep"))
+
+
+@pytest.mark.parametrize("pin", ["kv_cache_memory_bytes", "num_gpu_blocks_override"])
+@pytest.mark.parametrize("limit", [{"min_available": "20G"}, {"threshold": 0.85}])
+def test_the_utilization_is_no_budget_where_the_kv_size_is_pinned(vllm, watchdog, pin, limit):
+    with_budget(vllm, 0.92, **{pin: 4096})
+    look = watchdog(Kind.auto, **{"threshold": None} | limit)
+    look(0.7)
+    assert not vllm.asked("/sleep")
+    look(0.89)
+    assert vllm.asked("/sleep")
+
+
+def test_a_restart_with_a_pinned_size_is_noticed(vllm, watchdog):
+    with_budget(vllm, 0.92)
+    look = watchdog(Kind.auto, threshold=None, min_available="20G")
+    look(0.5)
+    answer, vllm.routes["/is_sleeping"] = vllm.routes["/is_sleeping"], 503
+    with pytest.raises(ServerError):
+        look(0.1)
+    vllm.routes["/is_sleeping"] = answer
+    with_budget(vllm, 0.92, kv_cache_memory_bytes=4096)
+    look(0.5)
+    look(0.89)
+    assert vllm.asked("/sleep")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """An NVIDIA GPU with memory of its own, which is 99% full."""
+    gauges = [Gauge("gpu0", Kind.nvidia, lambda: (99 * GIB, 100 * GIB))]
+    for module in ("pressure", "loop"):
+        monkeypatch.setattr(f"patcher.watchdog.{module}.nvidia_gauges", lambda: gauges)
+
+
+def test_the_budget_does_not_excuse_the_host_beside_a_card(vllm, watchdog, card):
+    with_budget(vllm, 0.92)
+    watchdog(Kind.auto, threshold=None, min_available="20G")(0.89)
+    assert vllm.asked("/sleep") == [{"level": "2", "mode": "wait"}]
+
+
+def test_a_pinned_size_may_fill_a_card(vllm, watchdog, card):
+    with_budget(vllm, 0.92, kv_cache_memory_bytes=4096)
+    watchdog(Kind.nvidia, threshold=None)(0.5)
+    assert not vllm.asked("/sleep")
+
+
+def test_the_budget_does_not_excuse_a_cgroup(vllm, machine, watchdog):
+    with_budget(vllm, 0.92)
+    machine.write("proc/self/cgroup", "0::/")
+    machine.write("sys/fs/cgroup/memory.max", 20 * GIB)
+    machine.write("sys/fs/cgroup/memory.current", 17 * GIB)
+    machine.write("sys/fs/cgroup/memory.stat", "")
+    watchdog(Kind.auto, threshold=None, min_available="4G")(0.5)
+    assert vllm.asked("/sleep")
