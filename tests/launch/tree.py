@@ -50,12 +50,12 @@ class MambaHybridModelState:
 """,
     "vllm/v1/core/sched/scheduler.py": """
 class Scheduler:
-    def __init__(self):
-        self.need_mamba_block_aligned_split = True
-
-    def _mamba_block_aligned_split(self, tokens):
+    def _mamba_block_aligned_split(
+        self, request, num_new_tokens, num_new_local_computed_tokens, num_external_computed_tokens
+    ):
         block_size = self.cache_config.block_size
-        return tokens // block_size * block_size
+        last_cache_position = request.num_tokens - request.num_tokens % block_size
+        return min(num_new_tokens, last_cache_position)
 """,
     "vllm/v1/core/single_type_kv_cache_manager.py": "class MambaManager:\n    pass\n",
     "vllm/v1/core/kv_cache_coordinator.py": """
