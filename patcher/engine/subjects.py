@@ -22,7 +22,7 @@ _LAYOUT_FIELDS = ("ctx", "kind", "type_comment", "type_ignores", "simple")
 @dataclass(frozen=True, order=True)
 class Subject:
     name: str
-    """What `accepted.toml` calls it, such as `vllm/m.py: Pool.grow`."""
+    """What `accepted.toml` calls it, such as `pkg/m.py: Pool.grow`."""
     digest: str
 
 

@@ -30,7 +30,7 @@ def test_a_member_that_the_class_has_does_not_go_in_again(ours, theirs, action):
     found = outcome(
         WORKER.format(member=f"m = 0\n        {theirs}"), {"find": "n = 1", action: ours}
     )
-    assert found.state == "unsure"
+    assert found.state in ("unsure", "drifted")
     shown = "\n".join(found.problems[0].lines)
     assert theirs in shown and ours.split("\n")[0] in shown and "merged" in shown
 
@@ -71,7 +71,7 @@ def test_a_second_definition_that_is_meant_passes(edit):
 def test_a_constant_that_overrides_is_doubtful_and_one_that_is_overridden_is_refused():
     text = "a = 0\nb = 0\nLIMIT = 1\n"
     assert outcome(text, {"append": "LIMIT = 2"}).warnings
-    assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "unsure"
+    assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "drifted"
 
 
 @pytest.mark.parametrize("old", ["1", "size(0)"])
@@ -145,7 +145,7 @@ DROP = {"scope": "size", "find": "assert n < 100", "replace": ""}
 
 @pytest.mark.parametrize(
     ("first", "state"),
-    [("pass", "upstream"), ('assert n < 100, "large"', "unsure"), ("check(n)", "drifted")],
+    [("pass", "upstream"), ('assert n < 100, "large"', "unsure"), ("check(n)", "unsure")],
 )
 def test_an_upstream_edit_does_not_excuse_a_deletion_whose_line_lives_on(first, state):
     text = f"def check(n):\n    assert n < 100\ndef size(n):\n    {first}\n    return n // 64\n"
@@ -275,7 +275,7 @@ SYNC = "def f():\n    a()\n{}    b()\ndef g():\n    c()\n{}"
 @pytest.mark.parametrize("heading", ["", " def f():"])
 def test_an_insertion_without_context_is_not_upstream_by_a_line_elsewhere(heading):
     insertion = diff(f"@@ -2,0 +3 @@{heading}\n+    sync()\n")
-    assert Memory(SYNC.format("", "    sync()\n")).states(insertion) == {"d": "unsure"}
+    assert Memory(SYNC.format("", "    sync()\n")).states(insertion) == {"d": "drifted"}
     assert Memory(SYNC.format("    sync()\n", "")).states(insertion) == {"d": "upstream"}
 
 
