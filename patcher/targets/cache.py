@@ -16,13 +16,22 @@ from typing import IO
 from patcher.errors import CannotRun
 from patcher.targets.progress import note
 
-_FORMATS = {"release": 2, "layer": 1, "manifest": 1, "commit": 1, "wheel": 1, "listing": 1}
+_FORMATS = {
+    "release": 2,
+    "layer": 1,
+    "manifest": 1,
+    "commit": 1,
+    "wheel": 1,
+    "listing": 1,
+    "draft": 1,
+}
 """Each shelf, which is a kind of file, with the version of its format.
 
 The version is in the name of the shelf's folder, so no patcher meets a format that it cannot read.
 """
 LISTED_SHELVES = ("release", "layer", "manifest", "commit", "wheel")
-"""The shelves that hold parts of targets. A listing only says what an index offered."""
+"""The shelves that hold parts of targets. A listing only says what an index offered, and a
+draft which edits `patcher new` has taken from an install."""
 _PARTIAL = ".partial"
 
 
