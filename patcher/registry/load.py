@@ -18,6 +18,8 @@ from patcher.syntax.text import is_python, with_newlines
 
 PATCH_FILE = "patch.toml"
 DIFF_SUFFIXES = (".patch", ".diff")
+TEST_FILE = "test.py"
+TEST_SUFFIX = ".test.py"
 # A bound of this form is surely valid, so most runs need not import `packaging`.
 _PLAIN_BOUND = re.compile(r"[<>]=?[0-9]+(\.[0-9]+)*")
 
@@ -72,6 +74,12 @@ def _id_of_diff(path: Path) -> str:
     return path.name
 
 
+def _test_beside(diff: Path, patch_id: str) -> Path | None:
+    """Return the test of a bare diff, if it has one."""
+    test = diff.with_name(patch_id + TEST_SUFFIX)
+    return test if test.is_file() else None
+
+
 def with_diff(patch: Patch, diff: Diff) -> Patch:
     """Return the patch with a diff's parts."""
     return replace(
@@ -101,7 +109,8 @@ def parse_patch(
     """
     if path.suffix != ".toml":
         diff = parse_diff(text, path, (), package)
-        return with_diff(Patch(check_id(_id_of_diff(path), path), path), diff)
+        patch_id = check_id(_id_of_diff(path), path)
+        return with_diff(Patch(patch_id, path, test=_test_beside(path, patch_id)), diff)
     table = parse_toml(text, path, PatchTable)
     try:
         patch = _build(table, path, _Folder(path.parent, files), built_in, package)
@@ -151,6 +160,7 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
         needs=_needs(table),
         tripwires=tuple(Tripwire(t.why, t.text, t.package, t.allow) for t in table.tripwire),
         vet=vet,
+        test=_test_in(folder, table),
         requires=frozenset(table.requires),
         follows=frozenset(table.follows + table.requires),
         precedes=frozenset(table.precedes),
@@ -238,13 +248,27 @@ def _refuse_duplicates(what: str, names: Iterable[str]) -> None:
             raise BadKey(f"{what} `{name}` is used twice")
 
 
+def _named_files(table: PatchTable) -> set[str | None]:
+    """Return the names of the files that the keys of a `patch.toml` name."""
+    sources = [Path(file.source).name for file in table.file]
+    return {*table.helpers, table.vet, table.diff, *sources}
+
+
+def _test_in(folder: _Folder, table: PatchTable) -> Path | None:
+    """Return the test in a patch's folder. A `test.py` that a key names is not one."""
+    if TEST_FILE in folder.names() and TEST_FILE not in _named_files(table):
+        return folder.path / TEST_FILE
+    return None
+
+
 def _refuse_unused_files(folder: _Folder, table: PatchTable) -> None:
     """Refuse a script or a diff that no key names. It would seem part of the patch, and not be."""
-    used = {*table.helpers, table.vet, table.diff}
-    used.update(Path(file.source).name for file in table.file)
+    used = _named_files(table) | {TEST_FILE}
     for name in folder.names():
         if name in used or name.startswith(("test_", "conftest.", ".")):
             continue
+        if table.diff and name.startswith(f"{Path(table.diff).stem}@"):
+            continue  # It is an older text of the diff.
         if Path(name).suffix.lower() in (".py", *DIFF_SUFFIXES):
             raise BadKey(
                 f"no key names {name}, so it would do nothing. "

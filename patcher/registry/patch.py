@@ -276,6 +276,8 @@ class Patch:
     files: tuple[WholeFile, ...] = ()
     diffs: tuple[FileDiff, ...] = ()
     diff_path: Path | None = None
+    older: Mapping[str, "Patch"] = field(default_factory=dict)
+    """The older texts of its diff, by their labels. Each holds nothing but that diff."""
     outside: tuple[FileDiff, ...] = ()
     """The parts of the diff that seem not to be installed, until a target has settled that."""
     root: str | None = None

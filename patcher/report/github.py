@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -59,6 +59,14 @@ def annotate_grid(grid: "Grid", config: Path | None, *, stdout_is_data: bool) ->
     _print(annotations, stdout_is_data)
 
 
+def annotate_patches(
+    failures: Iterable[tuple[Outcome, str, str]], config: Path | None, *, stdout_is_data: bool
+) -> None:
+    """Annotate patches, each with a title and a message."""
+    if _in_actions():
+        _print([_placed(*failure, config) for failure in failures], stdout_is_data)
+
+
 def add_to_summary(title: str, markdown: str) -> None:
     """Add a section to the job's summary, if there is one."""
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -104,6 +112,10 @@ def _annotation(
         lines += [problem.message, *map(plain, details(problem, diagnoses))]
     title = f"{outcome.id}: {outcome.state.value} in {target_name}"
     message = "\n".join(lines) or "`patcher apply` has work left to do."
+    return _placed(outcome, title, message, config)
+
+
+def _placed(outcome: Outcome, title: str, message: str, config: Path | None) -> _Annotation:
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
     for path, line in _places(outcome, config, workspace):
         if path.resolve().is_relative_to(workspace):
@@ -123,7 +135,7 @@ def _places(outcome: Outcome, config: Path | None, workspace: Path) -> Iterator[
     workflow = re.fullmatch(r"[^/]+/[^/]+/(.+?)@.*", os.environ.get("GITHUB_WORKFLOW_REF", ""))
     if workflow:
         path = workspace / workflow[1]
-        yield path, min(_lines_matching(path, r".*patcher +(apply|check|matrix)"), default=1)
+        yield path, min(_lines_matching(path, r".*patcher +(apply|check|matrix|test)"), default=1)
 
 
 def _place_in_patch(patch: Patch, problems: Sequence[Problem]) -> tuple[Path, int]:

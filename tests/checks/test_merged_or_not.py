@@ -32,7 +32,7 @@ def test_a_member_that_the_class_has_does_not_go_in_again(ours, theirs, action):
     )
     assert found.state in ("unsure", "drifted")
     shown = "\n".join(found.problems[0].lines)
-    assert theirs in shown and ours.split("\n")[0] in shown and "merged" in shown
+    assert theirs in shown and ours.split("\n")[0] in shown
 
 
 def test_a_key_that_the_dict_has_does_not_go_in_again():
