@@ -14,6 +14,7 @@ from patcher.errors import CannotRun, did_you_mean
 from patcher.registry.answers import ANSWERS_FILE
 from patcher.registry.diff import is_cover_letter
 from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, load_patch
+from patcher.registry.older_texts import is_older_text, refuse_orphan, with_older_texts
 from patcher.registry.patch import Patch
 from patcher.registry.textfile import read_text
 from patcher.syntax.text import with_newlines
@@ -40,7 +41,7 @@ def load_folder(folder: Path, package: str, ignored: Collection[Path] = ()) -> l
     try:
         if (folder / SERIES_FILE).is_file():
             return _load_series(folder, package, ignored)
-        patches = [load_patch(path, package=package) for path in _patch_files(folder, ignored)]
+        patches = [_load(path, package) for path in _patch_files(folder, ignored)]
     except OSError as error:
         raise CannotRun(f"Cannot read {error.filename}: {error.strerror}.") from None
     numbered = []
@@ -63,19 +64,23 @@ def refuse_dangling(path: Path) -> None:
         )
 
 
+def _load(path: Path, package: str) -> Patch:
+    return with_older_texts(load_patch(path, package=package), package)
+
+
 def _load_series(folder: Path, package: str, ignored: Collection[Path]) -> list[Patch]:
     """Return the patches that `series` lists, in its order, and then the folder's others."""
     listed = _read_series(folder / SERIES_FILE)
-    patches = _stack([load_patch(path, package=package) for path in listed])
+    patches = _stack([_load(path, package) for path in listed])
     for path in _patch_files(folder, ignored, has_series=True):
         if path in listed:
             continue
         if path.name == PATCH_FILE:
-            patches.append(load_patch(path, package=package))
+            patches.append(_load(path, package))
             continue
         # A diff that is left out can still be named, but it never stands in the way.
         with suppress(CannotRun):
-            patch = load_patch(path, package=package)
+            patch = _load(path, package)
             if all(patch.id != other.id for other in patches):
                 patches.append(replace(patch, opt_in=True))
     return patches
@@ -123,6 +128,9 @@ def _patch_files(
         elif path.is_dir():
             if not any(other.is_relative_to(path) for other in ignored):
                 _refuse_stray_folder(path, has_series)
+        elif is_older_text(path):
+            if not has_series:
+                refuse_orphan(path)
         elif path.suffix in DIFF_SUFFIXES:
             if not is_cover_letter(path):
                 yield path
@@ -193,7 +201,8 @@ def _traces(patch: Patch) -> tuple[set[_Trace], set[_Trace]]:
         # Nothing says which lines an anchor or a whole file is about.
         needed |= {(basename(path), "any"), (basename(path), "whole")}
         made |= {(basename(path), "any"), (basename(path), "whole")}
-    for part in patch.diffs + patch.outside:
+    parts = [part for text in (patch, *patch.older.values()) for part in text.diffs + text.outside]
+    for part in parts:
         name = basename(part.file)
         needed.add((name, "whole"))
         made.add((name, "any"))
