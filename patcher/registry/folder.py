@@ -13,7 +13,7 @@ from typing import Literal
 from patcher.errors import CannotRun, did_you_mean
 from patcher.registry.answers import ANSWERS_FILE
 from patcher.registry.diff import is_cover_letter
-from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, load_patch
+from patcher.registry.load import DIFF_SUFFIXES, PATCH_FILE, TEST_FILE, TEST_SUFFIX, load_patch
 from patcher.registry.older_texts import is_older_text, refuse_orphan, with_older_texts
 from patcher.registry.patch import Patch
 from patcher.registry.textfile import read_text
@@ -134,8 +134,20 @@ def _patch_files(
         elif path.suffix in DIFF_SUFFIXES:
             if not is_cover_letter(path):
                 yield path
+        elif path.name.endswith(TEST_SUFFIX):
+            _refuse_lone_test(path)
         elif _is_stray(path, has_series):
             raise _stray_file_error(path)
+
+
+def _refuse_lone_test(test: Path) -> None:
+    """Refuse a test whose diff is not there, since nothing would ever run it."""
+    patch_id = test.name.removesuffix(TEST_SUFFIX)
+    if not any((test.parent / f"{patch_id}{suffix}").is_file() for suffix in (*DIFF_SUFFIXES, "")):
+        raise CannotRun(
+            f"{test} would never run, because there is no {patch_id}.diff beside it. Name it after "
+            f"its diff, move it into its patch's folder as {TEST_FILE}, or delete it."
+        )
 
 
 def _refuse_stray_folder(folder: Path, has_series: bool) -> None:
