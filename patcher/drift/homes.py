@@ -106,7 +106,7 @@ class Homes:
 
 
 def _lines_of(source: Source, scope: str) -> set[str]:
-    lines = set()
+    lines: set[str] = set()
     for node in defined(source, scope):
         lines.update(source.lines[row].strip() for row in source.rows(node))
     return lines

@@ -43,7 +43,7 @@ def _fits(patch: Patch, drafts: Drafts, layer: int) -> bool:
         placed = place_diffs(patch, drafts.inventory)
     except CannotRun:
         return False
-    fits = set()
+    fits: set[Fit] = set()
     for diff in placed.diffs:
         draft = drafts[diff.file]
         in_place = list(filter(None, draft.in_place(layer).get(patch.id, ())))
