@@ -32,7 +32,7 @@ from patcher.engine.optional import with_edits_yielding
 from patcher.engine.outcome import Problem
 from patcher.engine.plan import Plan, plan
 from patcher.engine.questions import clear_answered, raise_doubts, said_to_be_upstream
-from patcher.engine.rewrite import FileCheck, Revision
+from patcher.engine.rewrite import ChangedFile, FileCheck
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 from patcher.registry.patch import Answer, Patch, Selection
@@ -127,9 +127,9 @@ def _look_into_damage(inventory: Inventory, patches: Iterable[Patch]) -> None:
             plan(inventory, Selection(to_plan), lambda _: ())
 
 
-def check_file(revision: Revision) -> Iterator[Problem]:
+def check_file(changed: ChangedFile) -> Iterator[Problem]:
     for check in FILE_CHECKS:
-        yield from check(revision)
+        yield from check(changed)
 
 
 def _checked(made: Plan) -> Plan:

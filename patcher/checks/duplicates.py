@@ -13,7 +13,7 @@ from itertools import chain
 
 from patcher.checks.evidence import SETTLE, side_by_side
 from patcher.engine.outcome import Kind, Problem
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import DEFINITIONS, SUITES
@@ -42,24 +42,24 @@ class _Entry:
         return self.what not in ("key", "branch")
 
 
-def duplicate_definitions(revision: Revision) -> Iterator[Problem]:
-    for entries in _groups(revision.new, revision.added, revision.new.tree, revision.new.tree):
+def duplicate_definitions(changed: ChangedFile) -> Iterator[Problem]:
+    for entries in _groups(changed.new, changed.added, changed.new.tree, changed.new.tree):
         by_name = defaultdict(list)
         for entry in entries:
             by_name[entry.name].append(entry)
         for namesakes in by_name.values():
-            ours = [entry for entry in namesakes if entry.row in revision.added]
-            theirs = [entry for entry in namesakes if entry.row not in revision.added]
+            ours = [entry for entry in namesakes if entry.row in changed.added]
+            theirs = [entry for entry in namesakes if entry.row not in changed.added]
             if not ours or len(namesakes) < 2:
                 continue
             # The patch may only be changing namesakes that were there before.
-            replaced = _count_removed(revision, ours[0])
+            replaced = _count_removed(changed, ours[0])
             if replaced >= len(ours):
                 continue
             if replaced and ours[0].what == "key":  # the old key's line was written again
-                yield _problem(revision, ours[-1], namesakes[0])
-            elif theirs and not _is_meant(revision, ours[0], theirs[-1]):
-                yield _problem(revision, ours[0], theirs[-1])
+                yield _problem(changed, ours[-1], namesakes[0])
+            elif theirs and not _is_meant(changed, ours[0], theirs[-1]):
+                yield _problem(changed, ours[0], theirs[-1])
 
 
 def _groups(
@@ -94,16 +94,16 @@ def _reaches(span: range, rows: Collection[int]) -> bool:
     return any(row in rows for row in span)
 
 
-def _count_removed(revision: Revision, ours: _Entry) -> int:
+def _count_removed(changed: ChangedFile, ours: _Entry) -> int:
     """Return how many entries of the same name stood on the rows that go."""
-    old = revision.old
+    old = changed.old
     try:
-        groups = list(_groups(old, revision.removed, old.tree, old.tree))
+        groups = list(_groups(old, changed.removed, old.tree, old.tree))
     except SyntaxError:  # a diff may mend a file that did not parse
-        return sum(ours.name in old.lines[row] for row in revision.removed)
+        return sum(ours.name in old.lines[row] for row in changed.removed)
     count = 0
     for entry in chain.from_iterable(groups):
-        if entry.name == ours.name and entry.row in revision.removed:
+        if entry.name == ours.name and entry.row in changed.removed:
             count += 1
     return count
 
@@ -128,34 +128,34 @@ def _entries(path: str, suite: list[ast.stmt], scope: ast.AST) -> Iterator[_Entr
                     yield _Entry(target.id, node, what)
 
 
-def _is_meant(revision: Revision, ours: _Entry, theirs: _Entry) -> bool:
+def _is_meant(changed: ChangedFile, ours: _Entry, theirs: _Entry) -> bool:
     if ours.what == "branch" and ours.row > theirs.row:  # it would never run
         return False
-    old, new = revision.old, revision.new
-    patch = revision.added[ours.row]
+    old, new = changed.old, changed.new
+    patch = changed.added[ours.row]
     name = re.compile(rf"(?<![\w.]){re.escape(ours.name)}(?!\w)")
-    for row, quote in revision.quoted.get(patch, {}).items():
+    for row, quote in changed.quoted.get(patch, {}).items():
         if old.lines[row] == new.lines[theirs.row] and name.search(quote):
             return True
     is_only_declared = isinstance(theirs.node, ast.AnnAssign) and theirs.node.value is None
     if is_only_declared and isinstance(ours.node, ast.Assign):
         return True
     # As in `f = wrap(f)`, or `original = f` above a new `def f`.
-    return _is_read_between(revision, theirs, ours)
+    return _is_read_between(changed, theirs, ours)
 
 
-def _is_read_between(revision: Revision, first: _Entry, second: _Entry) -> bool:
+def _is_read_between(changed: ChangedFile, first: _Entry, second: _Entry) -> bool:
     """Say whether new code reads the first of two namesakes before the second takes its place."""
     if not first.is_name or second.what == "import":
         return False
-    source = revision.new
+    source = changed.new
     rows = range(row_below(first.node), row_below(second.node))
     waiting: list[ast.AST] = [source.tree]
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.Name) and node.id == first.name:
             row = node.lineno - 1
-            if isinstance(node.ctx, ast.Load) and row in rows and row in revision.added:
+            if isinstance(node.ctx, ast.Load) and row in rows and row in changed.added:
                 return True
         # A function's body runs later, and then finds the second.
         if isinstance(node, FUNCTIONS) and first.row not in source.rows(node)[1:]:
@@ -165,18 +165,18 @@ def _is_read_between(revision: Revision, first: _Entry, second: _Entry) -> bool:
     return False
 
 
-def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
-    source = revision.new
-    patch = revision.added[ours.row]
+def _problem(changed: ChangedFile, ours: _Entry, theirs: _Entry) -> Problem:
+    source = changed.new
+    patch = changed.added[ours.row]
     message = f"it adds the {ours.what} `{ours.name}`, which {source.path} has already"
-    lines = side_by_side(_text(revision, ours), _text(revision, theirs))
+    lines = side_by_side(_text(changed, ours), _text(changed, theirs))
     # A second, equal import is harmless, and a later constant or an earlier branch may override.
     is_harmless = bool(ours.imported) and ours.imported == theirs.imported
     overrides = ours.what == "constant" and ours.row > theirs.row
     overrides |= ours.what == "branch" and ours.row < theirs.row
     # An earlier constant may have done its work by the time that upstream's takes its name.
-    is_used_up = ours.what == "constant" and _is_read_between(revision, ours, theirs)
-    if overrides or is_used_up or (is_harmless and _changes_more_than_imports(revision, patch)):
+    is_used_up = ours.what == "constant" and _is_read_between(changed, ours, theirs)
+    if overrides or is_used_up or (is_harmless and _changes_more_than_imports(changed, patch)):
         return Problem(patch, Kind.WARNING, message, lines)
     lines += (SETTLE,)
     if ours.is_name:
@@ -184,14 +184,14 @@ def _problem(revision: Revision, ours: _Entry, theirs: _Entry) -> Problem:
     return Problem(patch, Kind.MERGED, message, lines)
 
 
-def _text(revision: Revision, entry: _Entry) -> str:
-    rows = revision.new.rows(entry.node)
-    return "".join(revision.new.lines[rows.start : rows.stop])
+def _text(changed: ChangedFile, entry: _Entry) -> str:
+    rows = changed.new.rows(entry.node)
+    return "".join(changed.new.lines[rows.start : rows.stop])
 
 
-def _changes_more_than_imports(revision: Revision, patch: str) -> bool:
-    rows = {row for row, owner in revision.added.items() if owner == patch}
-    for node in ast.walk(revision.new.tree):
+def _changes_more_than_imports(changed: ChangedFile, patch: str) -> bool:
+    rows = {row for row, owner in changed.added.items() if owner == patch}
+    for node in ast.walk(changed.new.tree):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
-            rows.difference_update(revision.new.rows(node))
-    return any(revision.new.lines[row].strip() for row in rows)
+            rows.difference_update(changed.new.rows(node))
+    return any(changed.new.lines[row].strip() for row in rows)

@@ -13,7 +13,10 @@ from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Kind, Match, Outcome, Problem
 from patcher.engine.phrases import shortened
 from patcher.engine.plan import Plan
+from patcher.engine.rewrite import ChangedFile
+from patcher.engine.subjects import Subject, code_at
 from patcher.registry.patch import Anchor, EditShape
+from patcher.syntax.bindings import FUNCTIONS
 from patcher.syntax.flow import suites_of
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Definition, find_scope
@@ -130,6 +133,20 @@ def _statement_at(source: Source, parent: ast.AST, row: int) -> ast.stmt | None:
         if index < len(suite) and row in source.rows(suite[index])[1:]:
             return suite[index]
     return None
+
+
+def upstream_code_at(changed: ChangedFile, *rows: int) -> tuple[Subject, ...]:
+    """Return what a doubt is about, given its rows in a changed file.
+
+    That is the code as it was before the change, so other patches beside it do not matter.
+    """
+    wanted = set(rows)
+    for row in rows:
+        holder = definition_at(changed.new, row)
+        if isinstance(holder, FUNCTIONS):
+            wanted.update(changed.new.rows(holder))
+    old_rows = (changed.old_row(row) for row in wanted)
+    return code_at(changed.old, (row for row in old_rows if row is not None))
 
 
 def side_by_side(ours: str, theirs: str, label: str = "patch") -> tuple[str, ...]:

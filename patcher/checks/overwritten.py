@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from patcher.engine.outcome import Kind, Problem
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.flow import suites_of
 
 _RUNS_OTHER_CODE = (ast.Call, ast.Await, ast.Yield, ast.YieldFrom)
@@ -13,25 +13,25 @@ _REACH = 50
 """So many statements below an assignment are read, which keeps a long function cheap."""
 
 
-def overwritten_values(revision: Revision) -> Iterator[Problem]:
-    source = revision.new
-    for function, suite in _changed_suites(revision, source.tree, None):
+def overwritten_values(changed: ChangedFile) -> Iterator[Problem]:
+    source = changed.new
+    for function, suite in _changed_suites(changed, source.tree, None):
         for index, ours in enumerate(suite):
-            patch = revision.added.get(ours.lineno - 1)
+            patch = changed.added.get(ours.lineno - 1)
             if not (patch and isinstance(ours, _Assignment) and _target(ours)):
                 continue
             theirs = _overwriting(ours, suite[index + 1 : index + _REACH])
-            if not theirs or revision.added.get(theirs.lineno - 1) == patch:
+            if not theirs or changed.added.get(theirs.lineno - 1) == patch:
                 continue
             message = f"the new value of `{_target(ours)}` is overwritten before anything reads it"
             shown = (f"  {source.lines[node.lineno - 1].strip()}" for node in (ours, theirs))
-            is_certain = _is_all_that_the_patch_does(revision, function, ours, theirs)
+            is_certain = _is_all_that_the_patch_does(changed, function, ours, theirs)
             kind = Kind.BAD_CODE if is_certain else Kind.WARNING
             yield Problem(patch, kind, message, (source.path, *shown), file=source.path)
 
 
 def _changed_suites(
-    revision: Revision, node: ast.AST, function: ast.stmt | None
+    changed: ChangedFile, node: ast.AST, function: ast.stmt | None
 ) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:
     """Yield each suite in a function that has new code, with the function."""
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
@@ -40,8 +40,8 @@ def _changed_suites(
         if function:
             yield function, suite
         for statement in suite:
-            if not revision.added.keys().isdisjoint(revision.new.rows(statement)):
-                yield from _changed_suites(revision, statement, function)
+            if not changed.added.keys().isdisjoint(changed.new.rows(statement)):
+                yield from _changed_suites(changed, statement, function)
 
 
 def _target(statement: _Assignment) -> str:
@@ -73,23 +73,23 @@ def _overwriting(ours: _Assignment, below: Sequence[ast.stmt]) -> _Assignment | 
 
 
 def _is_all_that_the_patch_does(
-    revision: Revision, function: ast.stmt, ours: _Assignment, theirs: _Assignment
+    changed: ChangedFile, function: ast.stmt, ours: _Assignment, theirs: _Assignment
 ) -> bool:
     """Say whether a lost attribute of `self` is the patch's whole change to a function."""
     assert ours.value and theirs.value
     owner, _, attribute = _target(ours).rpartition(".")
-    if owner != "self" or f"@{attribute}.setter" in revision.new.text:
+    if owner != "self" or f"@{attribute}.setter" in changed.new.text:
         return False
     if any(isinstance(node, _RUNS_OTHER_CODE) for node in ast.walk(ours)):
         return False
     if isinstance(ours, ast.AnnAssign) or ast.dump(ours.value) == ast.dump(theirs.value):
         return False
-    source = revision.new
+    source = changed.new
     for node in ast.walk(function):
         # An exception between the two would leave our value in place.
         if isinstance(node, ast.Try) and ours.lineno - 1 in source.rows(node):
             return False
-    patch = revision.added[ours.lineno - 1]
-    rows = {row for row in source.rows(function) if revision.added.get(row) == patch}
+    patch = changed.added[ours.lineno - 1]
+    rows = {row for row in source.rows(function) if changed.added.get(row) == patch}
     others = rows.difference(source.rows(ours))
     return all(source.lines[row].strip()[:1] in ("", "#") for row in others)

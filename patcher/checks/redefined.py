@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from patcher.engine.outcome import Kind, Problem
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.bindings import name_bound_by
 from patcher.syntax.rebinding import (
     decorator_names,
@@ -25,23 +25,23 @@ _INERT_DECORATORS = frozenset(
 """Any other decorator may keep what it decorates, as a registry does."""
 
 
-def redefined_below(revision: Revision) -> Iterator[Problem]:
-    source = revision.new
+def redefined_below(changed: ChangedFile) -> Iterator[Problem]:
+    source = changed.new
     statements = list(scope_statements(source.tree.body))
     times_bound: Counter[str] = Counter()
     for statement, _ in statements:
         times_bound.update(names_bound_by(statement))
-    shortened = _shortened_definitions(revision)
+    shortened = _shortened_definitions(changed)
     for statement, below in statements:
         if all(times_bound[name] == 1 for name in names_bound_by(statement)):
             continue
-        for name, patch in _patched_names(statement, revision, shortened).items():
+        for name, patch in _patched_names(statement, changed, shortened).items():
             replacement, is_certain = rebinding(name, below, source)
             if replacement is None or name == "_" or "overload" in decorator_names(statement):
                 continue
-            if patch in _authors(replacement, revision, shortened):
+            if patch in _authors(replacement, changed, shortened):
                 continue
-            if {statement.lineno - 1, replacement.lineno - 1} <= revision.added.keys():
+            if {statement.lineno - 1, replacement.lineno - 1} <= changed.added.keys():
                 continue  # two patches define it, which `rival_definitions` judges
             origins = (
                 import_origin(statement, name, source),
@@ -59,32 +59,30 @@ def redefined_below(revision: Revision) -> Iterator[Problem]:
 
 
 def _patched_names(
-    statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]
+    statement: ast.stmt, changed: ChangedFile, shortened: dict[ast.stmt, str]
 ) -> dict[str, str]:
     """Return each name whose value a patch changes in this statement, with the patch."""
-    if statement not in shortened and revision.added.keys().isdisjoint(
-        revision.new.rows(statement)
-    ):
+    if statement not in shortened and changed.added.keys().isdisjoint(changed.new.rows(statement)):
         return {}
-    if not isinstance(statement, DEFINITIONS) and _is_only_written_again(statement, revision):
+    if not isinstance(statement, DEFINITIONS) and _is_only_written_again(statement, changed):
         return {}
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         names = {}
         for alias in statement.names:
-            if patch := revision.added.get(alias.lineno - 1):
+            if patch := changed.added.get(alias.lineno - 1):
                 names[name_bound_by(alias)] = patch
         return names
     bound = names_bound_by(statement)
-    if bound and (authors := _authors(statement, revision, shortened)):
+    if bound and (authors := _authors(statement, changed, shortened)):
         return dict.fromkeys(bound, min(authors))
     return {}
 
 
-def _is_only_written_again(statement: ast.stmt, revision: Revision) -> bool:
+def _is_only_written_again(statement: ast.stmt, changed: ChangedFile) -> bool:
     """Say whether a statement is old code that shares its line with a change."""
-    code = revision.new.text[revision.new.start(statement) : revision.new.end(statement)]
-    old = revision.old
-    for row in revision.removed:
+    code = changed.new.text[changed.new.start(statement) : changed.new.end(statement)]
+    old = changed.old
+    for row in changed.removed:
         uncommented = old.masked[old.starts[row] : old.starts[row + 1]].partition(COMMENT)[0]
         line = old.lines[row][: len(uncommented)]
         if code in map(str.strip, re.split("[;:]", line)):
@@ -92,31 +90,31 @@ def _is_only_written_again(statement: ast.stmt, revision: Revision) -> bool:
     return False
 
 
-def _authors(statement: ast.stmt, revision: Revision, shortened: dict[ast.stmt, str]) -> set[str]:
+def _authors(statement: ast.stmt, changed: ChangedFile, shortened: dict[ast.stmt, str]) -> set[str]:
     """Return the patches that change the code of a statement, and not only its comments."""
-    source = revision.new
+    source = changed.new
     authors = set()
-    for row in revision.added.keys() & source.rows(statement):
+    for row in changed.added.keys() & source.rows(statement):
         if source.masked[source.starts[row] : source.starts[row + 1]].strip(COMMENT + " \t\r\n"):
-            authors.add(revision.added[row])
+            authors.add(changed.added[row])
     if statement in shortened:
         authors.add(shortened[statement])
     return authors
 
 
-def _shortened_definitions(revision: Revision) -> dict[ast.stmt, str]:
+def _shortened_definitions(changed: ChangedFile) -> dict[ast.stmt, str]:
     """Return the definitions that stay but lose lines, each with the patch that removes those."""
-    if not revision.removed:
+    if not changed.removed:
         return {}
     try:
-        old = dict(_definitions(revision.old.tree.body, ()))
+        old = dict(_definitions(changed.old.tree.body, ()))
     except SyntaxError:  # a diff may mend a file that did not parse
         return {}
     shortened = {}
-    for key, definition in _definitions(revision.new.tree.body, ()):
-        if key in old and old[key].lineno - 1 not in revision.removed:
-            for row in revision.removed.keys() & revision.old.rows(old[key]):
-                shortened[definition] = revision.removed[row]
+    for key, definition in _definitions(changed.new.tree.body, ()):
+        if key in old and old[key].lineno - 1 not in changed.removed:
+            for row in changed.removed.keys() & changed.old.rows(old[key]):
+                shortened[definition] = changed.removed[row]
     return shortened
 
 

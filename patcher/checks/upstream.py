@@ -24,7 +24,7 @@ from patcher.engine.hunks import place_hunks
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem, State
 from patcher.engine.plan import Plan
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.registry.patch import AppendEdit, EditShape, FileDiff, Hunk, TextEdit
 from patcher.syntax.bindings import FUNCTIONS
 from patcher.syntax.pattern import Pattern
@@ -68,7 +68,7 @@ def _result_that_never_runs(edit: Evidence) -> Iterator[Problem]:
         return
     if shape.action not in ("replace", "append"):  # the rows of an insertion take in its anchor
         return
-    as_new = Revision(edit.source, edit.source, {}, dict.fromkeys(match.covered, patch))
+    as_new = ChangedFile(edit.source, edit.source, {}, dict.fromkeys(match.covered, patch))
     for problem in (*redefined_below(as_new), *unreachable_code(as_new)):
         if problem.kind is Kind.BAD_CODE:
             message = f"`{match.edit}` reads as upstream, but {problem.message}"

@@ -14,7 +14,9 @@ from patcher.engine.phrases import one_line, some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
 from patcher.engine.roots import place_diffs
+from patcher.engine.subjects import fact
 from patcher.engine.target import Target, size_limit
+from patcher.engine.texts import fitting_text
 from patcher.engine.versions import is_merged
 from patcher.errors import CannotRun
 from patcher.registry.patch import Answer, Patch, Selection
@@ -128,7 +130,14 @@ def plan(
     drafts = Drafts(inventory)
     for number in sorted({block.layer for block in blocks_in_place} | {*order.layers.values()}):
         patches = [patch for patch in unmerged if order.layers[patch.id] == number]
+        for at, patch in enumerate(patches):
+            if patch.older:  # Which text fits depends on the layers below.
+                text = as_loaded[patch.id] = fitting_text(as_loaded[patch.id], drafts, number)
+                patches[at] = outcomes[patch.id].patch = place_diffs(text, inventory)
+                if text.diff_path and text.diff_path != patch.diff_path:
+                    outcomes[patch.id].notes.append(f"as {text.diff_path.name} has it")
         Layer(number, drafts, order, outcomes, check).plan(patches)
+    selection = replace(selection, selected=tuple(outcomes[p.id].patch or p for p in placed))
     for draft in drafts.values():
         for name in draft.changed_patches():
             outcomes[name].blocks_change = True
@@ -147,6 +156,8 @@ def plan(
         outcomes[patch.id].notes += _notes_on_diff(patch)
         for warning in patch.warnings:
             made.add(Problem(patch.id, Kind.WARNING, warning))
+        for doubt in patch.doubts:
+            made.add(Problem(patch.id, Kind.DOUBT, doubt, about=fact("the diff")))
     return made
 
 

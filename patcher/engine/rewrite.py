@@ -36,7 +36,7 @@ class Share:
 
 
 @dataclass(frozen=True, eq=False)
-class Revision:
+class ChangedFile:
     """A Python file before and after one layer of changes, as a file check reads it."""
 
     old: Source
@@ -47,9 +47,24 @@ class Revision:
     """For each row of `new` that is new, the ID of the patch that wrote it."""
     quoted: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """For each patch, the rows of `old` that it quotes, as in `Share.quoted`."""
+    blocks: Sequence[Block] = ()
+    """The blocks that turn `old` into `new`, in the order of the text."""
+
+    def old_row(self, row: int) -> int | None:
+        """Return the row of `old` that a row of `new` comes from, or None if a block wrote it."""
+        for block in self.blocks:
+            if row < block.row:
+                break
+            if row < block.row + len(block.new):
+                return None
+            row -= block.growth
+        return row
 
 
-FileCheck = Callable[[Revision], Iterable[Problem]]
+Revision = ChangedFile
+
+
+FileCheck = Callable[[ChangedFile], Iterable[Problem]]
 
 
 class _Refused(Exception):
@@ -106,7 +121,7 @@ def rewrite(
         blocks, further = rewrite(source, innocent, kept, check)
         return blocks, [*problems, *blamed, *further]
     if is_python(source.path):
-        problems += check(_revision(source, new, blocks, shares))
+        problems += check(_changed_file(source, new, blocks, shares))
     return blocks, problems
 
 
@@ -230,16 +245,16 @@ def _prove_structure(
     prove(source, new, [change.intent for change in structural_changes if change.intent])
 
 
-def _revision(
+def _changed_file(
     old: Source, new: Source, blocks: Sequence[Block], shares: Sequence[Share]
-) -> Revision:
+) -> ChangedFile:
     quoted = {share.patch: share.quoted for share in shares}
     added = {row: patch for row, patch in _added_rows(blocks).items() if patch in quoted}
     removed: dict[int, str] = {}
     for block in blocks:
         if block.patch in quoted:
             removed |= dict.fromkeys(range(block.row, block.stop), block.patch)
-    return Revision(old, new, removed, added, quoted)
+    return ChangedFile(old, new, removed, added, quoted, blocks)
 
 
 def _added_rows(blocks: Sequence[Block]) -> dict[int, str]:

@@ -284,7 +284,9 @@ class Patch:
     """The folder that the diff's paths are relative to, if the patch states it."""
     inferred_roots: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    """What was doubtful in the patch's own files."""
+    """What its diff asks for and patcher does not do, such as a file's mode."""
+    doubts: tuple[str, ...] = ()
+    """Each sign that a part of its diff is missing."""
     skipped: tuple[str, ...] = ()
     """Paths of the diff that are not installed, or are excluded."""
     helpers: Mapping[str, bytes] = field(default_factory=dict)
