@@ -71,6 +71,18 @@ class Modules:
                 return True
         return False
 
+    def upstream_matches(self, word: str, pattern: str) -> bool:
+        """Say whether a regular expression with some word matches in code that no patch wrote."""
+        for path, _ in self.sources_with(word):
+            if re.search(pattern.encode(), self._plan.inventory.baseline(path) or b""):
+                return True
+        return False
+
+    def defines(self, function: str) -> bool:
+        """Say whether a patched package has a function of some name."""
+        definition = f"def {function}(".encode()
+        return any(definition in content for content in self.patched_sources.values())
+
     def spells(self, package: str, word: str) -> bool:
         """Say whether any source or stub of a package has a word."""
         for path in self.files(package):

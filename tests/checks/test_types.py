@@ -34,8 +34,10 @@ LIBRARY = source("""
         def __init__(self):
             self.width = 1
 
-    def prepare(layer):
-        layer.set_outside = 1
+    class Sibling(Base): ...
+
+    def prepare(layer, config):
+        config.set_outside = layer.weight_from_outside = 1
         layer.register_buffer("registered", None)
 """)
 ENVS = source("""
@@ -97,6 +99,10 @@ def with_code(code, **keys):
         ("base.run(1, slow=True)", "calls `base.run` wrongly: argument `slow`"),
         ("from other.masks import newer", "imports `newer` from other.masks, which is not there"),
         ("import other.gone", "imports other.gone, which is not there"),
+        ("current_platform.is_new()", "reads `current_platform.is_new`, which no platform has"),
+        ("from os import gone", "imports `gone` from os, which the target's Python does not have"),
+        ("import os; os.gone", "reads `os.gone`, which the target's Python does not have"),
+        ("config.size()", "calls `config.size`, which is no function but of type `int`"),
     ],
 )
 def test_what_must_fail_is_refused(code, message):
@@ -111,15 +117,9 @@ def test_what_must_fail_is_refused(code, message):
     [
         ("base.only_in_child", "Child has it"),
         ("base.run(1, fast=True)", "Child has a `run` of its own"),
-        ("self.set_outside", "vllm/lib.py sets an attribute of that name"),
-        ("self.registered", "vllm/lib.py sets an attribute of that name"),
+        ("config.set_outside", "vllm/lib.py sets an attribute of that name"),
         ("anything.nowhere", "the value may be of another type"),
-        ("current_platform.is_quantum()", "torch may have it"),
         ("if hasattr(lib, 'NEW'):\n    div(1, 2, 3)", "a test may keep it from running"),
-        (
-            "try:\n    self.height\nexcept Exception:\n    print()",
-            "an `except` would hide the error",
-        ),
         (
             "if not hasattr(lib, 'NEW'):\n    return\ndiv(1, 2, 3)",
             "a test may keep it from running",
@@ -132,6 +132,16 @@ def test_what_may_fail_is_a_warning(code, doubt):
     found = with_code(code)
     assert found.state == "pending"
     assert [warning.message.partition("; but ")[2] for warning in found.warnings] == [doubt]
+
+
+def test_a_certain_error_that_the_code_would_swallow_is_a_doubt():
+    found = with_code("try:\n    self.height\nexcept Exception:\n    print()")
+    assert found.state == "unsure"
+    assert found.detail.endswith("an `except` would hide the error")
+
+
+def test_the_same_warning_is_given_once():
+    assert len(with_code("base.only_in_child\nprint(base.only_in_child)").warnings) == 1
 
 
 def test_code_that_works_passes_without_a_word():
@@ -152,7 +162,7 @@ def test_code_that_works_passes_without_a_word():
             from other.masks import older
             from lazy import Known
             from absent import anything
-            from os import anything
+            print(self.weight_from_outside, self.registered)
         """)
     )
     assert (found.state, found.detail) == ("pending", "")
@@ -259,8 +269,9 @@ CRASH = {
 
 def test_without_ty_the_run_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "ty", None)
-    (warning,) = with_code("self.width").warnings
-    assert warning.message == "the type check could not run: the package `ty` is not installed"
+    found = with_code("self.width")
+    assert found.state == "unsure"
+    assert found.detail == "the type check could not run: the package `ty` is not installed"
 
 
 @pytest.mark.parametrize(
@@ -306,8 +317,9 @@ def test_commands_check_types_unless_told_not_to(command, cli, tmp_path):
     assert cli(command, "p", "--target", site, "--no-type-check").code == 0
 
 
-def test_a_strict_run_fails_if_the_check_cannot_run(cli, tmp_path, monkeypatch):
+def test_a_run_fails_if_the_check_cannot_run(cli, tmp_path, monkeypatch):
     site = install(tmp_path, "self.width")
-    assert cli("check", "p", "--target", site, "--strict").code == 0
+    assert cli("check", "p", "--target", site).code == 0
     monkeypatch.setitem(sys.modules, "ty", None)
-    assert cli("check", "p", "--target", site, "--strict").code == 1
+    assert cli("check", "p", "--target", site).code == 1
+    assert cli("check", "p", "--target", site, "--no-type-check").code == 0

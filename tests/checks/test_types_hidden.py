@@ -160,7 +160,7 @@ def test_a_guard_of_upstreams_counts_if_it_names_the_error_or_the_object(body):
     ("handler", "state"),
     [
         ("except Exception as error:\n    raise OSError from error", "drifted"),
-        ("except Exception:\n    if base:\n        return\n    raise", "pending"),
+        ("except Exception:\n    if base:\n        return\n    raise", "unsure"),
         ("except AttributeError:\n    raise OSError('needs a newer release')", "pending"),
     ],
 )
@@ -173,7 +173,7 @@ def test_a_name_that_no_platform_has_is_noticed_though_the_patch_reads_it_twice(
     edit = {"find": "pass", "replace": "current_platform.is_quantum()"}
     twice = patch("p", edit, {**edit, "file": "vllm/second.py"})
     (found,) = planned(twice, files=PACKAGE | {FILE: module, "vllm/second.py": module})
-    assert len(found.warnings) == 2
+    assert len(found.problems) == 2
 
 
 def test_a_name_that_the_patch_gives_to_a_platform_passes():

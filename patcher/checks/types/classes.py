@@ -1,87 +1,121 @@
-"""The classes of the patched packages, read from their text, since parsing them all is too slow.
+"""The classes of the patched packages: which inherits from which, and what each defines.
 
-Classes are known by their names alone. Two of one name count as one, which only adds doubt.
+Parsing every file is too slow, so the classes are found by their headers, and a file is parsed only
+if it spells the name that is asked for. Two classes of one name count as one.
 """
 
+import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
 
 from patcher.checks.modules import Modules
+from patcher.syntax.bindings import bindings
+from patcher.syntax.source import Source
 
 _HEADER = re.compile(rb"class (\w+)(?:\[[^\]]*\])?(?:\((.*?)\))?:", re.DOTALL)
-_DECORATOR = re.compile(rb"^[ \t]*@([\w.]+)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class _Class:
-    content: bytes
-    """The whole file."""
-    start: int
-    indent: int
+class _Index:
+    """For the name of each class, its files, its direct bases and its direct subclasses."""
 
-    @property
-    def body(self) -> str:
-        next_statement = re.compile(rb"\n[ \t]{0,%d}(?:class |def |async def |@)" % self.indent)
-        found = next_statement.search(self.content, self.start)
-        end = found.start() if found else len(self.content)
-        return self.content[self.start : end].decode(errors="replace")
+    def __init__(self) -> None:
+        self.paths: dict[str, set[str]] = defaultdict(set)
+        self.bases: dict[str, set[str]] = defaultdict(set)
+        self.subclasses: dict[str, set[str]] = defaultdict(set)
 
-    @property
-    def decorators(self) -> list[str]:
-        blank_line = max(self.content.rfind(b"\n\n", 0, self.start), 0)
-        return [name.decode() for name in _DECORATOR.findall(self.content[blank_line : self.start])]
+    def add(self, header: re.Match[bytes], path: str) -> None:
+        name = header[1].decode()
+        self.paths[name].add(path)
+        without_arguments = re.sub(rb"\[[^\]]*\]|#.*", b"", header[2] or b"")
+        for base in re.findall(r"\w+", without_arguments.decode(errors="replace")):
+            if base != name:
+                self.bases[name].add(base)
+                self.subclasses[base].add(name)
 
 
 class Classes:
     def __init__(self, modules: Modules) -> None:
-        self._by_name: dict[str, list[_Class]] = defaultdict(list)
-        self._bases: dict[str, set[str]] = defaultdict(set)
-        self._subclasses: dict[str, set[str]] = defaultdict(set)
-        for content in modules.patched_sources.values():
-            for found in _HEADER.finditer(content):
-                before = content[content.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+        self.modules = modules
+        self._nodes_in = cache(self._read_nodes)
+
+    @cached_property
+    def _index(self) -> _Index:
+        index = _Index()
+        for path, content in self.modules.patched_sources.items():
+            for header in _HEADER.finditer(content):
+                before = content[content.rfind(b"\n", 0, header.start()) + 1 : header.start()]
                 if not before.strip():
-                    self._add(found, _Class(content, found.start(), len(before)))
+                    index.add(header, path)
+        return index
 
     def __contains__(self, name: str) -> bool:
-        return name in self._by_name
+        return name in self._index.paths
 
     def subclasses(self, names: Iterable[str]) -> set[str]:
         """Return some classes and all that inherit from them."""
-        return closure(names, self._subclasses)
+        return _closure(names, self._index.subclasses)
 
     def bases(self, names: Iterable[str]) -> set[str]:
         """Return some classes and all that they inherit from."""
-        return closure(names, self._bases)
+        return _closure(names, self._index.bases)
 
-    def first_with(self, pattern: str, names: Iterable[str]) -> str | None:
-        """Return the first of some classes whose text matches a regular expression."""
+    def leaves(self, names: Iterable[str]) -> set[str]:
+        """Return those of some classes and their subclasses from which no class inherits."""
+        return {name for name in self.subclasses(names) if not self._index.subclasses.get(name)}
+
+    def is_protocol(self, name: str) -> bool:
+        return "Protocol" in self._index.bases.get(name, ())
+
+    def definitions(
+        self, names: Iterable[str], spelling: str = ""
+    ) -> Iterator[tuple[Source, ast.ClassDef]]:
+        """Yield the definitions of some classes, or only those that spell a word."""
         for name in sorted(names):
-            for found in self._by_name.get(name, ()):
-                if re.search(pattern, found.body, re.MULTILINE):
-                    return name
-        return None
+            for path in sorted(self._index.paths.get(name, ())):
+                if spelling.encode() not in self.modules.patched_sources[path]:
+                    continue
+                source = self.modules.source(path)
+                for node in self._nodes_in(path):
+                    if node.name == name and source.mentions(node, spelling):
+                        yield source, node
 
-    def decorators(self, names: Iterable[str]) -> set[str]:
-        """Return the names of some classes' decorators, without their modules."""
-        decorators: set[str] = set()
-        for name in names:
-            for found in self._by_name.get(name, ()):
-                decorators.update(dotted.rpartition(".")[2] for dotted in found.decorators)
-        return decorators
+    def that_define(self, member: str, names: Iterable[str]) -> set[str]:
+        """Return those of some classes that declare, bind or set a member themselves."""
+        found = set()
+        for source, node in self.definitions(names, member):
+            declared = [line.target for line in node.body if isinstance(line, ast.AnnAssign)]
+            members = {*map(ast.unparse, declared), *bindings(source, node).places}
+            if member in members or member in attributes_set_in(node):
+                found.add(node.name)
+        return found
 
-    def _add(self, header: re.Match[bytes], found: _Class) -> None:
-        name = header[1].decode()
-        self._by_name[name].append(found)
-        without_arguments = re.sub(rb"\[[^\]]*\]|#.*", b"", header[2] or b"")
-        for base in re.findall(r"\w+", without_arguments.decode(errors="replace")):
-            self._bases[name].add(base)
-            self._subclasses[base].add(name)
+    def _read_nodes(self, path: str) -> list[ast.ClassDef]:
+        source = self.modules.source(path)
+        nodes = []
+        waiting: list[ast.AST] = [source.tree] if source.parses else []
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, ast.ClassDef):
+                nodes.append(node)
+            for child in ast.iter_child_nodes(node):
+                if isinstance(child, ast.stmt) and source.mentions(child, "class "):
+                    waiting.append(child)
+        return nodes
 
 
-def closure(names: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+def attributes_set_in(definition: ast.AST) -> set[str]:
+    """Return the names that a class or a method sets on `self` or `cls`."""
+    names = set()
+    for node in ast.walk(definition):
+        match node:
+            case ast.Attribute(ast.Name("self" | "cls"), name, ast.Store()):
+                names.add(name)
+    return names
+
+
+def _closure(names: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
     """Return some names, and all that edges lead to from them."""
     reached = set(names)
     waiting = list(reached)

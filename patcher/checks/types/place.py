@@ -6,8 +6,13 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from patcher.checks.types.excerpt import Excerpt
-from patcher.syntax.bindings import FUNCTIONS, bindings, is_type_checking
+from patcher.syntax.bindings import (
+    FUNCTIONS,
+    bindings,
+    imported_module,
+    is_type_checking,
+    name_bound_by,
+)
 from patcher.syntax.reads import caught_by
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import SUITES
@@ -22,9 +27,6 @@ _PROBED = re.compile(r"(?:has|get)attr\(([\w.]+),")
 @dataclass(frozen=True)
 class Place:
     source: Source
-    """An excerpt of the file, with the whole of the function that holds the place."""
-    file: Source
-    """The whole file, to search. It is too slow to parse."""
     nodes: tuple[ast.AST, ...]
     """The nodes that hold the place, from the module down."""
     row: int
@@ -113,12 +115,18 @@ class Place:
         return False
 
     def meanings_of(self, name: str) -> set[str]:
-        """Return what a name is bound to here. Equal imports count as one, and so do overloads."""
+        """Return what a name is bound to here."""
         for scope in reversed(self.nodes):
             is_scope = isinstance(scope, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef))
-            if is_scope and (places := bindings(self.source, scope).places.get(name)):
-                return {_meaning(place, scope) for place in places}
+            if is_scope and (meanings := meanings_of(name, self.source, scope)):
+                return meanings
         return set()
+
+    def overrules_type_of(self, value: ast.expr) -> bool:
+        """Say whether the file admits, by `# type: ignore`, that a value is not of its type."""
+        code = ast.unparse(value)
+        admits = rf" {re.escape(code)} = (?!None\b).*# *type: *ignore(?!\[(?!assignment))"
+        return bool(re.search(admits, self.source.text if "." in code else self.function_text))
 
     def caught(self) -> set[str]:
         """Return the errors that a `try` or `suppress` expects here, or has just handled."""
@@ -148,12 +156,21 @@ class Place:
         return all(row in self.upstream_rows for row in self.source.rows(node))
 
 
-def _meaning(binding: Located, scope: ast.AST) -> str:
-    """Return a text that is the same for two bindings of a name which give it the same value."""
+def meanings_of(name: str, source: Source, scope: ast.AST) -> set[str]:
+    """Return what a scope binds a name to. Equal imports count as one, and so do overloads.
+
+    The meaning of an import is the dotted name of what it imports.
+    """
+    places = bindings(source, scope).places.get(name, ())
+    return {_meaning(place, source, scope) for place in places}
+
+
+def _meaning(binding: Located, source: Source, scope: ast.AST) -> str:
     if isinstance(binding, ast.alias):
         for node in ast.walk(scope):
             if isinstance(node, ast.ImportFrom) and binding in node.names:
-                return f"{node.module}.{binding.name}"
+                return f"{imported_module(source.path, node)}.{binding.name}"
+        return binding.name if binding.asname else name_bound_by(binding)
     if isinstance(binding, FUNCTIONS):
         return "a definition"
     return f"line {binding.lineno}"
@@ -192,14 +209,15 @@ def _tests_that_leave_early(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr
                     yield node.test
 
 
-def place_at(excerpt: Excerpt, start: tuple[int, int], end: tuple[int, int]) -> Place:
+def place_at(
+    source: Source, start: tuple[int, int], end: tuple[int, int], upstream_rows: Container[int] = ()
+) -> Place:
     """Return the place of the smallest node that holds the text from a row and column to others."""
-    source = excerpt.source
     first, last = (source.starts[row] + column for row, column in (start, end))
     nodes: list[ast.AST] = [source.tree]
     while inner := _child_at(source, nodes[-1], first, last):
         nodes += inner
-    return Place(source, excerpt.file, tuple(nodes), start[0])
+    return Place(source, tuple(nodes), start[0], upstream_rows)
 
 
 def _child_at(source: Source, node: ast.AST, start: int, end: int) -> list[ast.AST]:

@@ -35,11 +35,22 @@ _MODEL_MEMBERS = """
 """
 _ANY_NAME = "from typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
 _STRUCT = """
-from typing import dataclass_transform
+from typing_extensions import dataclass_transform
 def field(*, default: Any = ..., default_factory: Any = ..., name: Any = ...) -> Any: ...
 @dataclass_transform(field_specifiers=(field,))
 class Struct:
     def __init_subclass__(cls, **options: Any) -> None: ...
+"""
+
+_PYDANTIC_DATACLASS = """
+from typing import Callable, TypeVar, overload
+from typing_extensions import dataclass_transform
+T = TypeVar("T")
+@overload
+def dataclass(cls: type[T], /, **options: Any) -> type[T]: ...
+@overload
+@dataclass_transform()
+def dataclass(*, kw_only: bool = ..., **options: Any) -> Callable[[type[T]], type[T]]: ...
 """
 
 _WRAPPERS = (
@@ -68,6 +79,7 @@ STUBS = {
     # torch's own `Module` has a `__getattr__`, which would hide every `self.x` of a model.
     "torch/nn/__init__.pyi": _ANY_NAME + _base_class("Module", _MODULE_MEMBERS),
     "pydantic/__init__.pyi": _ANY_NAME + _base_class("BaseModel", _MODEL_MEMBERS),
+    "pydantic/dataclasses.pyi": _ANY_NAME + _PYDANTIC_DATACLASS,
     "msgspec/__init__.pyi": _ANY_NAME + _STRUCT,
 }
 """The text of each stub, by its path in `site-packages`."""

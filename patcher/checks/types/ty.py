@@ -18,11 +18,20 @@ CALL_RULES = (
     "too-many-positional-arguments",
     "parameter-already-assigned",
 )
+NOT_CALLABLE_RULE = "not-callable"
+ASSIGNMENT_RULE = "invalid-assignment"
+FIELD_ORDER_RULE = "invalid-dataclass-field-order"
 SYNTAX_RULE = "invalid-syntax"
-_RULES = (ATTRIBUTE_RULE, *IMPORT_RULES, *CALL_RULES)
+"""ty always has this rule on. It covers syntax that is too new for the version of Python."""
+_RULES = (
+    ATTRIBUTE_RULE,
+    *IMPORT_RULES,
+    *CALL_RULES,
+    NOT_CALLABLE_RULE,
+    ASSIGNMENT_RULE,
+    FIELD_ORDER_RULE,
+)
 
-_PYTHON = "3.12"
-"""The version whose standard library is assumed. A target need not say which Python runs it."""
 _TIMEOUT_SECONDS = 600
 _MEMORY_FOLDER = "/dev/shm"
 _BYTES_A_PAGE = 4096
@@ -38,6 +47,13 @@ function()
 function(1, 2)
 function(1, a=1)
 function(1, absent=1)
+object()()
+number: int = ""
+from dataclasses import dataclass
+@dataclass
+class Fields:
+    first: int = 1
+    second: int
 """
 
 
@@ -56,18 +72,25 @@ class Finding:
     end: tuple[int, int]
 
 
-def findings_in(batches: Iterable[Collection[str]], sources: Mapping[str, bytes]) -> list[Finding]:
-    """Return the errors in some of the sources, or raise CannotCheck.
+def findings_in(
+    batches: Iterable[Collection[str]], sources: Mapping[str, bytes], version: tuple[int, int]
+) -> list[Finding]:
+    """Return the errors in some of the sources under a version of Python, or raise CannotCheck.
 
     ty holds all that it has read until it ends, so each batch of paths gets a run of its own.
     """
+    batches = [paths for paths in batches if paths]
+    if not batches:
+        return []
+    python = "{}.{}".format(*version)
     findings = []
     try:
         with TemporaryDirectory(prefix="patcher-types-", dir=_scratch_place(sources)) as scratch:
             folder = os.path.realpath(scratch)
-            _write(_files(sources), folder)
-            for paths in filter(None, batches):
-                findings += _trusted(_parse(_run([_CANARY_PATH, *sorted(paths)], folder)), paths)
+            _write(_files(sources, python), folder)
+            for paths in batches:
+                report = _run([_CANARY_PATH, *sorted(paths)], folder, python)
+                findings += _trusted(_parse(report), paths)
     except OSError as error:
         raise CannotCheck(str(error)) from error
     return findings
@@ -86,13 +109,13 @@ def _trusted(findings: list[Finding], paths: Collection[str]) -> list[Finding]:
     return [finding for finding in findings if finding.path in paths and finding.rule in rules]
 
 
-def _files(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+def _files(sources: Mapping[str, bytes], python: str) -> dict[str, bytes]:
     """Return the files of the copy, with an environment that holds only the stubs."""
     files = {f"sources/{_CANARY_PATH}": _CANARY.encode()}
     for path, content in sources.items():
         files[f"sources/{path}"] = without_wrappers(content)
     for path, stub in STUBS.items():
-        files[f"environment/lib/python{_PYTHON}/site-packages/{path}"] = stub.encode()
+        files[f"environment/lib/python{python}/site-packages/{path}"] = stub.encode()
     return files
 
 
@@ -107,7 +130,7 @@ def _scratch_place(files: Mapping[str, bytes]) -> str | None:
 
 
 def _write(files: Mapping[str, bytes], folder: str) -> None:
-    # This runs for a thousand files, where pathlib would double the time.
+    # This runs for thousands of files, where pathlib would double the time.
     for parent in set(map(os.path.dirname, files)):
         os.makedirs(f"{folder}/{parent}", exist_ok=True)
     for path, content in files.items():
@@ -115,9 +138,9 @@ def _write(files: Mapping[str, bytes], folder: str) -> None:
             stream.write(content)
 
 
-def _run(paths: list[str], folder: str) -> bytes:
+def _run(paths: list[str], folder: str, python: str) -> bytes:
     command = [_program(), "check", "--config-file", os.devnull, "--no-respect-ignore-files"]
-    command += ["--python", f"{folder}/environment", "--python-version", _PYTHON]
+    command += ["--python", f"{folder}/environment", "--python-version", python]
     command += ["--python-platform", "linux", "--output-format", "gitlab", "--exit-zero"]
     # ty would let one such comment at the top of a file silence all of it.
     command += ["--config", "analysis.respect-type-ignore-comments = false"]

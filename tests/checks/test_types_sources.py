@@ -1,10 +1,9 @@
-"""ty gets only a part of the sources. That must neither hide an error nor make one up."""
+"""The type check follows a name to other methods and to other files."""
 
 import pytest
 
-from patcher.checks.types import ty
 from tests.checks.test_types import LIBRARY, PACKAGE, planned
-from tests.memory import FILE, patch, source
+from tests.memory import FILE, patch
 
 pytestmark = pytest.mark.type_check
 
@@ -43,8 +42,6 @@ def test_an_attribute_may_be_set_by_any_statement_of_another_method(statement):
         "def setup(self):\n    y = self.make()\n    self.x = y\ndef make(self) -> Config:\n    ...",
         "def setup(self):\n    y = self.y\n    self.x = y\ndef one(self):\n    self.y = Config(1)",
         "@property\ndef x(self) -> Config:\n    return Config(1)",
-        # The line at the margin ends the function for the outline, and so spoils the excerpt.
-        "x = Config(1)\ndef odd(self):\n    return (\n1)",
     ],
 )
 def test_an_attribute_keeps_the_type_that_other_methods_give_it(methods):
@@ -81,43 +78,6 @@ def test_a_use_that_does_not_spell_the_broken_name_or_its_module_is_found(user):
     files = {"vllm/__init__.py": "", "vllm/lib.py": LIBRARY, "vllm/user.py": f"{user}\n"}
     (found,) = planned(change, files=files | {"vllm/all.py": "from .lib import *\n"})
     assert found.detail.startswith("it breaks code that ")
-
-
-def test_ty_gets_neither_other_functions_nor_modules_that_only_they_need(monkeypatch):
-    written = {}
-    write = ty._write
-    monkeypatch.setattr(ty, "_write", lambda *given: written.update(given[0]) or write(*given))
-    module = source("""
-        from vllm.envs import known
-        from vllm.lib import Config
-        def changed(config: Config):
-            pass
-        def other():
-            return known
-    """)
-    edit = patch("p", {"find": "pass", "replace": "config.length"})
-    assert planned(edit, files=PACKAGE | {FILE: module})[0].state == "drifted"
-    assert b"known\n" not in written[f"sources/{FILE}"].replace(b"_unknown", b"")
-    assert "sources/vllm/lib.py" in written
-    assert "sources/vllm/envs.py" not in written
-
-
-def test_an_error_in_a_function_that_ty_gets_only_for_its_types_is_placed():
-    module = source("""
-        class Model:
-            def shrink(self):
-                pass
-            def step(self):
-                return 0
-            def setup(self):
-                self.x = 1
-                import shrink
-        """)
-    edits = (
-        {"find": "def shrink(self):", "replace": "def shrink(self, by):"},
-        {"find": "return 0", "replace": "return self.x"},
-    )
-    assert planned(patch("p", *edits), files=PACKAGE | {FILE: module})[0].detail == ""
 
 
 @pytest.mark.parametrize(
