@@ -7,38 +7,38 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from patcher.engine.outcome import Kind, Problem
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.reads import Context, Reads
 from patcher.syntax.source import row_below
 from patcher.syntax.tree import DEFINITIONS
 
 
-def unbound_names(revision: Revision) -> Iterator[Problem]:
-    new = Reads(revision.new)
-    gained = _names_bound_by(revision.added, new)
+def unbound_names(changed: ChangedFile) -> Iterator[Problem]:
+    new = Reads(changed.new)
+    gained = _names_bound_by(changed.added, new)
     lost = {}
-    if revision.removed:
+    if changed.removed:
         with suppress(SyntaxError):  # a diff may mend a file that did not parse
-            lost = _names_bound_by(revision.removed, Reads(revision.old))
+            lost = _names_bound_by(changed.removed, Reads(changed.old))
     for name in gained:
         lost.pop(name, None)
-    changed = {*lost, *gained}
+    rebound = {*lost, *gained}
 
     def enters(node: ast.stmt, context: Context) -> bool:
         """Enter new code, and old code that mentions a name whose binding has changed."""
-        if not revision.added.keys().isdisjoint(revision.new.rows(node)):
+        if not changed.added.keys().isdisjoint(changed.new.rows(node)):
             return True
         if context.in_function and not isinstance(node, DEFINITIONS):
             # A new local hides an outer name in all of its function.
-            return not changed.isdisjoint(revision.new.words(node))
-        return bool(lost) and not lost.keys().isdisjoint(revision.new.words(node))
+            return not rebound.isdisjoint(changed.new.words(node))
+        return bool(lost) and not lost.keys().isdisjoint(changed.new.words(node))
 
     first_of_each: dict[tuple[str, str], Problem] = {}
     reads = sorted(_names_read(new.walk(enters)), key=lambda read: read[0].lineno)
     for node, context in reads:
-        patch, message = _who_is_to_blame(node, context, new, revision.added, lost)
+        patch, message = _who_is_to_blame(node, context, new, changed.added, lost)
         if patch and "NameError" not in context.caught and not new.is_bound(node, context):
-            problem = Problem(patch, Kind.BAD_CODE, message, _where(node, revision), name=node.id)
+            problem = Problem(patch, Kind.BAD_CODE, message, _where(node, changed), name=node.id)
             first_of_each.setdefault((patch, message), problem)
     yield from first_of_each.values()
 
@@ -85,10 +85,10 @@ def _who_is_to_blame(
     return lost.get(name, ""), f"it removes `{name}`, which other code still reads"
 
 
-def _where(node: ast.Name, revision: Revision) -> tuple[str, ...]:
-    source, row = revision.new, node.lineno - 1
+def _where(node: ast.Name, changed: ChangedFile) -> tuple[str, ...]:
+    source, row = changed.new, node.lineno - 1
     lines = [source.path, f"  {source.lines[row].strip()}"]
     is_dotted = source.text.startswith(".", source.end(node))
-    if row in revision.added and is_dotted and node.id in sys.stdlib_module_names:
+    if row in changed.added and is_dotted and node.id in sys.stdlib_module_names:
         lines.append(f'Import it; in an [[edit]], with `imports = ["import {node.id}"]`.')
     return tuple(lines)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
+from patcher.engine.subjects import fact
 from patcher.engine.target import Home
 
 
@@ -15,9 +16,11 @@ def unread_pth_files(plan: Plan) -> Iterator[Problem]:
         if "/" in path or not path.endswith(".pth") or draft.lines is None:
             continue
         # An installer's folder may yet be copied into site-packages. A source tree will not be.
-        kind = Kind.BAD_CODE if home is Home.SOURCE_TREE else Kind.WARNING
+        is_final = home is Home.SOURCE_TREE
+        kind = Kind.BAD_CODE if is_final else Kind.DOUBT
+        about = fact("the folder", home.name)
         message = f"Python does not read {path} outside a site-packages folder"
         advice = "Give --target the venv or the Python that runs the server."
         for patch in sorted({block.patch for block in draft.blocks}):
             if plan.by_id[patch].goal is Goal.APPLY:
-                yield Problem(patch, kind, message, (advice,), is_final=True)
+                yield Problem(patch, kind, message, (advice,), about=about, is_final=is_final)

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from patcher.checks.evidence import upstream_code_at
 from patcher.engine.outcome import Kind, Problem
-from patcher.engine.rewrite import Revision
-from patcher.syntax.bindings import FUNCTIONS
+from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.flow import always_leaves, constant_truth, suites_of
 from patcher.syntax.source import row_below
 from patcher.syntax.text import COMMENT
@@ -17,24 +17,22 @@ class _DeadCode:
     rows: range
     cause: ast.stmt
     """The statement that keeps those rows from running."""
-    function: range
-    """The rows of the function that they are in. There are none outside a function."""
 
 
-def unreachable_code(revision: Revision) -> Iterator[Problem]:
-    source = revision.new
-    stretches = list(_dead_code(revision, source.tree, range(0)))
+def unreachable_code(changed: ChangedFile) -> Iterator[Problem]:
+    source = changed.new
+    stretches = list(_dead_code(changed, source.tree))
     if not stretches:
         return
     written = {}
-    for row, patch in revision.added.items():
+    for row, patch in changed.added.items():
         if source.masked[source.starts[row] : source.starts[row + 1]].strip(COMMENT + " \t\r\n"):
             written[row] = patch
     live = [row for row in written if not any(row in dead.rows for dead in stretches)]
 
     for dead in stretches:
         # A patch may switch code off on purpose, its own included.
-        blameless = {revision.added.get(row) for row in source.rows(dead.cause) if row in live}
+        blameless = {changed.added.get(row) for row in source.rows(dead.cause) if row in live}
         first_rows = {written[row]: row for row in reversed(dead.rows) if row in written}
         for patch, row in sorted(first_rows.items()):
             if patch in blameless:
@@ -42,30 +40,23 @@ def unreachable_code(revision: Revision) -> Iterator[Problem]:
             code = source.lines[row].strip()
             cause = source.lines[dead.cause.lineno - 1].strip()
             message = f"the new code can never run, because of `{cause}` above it"
-            # A patch that also changes the code that does run may only keep the two alike.
-            kind = Kind.BAD_CODE
-            for other in live:
-                is_related = other in dead.function or source.lines[other].strip() == code
-                if is_related and written[other] == patch:
-                    kind = Kind.WARNING
-            yield Problem(patch, kind, message, (source.path, f"  {code}"), file=source.path)
+            lines, about = (source.path, f"  {code}"), upstream_code_at(changed, row)
+            yield Problem(patch, Kind.BAD_CODE, message, lines, file=source.path, about=about)
 
 
-def _dead_code(revision: Revision, node: ast.AST, function: range) -> Iterator[_DeadCode]:
+def _dead_code(changed: ChangedFile, node: ast.AST) -> Iterator[_DeadCode]:
     """Yield the stretches of dead code under a node, looking only where there is new code."""
-    if isinstance(node, FUNCTIONS):
-        function = revision.new.rows(node)
     for suite in suites_of(node):
         if isinstance(node, (ast.If, ast.While)) and _is_never_entered(suite, node):
-            yield _DeadCode(_rows_of(suite), node, function)
+            yield _DeadCode(_rows_of(suite), node)
             continue
         for index, statement in enumerate(suite):
-            if not revision.added.keys().isdisjoint(revision.new.rows(statement)):
-                yield from _dead_code(revision, statement, function)
+            if not changed.added.keys().isdisjoint(changed.new.rows(statement)):
+                yield from _dead_code(changed, statement)
             if always_leaves(statement):
                 below = suite[index + 1 :]
                 if below and not _only_makes_a_generator(below):
-                    yield _DeadCode(_rows_of(below), statement, function)
+                    yield _DeadCode(_rows_of(below), statement)
                 break
 
 

@@ -10,7 +10,7 @@ from tests.memory import patch_text
     [
         ("site-packages", True, "applied", False),
         ("dist-packages", False, "applied", False),
-        ("pip-target", True, "applied", True),
+        ("pip-target", True, "unsure", True),
         ("checkout", False, "drifted", True),
     ],
 )

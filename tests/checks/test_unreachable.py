@@ -53,9 +53,9 @@ def test_a_patch_may_switch_off_its_own_code(code):
     assert in_function("old()", {"find": "old()", "replace": code}).detail == ""
 
 
-def test_a_change_to_both_live_and_dead_code_is_a_warning():
+def test_a_change_to_both_live_and_dead_code_needs_an_answer():
     found = in_function("old()\nreturn\nold()", FIX | {"count": 2})
-    assert (found.state, len(found.warnings)) == ("pending", 1)
+    assert (found.state, found.can_be_accepted) == ("drifted", True)
 
 
 def test_one_patchs_return_may_not_cut_off_anothers_code():
