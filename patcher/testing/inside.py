@@ -1,0 +1,129 @@
+"""A program that runs a test or imports modules in the target's Python, and notes what happens.
+
+Usage: inside.py ORDER, a JSON file that `process.py` writes.
+
+That Python need not have patcher, and may be 3.9, so this uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import json
+import os
+import runpy
+import signal
+import site
+import sys
+import traceback
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+
+class Witness:
+    """Notes each module of the target's packages that is loaded from outside the copy."""
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        self._notes: str = order["notes"]
+        self._copy: str = order["copy"] + os.sep
+        self._packages: list[str] = order["packages"]
+
+    def note(self, **facts: object) -> None:
+        """Write facts down at once, since the process may not live to its end."""
+        with open(self._notes, "a", encoding="ascii") as file:
+            file.write(json.dumps(facts) + "\n")
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Find a module as Python's other finders do, and see where it lies."""
+        if name.partition(".")[0] not in self._packages:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                self._see(name, spec)
+                return spec
+        return None
+
+    def see_loaded_modules(self) -> None:
+        """Look at the modules that were loaded before this finder, or past it."""
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in self._packages:
+                self._see(name, getattr(module, "__spec__", None))
+
+    def _see(self, name: str, spec: ModuleSpec | None) -> None:
+        if not isinstance(spec, ModuleSpec) or not spec.has_location or not spec.origin:
+            return
+        # A package may give a module of another package a second name, inside itself.
+        if spec.name == name and not os.path.abspath(spec.origin).startswith(self._copy):
+            self.note(kind="foreign", origin=spec.origin)
+
+
+def main() -> None:
+    """Do what the order says."""
+    with open(sys.argv[1], encoding="ascii") as file:
+        order = json.load(file)
+    if os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
+        del sys.path[0]
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2, all_threads=False, chain=True)
+    witness = Witness(order)
+    witness.note(kind="started")
+    sys.meta_path.insert(0, witness)
+    witness.see_loaded_modules()
+    site.addsitedir(order["copy"])  # This runs the `.pth` files that patches add.
+    try:
+        if order["script"]:
+            _run_script(order["script"], order["copy"], witness)
+        else:
+            _import_each(order["modules"], witness)
+    finally:
+        witness.see_loaded_modules()
+
+
+def _run_script(script: str, copy: str, witness: Witness) -> None:
+    sys.argv = [script]
+    # The script's folder comes after the copy, since it may hold a patch's own `vllm/`.
+    sys.path.insert(sys.path.index(copy) + 1, os.path.dirname(script))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:
+        witness.note(kind="error", **_describe(error))
+        sys.stderr.write(_traceback_of(error))
+        sys.exit(1)
+
+
+def _import_each(modules: list[str], witness: Witness) -> None:
+    sys.argv = [""]
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except BaseException as error:
+            witness.note(kind="import", output=_traceback_of(error), **_describe(error))
+        else:
+            witness.note(kind="import")
+
+
+def _describe(error: BaseException) -> dict[str, str]:
+    """Return an error's first line, the module that it misses, and the module that raised it."""
+    message = f"{type(error).__name__}: {error}".partition("\n")[0].removesuffix(": ")
+    while error.__cause__ and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    missing = ""
+    if isinstance(error, ModuleNotFoundError):
+        missing = error.name or ""
+    raised_in = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "<module>":
+            raised_in = frame.f_globals.get("__name__", "")
+    return {"message": message, "missing": missing, "raised_in": raised_in}
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Return an error's traceback without the frames of this program and of the importer."""
+    report = traceback.TracebackException.from_exception(error)
+    ours = (__file__, runpy.__file__, importlib.__file__, "<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return "".join(report.format())
+
+
+if __name__ == "__main__":
+    main()
