@@ -64,7 +64,7 @@ def adoption(
 def _in_the_same_files(patch: Patch, wanted: Wanted) -> tuple[list[Patch], set[str]]:
     """Return the patch with the saved hand edits that share its files, and all of their files."""
     patches = [patch]
-    paths = {revision.path for revision in wanted.revisions}
+    paths = {changed.path for changed in wanted.changes}
     is_growing = True
     while is_growing:
         is_growing = False

@@ -10,7 +10,7 @@ from patcher.authoring.pattern_edits import pattern_edits
 from patcher.authoring.text_edits import text_edits
 from patcher.authoring.toml_text import Keys
 from patcher.authoring.trial import Trial
-from patcher.authoring.wanted import Revision, lost_comments, means_the_same, source_of
+from patcher.authoring.wanted import ChangedFile, has_the_comments, means_the_same, source_of
 from patcher.registry.patch import Shape
 from patcher.syntax.bindings import name_bound_by
 from patcher.syntax.source import Source
@@ -31,7 +31,7 @@ class Form:
     """One file's part of a new patch."""
 
     way: str
-    """`patterns`, `text`, `overlay`, `added` or `deleted`."""
+    """`patterns`, `text`, `overlay`, `added`, `deleted`, `diff` or `helper`."""
     text: str = ""
     """The text that it gives. It means the wanted code, but may be laid out otherwise."""
     edits: Sequence[Keys] = ()
@@ -46,22 +46,32 @@ class Form:
 class Forms:
     """The forms that one file's change can take."""
 
-    revision: Revision
+    changed: ChangedFile
     keeps_comments: bool = False
     """Whether a form is acceptable only if it has every comment of the edit."""
     existing: Sequence[Shape] = ()
     """The edits that the patch's earlier text makes in this file."""
+    importing: Sequence[Shape] = ()
+    """Those of its edits that no longer fit, and bring imports."""
+    shunned: Sequence[Keys] = ()
+    """New edits that would do, but are not to be chosen."""
+    way: str = ""
+    """`overlay`, `diff` or `helper`, if the earlier text has settled the form."""
 
     def best(self, first_rank: int = 0) -> Form:
         """Return the most readable form. Raise SyntaxError for Python that does not parse."""
-        path, old, new = self.revision.path, self.revision.old, self.revision.new
+        path, old, new = self.changed.path, self.changed.old, self.changed.new
         if new is None:
-            return Form("deleted")
+            return Form(self.way if self.way in ("diff", "helper") else "deleted")
         trial = self._trial()
         if is_python(path):
             _ = trial.new.tree
+        if self.way in ("diff", "helper"):
+            return Form(self.way, trial.new.text)
         if old is None:
             return Form("added", trial.new.text)
+        if self.way:
+            return Form(self.way, trial.new.text)
         for rank in range(first_rank, len(_WAYS)):
             if _WAYS[rank][0] == "patterns" and not is_python(path):
                 continue
@@ -82,12 +92,12 @@ class Forms:
         return replace(form, edits=edits)
 
     def _trial(self) -> Trial:
-        path, old, new = self.revision.path, self.revision.old, self.revision.new
+        path, old, new = self.changed.path, self.changed.old, self.changed.new
         return Trial(source_of(path, old or b""), source_of(path, new or b""), needs_evidence=False)
 
     def _choices_to_keep(self, trial: Trial) -> Iterator[Sequence[Shape]]:
         """Yield the existing edits that still hold, then all of those but one, and then none."""
-        holding = list(filter(trial.is_made, self.existing))
+        holding = [*filter(trial.is_made, self.existing), *self.importing]
         yield holding
         if len(holding) > 1:
             yield from combinations(holding, len(holding) - 1)
@@ -102,7 +112,7 @@ class Forms:
             start = trial.result((), kept)
         if start is None:
             return None
-        edits = edits_of(Trial(start, trial.new, needs_evidence))
+        edits = edits_of(Trial(start, trial.new, needs_evidence, self.shunned))
         if edits is None:
             return None
         # All edits of a patch are matched on the same text, so none may rest on a kept one's code.
@@ -111,7 +121,7 @@ class Forms:
         result = trial.result(edits, kept)
         if result is None or not means_the_same(result, trial.new):
             return None
-        if self.keeps_comments and lost_comments(trial.new, result):
+        if self.keeps_comments and not has_the_comments(trial.old, trial.new, result):
             return None
         needs = []
         if is_python(start.path):

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patcher.authoring.new_patch import NewPatch, own_outcome, readme_of
+from patcher.authoring.new_patch import NewPatch, own_outcome, plan_as_author
+from patcher.authoring.patch_folder import readme_of
 from patcher.authoring.toml_text import Value, toml_table
 from patcher.authoring.wanted import Wanted, problems_of
-from patcher.checks import checked_plan
 from patcher.engine.outcome import State
 from patcher.errors import PatchFailed
+from patcher.registry.answers import answered
 from patcher.registry.diff import parse_diff
 from patcher.registry.load import PATCH_FILE, parse_patch, with_diff
 from patcher.registry.patch import Patch, Selection
@@ -65,10 +66,12 @@ def kept_diff(
         patch = parse_patch(toml, Path(patch_id, PATCH_FILE), package=package, files=files)
     else:
         patch = parse_patch(text, Path(name), package=package)
-    on_base = checked_plan(wanted.base, Selection((patch,)))
+    on_base, answers = plan_as_author(wanted.base, Selection((patch,)), patch_id)
     if not on_base.ok:
         lines = "".join(f"  {problem}\n" for problem in problems_of(on_base))
         raise PatchFailed(f"{diff.name} fails a check:\n{lines}Nothing was written.")
     changed = [path for path, draft in on_base.drafts.items() if draft.blocks]
     ways = dict.fromkeys(sorted(changed), "diff")
-    return NewPatch(patch, files, ways, own_outcome(on_base), State.UPSTREAM)
+    return NewPatch(
+        answered(patch, answers), files, ways, own_outcome(on_base), State.UPSTREAM, answers
+    )

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from patcher.authoring.adoption import adoption, plan_beside
 from patcher.authoring.given_diff import GivenDiff, kept_diff
 from patcher.authoring.new_patch import NewPatch, make_patch, with_summary
+from patcher.authoring.old_patch import OldPatch
 from patcher.authoring.original import Original, Untaken, release_of
 from patcher.authoring.snapshot import Snapshot
-from patcher.authoring.update import as_hand_edit, old_patch
+from patcher.authoring.update import as_hand_edit, updated_patch
 from patcher.authoring.wanted import Wanted, from_diff, from_hand_edit
 from patcher.blocks.document import Write
 from patcher.engine.inventory import Inventory
@@ -51,6 +52,8 @@ class Result:
     """The patch's state once those are written."""
     has_old_blocks: bool = False
     """Whether the patch's earlier text is in place in the target."""
+    old: OldPatch | None = None
+    """For an update, that earlier text."""
 
 
 def of_hand_edit(request: Request, target: OpenTarget, base: OpenTarget | None) -> Result:
@@ -67,6 +70,11 @@ def of_hand_edit(request: Request, target: OpenTarget, base: OpenTarget | None) 
         base = release_of(target)
         # Another build of the same release differs in the version that it was given.
         exclude.append(f"{target.package}/_version.py")
+    if base.location == target.location:
+        raise CannotRun(
+            f"{target.location} is what it would be compared with, so it holds no edit. "
+            f"To write a patch for it, run `patcher edit {request.id}` with this target."
+        )
     registry = request.registry
     edited = Snapshot(target, {})
     if request.updates:
@@ -81,14 +89,14 @@ def of_hand_edit(request: Request, target: OpenTarget, base: OpenTarget | None) 
     wanted = from_hand_edit(original, edited, earlier, packages, exclude, registry.patches, files)
     untaken = original.untaken(wanted, {target.package, *packages, *files}, exclude)
     result = Result(base, wanted, untaken=untaken)
-    if not wanted.revisions:
+    if not wanted.changes:
         return result
 
     old = None
     if request.updates:
         inventory = Inventory(target)
-        result = replace(result, has_old_blocks=request.id in inventory.in_place())
-        old = old_patch(request.updates, wanted, inventory)
+        old = updated_patch(request.updates, wanted, inventory)
+        result = replace(result, has_old_blocks=request.id in inventory.in_place(), old=old)
     else:
         wanted = with_summary(wanted, request.id)
     # The hand edit is erased when the patch takes its place, so no comment may be left out.
@@ -97,18 +105,14 @@ def of_hand_edit(request: Request, target: OpenTarget, base: OpenTarget | None) 
     )
     if not request.applies:
         return replace(result, made=made)
-    patch = made.patch
-    if request.updates:
-        # Other patches' `precedes` are part of the order too.
-        patch = replace(patch, follows=patch.follows | request.updates.follows)
-    writes = adoption(edited, original, wanted, patch, registry)
+    writes = adoption(edited, original, wanted, made.patch, registry)
     return replace(result, made=made, writes=writes, state=State.APPLIED)
 
 
 def of_diff(request: Request, diff: GivenDiff, target: Target, base: Target) -> Result:
     """Make a patch of what a diff does to the base."""
     wanted = from_diff(base, diff.as_patch(request.exclude, base.package), diff.name)
-    if not wanted.revisions:
+    if not wanted.changes:
         return Result(base, wanted)
     if request.keeps_diff:
         made = kept_diff(request.id, diff, wanted, request.exclude, type_check=request.type_check)

@@ -108,7 +108,7 @@ class Original(OpenTarget):
         self, wanted: Wanted, compared: Collection[str], exclude: Sequence[str]
     ) -> list[Untaken]:
         """Return the changes that no patch has. `compared` names packages and top-level files."""
-        taken = {*wanted.left_out, *(revision.path for revision in wanted.revisions)}
+        taken = {*wanted.left_out, *(changed.path for changed in wanted.changes)}
         for files in wanted.saved.values():
             taken.update(files)
         untaken = []

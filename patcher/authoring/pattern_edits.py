@@ -8,13 +8,15 @@ import ast
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
+from itertools import takewhile
 
 from patcher.authoring import quoting
 from patcher.authoring.quoting import Statement
 from patcher.authoring.text_edits import line_edits
 from patcher.authoring.toml_text import Keys, Value
 from patcher.authoring.trial import Trial
+from patcher.authoring.wanted import comments_in
+from patcher.syntax.differences import exact_differences, shared
 from patcher.syntax.source import Source, parse_python
 from patcher.syntax.text import COMMENT, split_lines
 from patcher.syntax.tree import DEFINITIONS, SUITES, same
@@ -64,6 +66,7 @@ class _Walk:
         self.trial = trial
         self.old = trial.old
         self.new = trial.new
+        self.new_comments = set(comments_in(self.new) - comments_in(self.old))
 
     def choose(self, where: _Where, candidates: Iterable[Keys]) -> Keys:
         """Return the first candidate that is unique in the scope, if need be under its headers."""
@@ -80,6 +83,16 @@ class _Walk:
         raise _NotUnique
 
     def suite(self, where: _Where, olds: Suite, news: Suite) -> list[Keys]:
+        """Return a suite's edits: statement by statement or, failing that, for all that differ."""
+        try:
+            return self.by_statement(where, olds, news)
+        except _NotUnique:
+            above = _number_alike(olds, news)
+            below = _number_alike(olds[above:][::-1], news[above:][::-1])
+            gone, added = range(above, len(olds) - below), range(above, len(news) - below)
+            return self.gap(where, olds, gone, news, added)
+
+    def by_statement(self, where: _Where, olds: Suite, news: Suite) -> list[Keys]:
         """Return the edits inside the statements that stay, and those of the gaps between them."""
         edits = []
         old_start = new_start = 0
@@ -245,18 +258,23 @@ class _Walk:
             yield {"find": find, "replace": self.new_code(code)}
 
     def new_code(self, nodes: Suite) -> str:
-        """Quote new statements, with the comments above and after them that the old text lacks."""
+        """Quote new statements, with the comments above and after them that are new too."""
         if not nodes:
             return ""
         new = self.new
         start, end = new.top(nodes[0]), new.end(nodes[-1])
         first = new.comments_above(new.row(start))
-        if any(line.strip() not in self.old.text for line in new.lines[first : new.row(start)]):
+        if any(line.strip() in self.new_comments for line in new.lines[first : new.row(start)]):
             start = new.masked.index(COMMENT, new.starts[first])
         comment = _TRAILING_COMMENT.match(new.masked, end)
-        if comment and new.text[end : comment.end()] not in self.old.text:
+        if comment and new.text[end : comment.end()].strip() in self.new_comments:
             end = comment.end()
         return quoting.quote(new, start, end)
+
+
+def _number_alike(olds: Suite, news: Suite) -> int:
+    """Return with how many equal statements two suites start."""
+    return len(list(takewhile(bool, map(same, olds, news))))
 
 
 def _head(source: Source, node: Statement, with_decorators: bool) -> tuple[int, int]:
@@ -299,14 +317,17 @@ def _counterparts(old: Source, olds: Suite, new: Source, news: Suite) -> list[tu
             return
         old_keys = [ways[0](old, olds[at]) for at in left]
         new_keys = [ways[0](new, news[at]) for at in right]
-        matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=False)
-        for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
-            if tag == "equal":
-                yield from zip(left[old_start:old_stop], right[new_start:new_stop], strict=True)
-            else:
-                yield from pair(left[old_start:old_stop], right[new_start:new_stop], ways[1:])
+        unequal = exact_differences(old_keys, new_keys)
+        for old_rows, new_rows in shared(unequal, len(left)):
+            yield from zip(_part(left, old_rows), _part(right, new_rows), strict=True)
+        for old_rows, new_rows in unequal:
+            yield from pair(_part(left, old_rows), _part(right, new_rows), ways[1:])
 
-    return list(pair(range(len(olds)), range(len(news)), (_spelling, _subject)))
+    return sorted(pair(range(len(olds)), range(len(news)), (_spelling, _subject)))
+
+
+def _part(whole: range, indexes: range) -> range:
+    return whole[indexes.start : indexes.stop]
 
 
 def _kind(node: ast.AST) -> Hashable:

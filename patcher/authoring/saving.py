@@ -1,12 +1,16 @@
-"""Find the place for a new patch, and write its files so that none is ever seen half written."""
+"""Find the place for a patch, and work out which of the user's files change with it."""
 
-import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from patcher.authoring.new_patch import NewPatch
+from patcher.authoring.old_patch import OldPatch
+from patcher.authoring.writer import FileChange, text_change, write_all
 from patcher.errors import CannotRun
+from patcher.registry.answers import texts_with_answers
 from patcher.registry.discovery import Registry
 from patcher.registry.load import PATCH_FILE, check_id
+from patcher.registry.patch import Answer
 
 
 def free_folder(home: Path, patch_id: str, registry: Registry) -> Path:
@@ -25,33 +29,40 @@ def free_folder(home: Path, patch_id: str, registry: Registry) -> Path:
     return folder
 
 
-def save(folder: Path, patch: NewPatch) -> Path:
+def changes_in(
+    folder: Path, files: Mapping[str, bytes], old: OldPatch | None = None
+) -> list[FileChange]:
+    """Return the changes that give a patch's folder these files. `old` is what it was read as."""
+    before: Mapping[str, bytes] = old.files if old else {}
+    changes = []
+    for name in sorted(files.keys() - {PATCH_FILE}):
+        path = folder / name
+        if old and old.diff and path == old.diff.path and files[name] != before.get(name):
+            changes.append(text_change(path, old.diff.text, files[name].decode()))
+        elif name not in before and path.exists():
+            raise CannotRun(f"{path} is in the way of a file of the patch. Move it away.")
+        else:
+            changes.append(FileChange(path, before.get(name), files[name]))
+    # This comes once all that it names is there, and before anything that it named is gone.
+    toml = files[PATCH_FILE].decode()
+    if old is None:
+        changes.append(FileChange(folder / PATCH_FILE, None, files[PATCH_FILE]))
+    elif toml.removesuffix("\n") != old.toml.removesuffix("\n"):
+        changes.append(text_change(folder / PATCH_FILE, old.toml, toml))
+    return changes + [FileChange(folder / n, before[n], None) for n in before.keys() - files.keys()]
+
+
+def answer_changes(patches_folder: Path, answers: Sequence[Answer]) -> list[FileChange]:
+    return [text_change(*texts) for texts in texts_with_answers(patches_folder, answers)]
+
+
+def save(folder: Path, made: NewPatch, old: OldPatch | None = None) -> Path:
     """Write a patch, and return its folder. A bare diff goes beside that, and is returned."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as hidden:
-            draft = Path(hidden, folder.name)
-            for name, content in patch.files.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_bytes(content)
-            if PATCH_FILE not in patch.files:
-                (name,) = patch.files
-                return (draft / name).rename(folder.parent / name)
-            if folder.exists():
-                _update(folder, draft, patch)
-            else:
-                draft.rename(folder)
-    except OSError as error:
-        raise CannotRun(f"Cannot write {folder}: {error.strerror}.") from None
-    return folder
-
-
-def _update(folder: Path, draft: Path, patch: NewPatch) -> None:
-    """Move in the files that differ. `patch.toml` goes last, once all that it names is there."""
-    for name in sorted(patch.files, key=lambda name: name == PATCH_FILE):
-        file = folder / name
-        if not file.exists() or file.read_bytes() != patch.files[name]:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).replace(file)
-    for name in patch.dropped_files:
-        (folder / name).unlink()
+    if PATCH_FILE in made.files:
+        saved, changes = folder, changes_in(folder, made.files, old)
+    else:
+        [(name, content)] = made.files.items()
+        saved = folder.parent / name
+        changes = [FileChange(saved, None, content)]
+    write_all([*changes, *answer_changes(folder.parent, made.answers)])
+    return saved

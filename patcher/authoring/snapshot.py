@@ -67,9 +67,16 @@ def written(plan: Plan) -> Snapshot:
 
 def result_of(plan: Plan) -> Snapshot:
     """Return the code that a plan gives as if someone had typed it, with no markers."""
+    if not plan.ok:
+        return Snapshot(plan.target, {})
+    return drafted(plan)
+
+
+def drafted(plan: Plan) -> Snapshot:
+    """Return the same for a plan that may fail. Every part of a patch that fits is in it."""
     replaced: dict[str, bytes | None] = {}
     for path, draft in plan.drafts.items():
-        if not plan.ok or not draft.blocks:
+        if not draft.blocks:
             continue
         lines = apply_blocks(draft.document.baseline, draft.blocks)
         if lines is None:

@@ -114,9 +114,19 @@ class PatchToml:
         else:
             self._chunks.append(tomlkit.parse("\n" + toml_table(f"[[{kind}]]", keys)))
 
-    def rewrite_table(self, kind: str, index: int, keys: Keys) -> None:
-        """Give a table exactly these keys. Its place, its comments and its equal values stay."""
+    def set_table_key(self, kind: str, index: int, key: str, value: Value | None) -> None:
+        """Set one key of a table or, with None, remove it."""
         _, table = self._find(kind, index)
+        if value is None:
+            table.pop(key, None)
+        elif table.get(key) != value:
+            table[key] = tomlkit.value(toml_value(value))
+
+    def rewrite_table(self, kind: str, index: int, keys: Keys, variant: int | None = None) -> None:
+        """Give a table or its variant exactly these keys. Comments and equal values stay."""
+        _, table = self._find(kind, index)
+        if variant is not None:
+            table = table["variant"][variant]
         for key in table.keys() - keys.keys():
             del table[key]
         for key, value in keys.items():

@@ -19,6 +19,12 @@ from patcher.syntax.source import Source
 _NAME = "new"
 
 
+def shape_of(path: str, keys: Keys) -> Shape:
+    """Return the shape of an edit with no variants. Raise BadKey if the keys make none."""
+    table = EditTable.model_validate({**keys, "file": path})
+    return next(shapes_of(table, _NAME, ()))
+
+
 @dataclass(frozen=True)
 class Trial:
     """An edit is given as the keys of an `[[edit]]`, without its name and its file."""
@@ -27,9 +33,13 @@ class Trial:
     new: Source
     needs_evidence: bool
     """Whether even a removal must be recognisable by itself in the new text."""
+    shunned: Sequence[Keys] = ()
+    """Edits that would do, but are not to be chosen."""
 
     def fits(self, keys: Keys) -> bool:
         """Return whether an edit has one site in the old text, and reads as made in the new."""
+        if keys in self.shunned:
+            return False
         try:
             shape = self._shape(keys)
         except BadKey:
@@ -83,8 +93,7 @@ class Trial:
         return with_blocks(self.old, blocks)
 
     def _shape(self, keys: Keys) -> Shape:
-        table = EditTable.model_validate({"file": self.old.path, **keys})
-        return next(shapes_of(table, _NAME, ()))
+        return shape_of(self.old.path, keys)
 
     def _result_was_there(self, shape: Shape) -> bool:
         """Return whether the old text has the new code too: a drift would then pass for a fix."""

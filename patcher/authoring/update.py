@@ -1,178 +1,35 @@
-"""Take further edits into a patch that exists, and keep all of it that still holds."""
+"""Read a patch's further edits from an install, unless taking them would lose a part of it."""
 
+import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product, starmap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from patcher.authoring.forms import Form
-from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
-from patcher.authoring.toml_text import Keys, PatchToml, Value
-from patcher.authoring.trial import Trial
-from patcher.authoring.wanted import Revision, Wanted, problems_of, quick_plan, source_of
+from patcher.authoring.old_patch import OldPatch, is_near, old_patch, text_of
+from patcher.authoring.snapshot import Snapshot, drafted, without_blocks
+from patcher.authoring.wanted import Wanted, problems_of, quick_plan, source_of, standing_alone
 from patcher.blocks.block import Block
 from patcher.blocks.document import Document
 from patcher.blocks.markers import find_markers
 from patcher.engine.inventory import Inventory
-from patcher.engine.outcome import Fit, Match, State
+from patcher.engine.outcome import Kind, State
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.discovery import Registry
 from patcher.registry.load import PATCH_FILE
-from patcher.registry.patch import Binding, Edit, EditShape, Patch, Shape
+from patcher.registry.patch import Edit, EditShape, Part, Patch, WholeFile
 from patcher.registry.paths import OWN_FOLDER
-from patcher.registry.schema import EditTable, PatchTable
-from patcher.registry.textfile import parse_toml, read_bytes, read_text
 from patcher.syntax.differences import Difference, differences
 from patcher.syntax.source import Source
 from patcher.syntax.text import decode, is_python, with_newlines
+from patcher.targets import cache
 
 _WORD = re.compile(r"\w+")
 _SAME_INSERTION = 0.5
 """A hand edit that adds this share of the words of an insertion is that insertion, reworked."""
-
-
-@dataclass(frozen=True)
-class OldPatch:
-    """A patch before its update, and what it does to the base."""
-
-    patch: Patch
-    toml: str
-    table: PatchTable
-    files: Mapping[str, bytes]
-    """The files of its folder that its `patch.toml` names."""
-    made: Sequence[Match]
-    """The matches of those parts that change the base. Any other part stays as it is."""
-    outdated: Mapping[str, str]
-    """The files whose blocks are not from this text of the patch, each with the text it gives."""
-
-    @property
-    def sources(self) -> dict[str, str]:
-        """For each file that it adds or overlays, the name of the copy in its folder."""
-        return {file.path: file.source for file in self.table.file}
-
-    def shapes_in(self, path: str) -> list[Shape]:
-        return [match.shape for match in self.made if match.shape and match.file == path]
-
-    def has_need(self, path: str, keys: Keys) -> bool:
-        """Return whether the patch says already that a name must be bound in a scope."""
-        wanted = (keys.get("scope", ""), Binding(str(keys["binds"])))
-        shapes = self.patch.shapes_by_file.get(path, ())
-        return any((shape.scope, shape.anchor) == wanted for _, shape in shapes)
-
-    def dropped_edits(self, forms: Mapping[str, Form]) -> list[Edit]:
-        """Return the edits that change the base, and that no form keeps."""
-        dropped = []
-        for match in self.made:
-            is_kept = match.file in forms and match.shape in forms[match.file].kept
-            if isinstance(match.part, Edit) and not is_kept:
-                dropped.append(match.part)
-        return dropped
-
-    def heirs(self, revision: Revision, form: Form, dropped: Collection[Edit]) -> dict[int, Edit]:
-        """Return the dropped edit that a form's edit takes the place of, by the latter's index."""
-        old = source_of(revision.path, revision.old or b"")
-        trial = Trial(old, old, needs_evidence=False)
-        rows_of_dropped = {}
-        for match in self.made:
-            if isinstance(match.part, Edit) and match.part in dropped and match.file == old.path:
-                assert match.shape
-                result = trial.result((), [_without_imports(match.shape)])
-                rows_of_dropped[match.part] = _changed_rows(old, result)
-        if not rows_of_dropped:
-            return {}
-        heirs: dict[int, Edit] = {}
-        for index, keys in enumerate(form.edits):
-            rows = _changed_rows(old, trial.result([keys]))
-            near = []
-            for edit, old_rows in rows_of_dropped.items():
-                if any(starmap(_is_near, product(old_rows, rows))):
-                    near.append(edit)
-            for edit in near:
-                if len(near) > 1 and self._own_fixed(edit):
-                    raise self._would_lose(edit)
-                if edit not in heirs.values():
-                    heirs.setdefault(index, edit)
-        return heirs
-
-    def inherited(self, edit: Edit, keys: Keys) -> Keys:
-        """Return the keys that a new edit takes over from the one that it takes the place of."""
-        table = self._table_of(edit)
-        inherited: dict[str, Value] = {}
-        if table.name:
-            inherited["name"] = table.name
-        if fixed := self._own_fixed(edit):
-            if "fixed" in keys or ("find_text" in keys) != bool(table.find_text):
-                raise self._would_lose(edit)
-            inherited["fixed"] = fixed
-        return inherited
-
-    def _own_fixed(self, edit: Edit) -> list[str]:
-        """Return an edit's `fixed`, unless that only repeats its code, as `new` writes it."""
-        table = self._table_of(edit)
-        if table.fixed == [table.replace]:
-            return []
-        return table.fixed
-
-    def _table_of(self, edit: Edit) -> EditTable:
-        return self.table.edit[self.patch.edits.index(edit)]
-
-    def remainder(
-        self, forms: Mapping[str, Form], top: Keys, remade: Mapping[Edit, Keys]
-    ) -> tuple[PatchToml, dict[str, bytes]]:
-        """Return the `patch.toml` and the files without all that the forms say anew.
-
-        `remade` has the new keys of those dropped edits that keep their table.
-        """
-        toml, files = PatchToml(self.toml), dict(self.files)
-        dropped = self.dropped_edits(forms)
-        self._refuse_unseen(forms, dropped)
-        for index, edit in reversed(list(enumerate(self.patch.edits))):
-            if edit in dropped and (len(edit.shapes) > 1 or edit.optional or edit.only_with):
-                raise self._would_lose(edit)
-            if edit in remade:
-                toml.rewrite_table("edit", index, remade[edit])
-            elif edit in dropped:
-                toml.remove_table("edit", index)
-        for index, whole in reversed(list(enumerate(self.patch.files))):
-            if any(match.part is whole for match in self.made):
-                toml.remove_table("file", index)
-                files.pop(self.table.file[index].source, None)
-        if self.table.diff:
-            toml.remove_key("diff")
-            del files[self.table.diff]
-        for key, value in top.items():
-            if key != "follows":
-                toml.set_key(key, value)
-            elif isinstance(value, list) and not self.patch.follows.issuperset(value):
-                toml.set_key(key, list(dict.fromkeys(self.table.follows + value)))
-        return toml, files
-
-    def _refuse_unseen(self, forms: Mapping[str, Form], dropped: Collection[Edit]) -> None:
-        """Stop rather than drop what was written into the patch after it was put in place."""
-        for match in self.made:
-            if match.file not in self.outdated:
-                continue
-            if isinstance(match.part, Edit):
-                is_lost = match.part in dropped
-            else:
-                form = forms.get(match.file)
-                is_lost = form is None or form.text != self.outdated[match.file]
-            if is_lost:
-                raise PatchFailed(
-                    f"{self.patch.id} is not in place as it is written, so an update would drop "
-                    f"what it does to {match.file}. Run `patcher apply {self.patch.id}` first, or "
-                    f"take that part out of {self.patch.path}. Nothing was written."
-                )
-
-    def _would_lose(self, edit: Edit) -> PatchFailed:
-        return PatchFailed(
-            f"Your change is in the code of `{edit.name}`, which also says what to do on other "
-            f"releases. An update would lose that, so change the edit in {self.patch.path}. "
-            "Nothing was written."
-        )
 
 
 def patch_to_update(patch_id: str, registry: Registry) -> Patch:
@@ -182,17 +39,12 @@ def patch_to_update(patch_id: str, registry: Registry) -> Patch:
     if patch.built_in:
         why = "is built in. Make a patch of your own on top of it"
     elif patch.parameters:
-        why = f"has parameters, of which an install shows only the values. Edit {patch.path}"
+        why = f"has parameters. Use `patcher edit {patch_id}`"
     elif has_diff or patch.path.name != PATCH_FILE:
-        why = "is a diff. Turn it into anchors first, with `patcher new ID --from-diff`"
+        why = f"is a diff. Use `patcher edit {patch_id}`"
     else:
         return patch
     raise CannotRun(f"{patch_id} cannot be updated: it {why}.")
-
-
-def standing_alone(patch: Patch) -> Patch:
-    """Return a patch for a trial in which the code of those that it requires is plain text."""
-    return replace(patch, requires=frozenset())
 
 
 def as_hand_edit(target: Target, patch: Patch, registry: Registry) -> Snapshot:
@@ -225,30 +77,56 @@ def as_hand_edit(target: Target, patch: Patch, registry: Registry) -> Snapshot:
     return Snapshot(target, replaced)
 
 
-def old_patch(patch: Patch, wanted: Wanted, inventory: Inventory) -> OldPatch:
+def updated_patch(patch: Patch, wanted: Wanted, inventory: Inventory) -> OldPatch:
     """Return what a patch does to the base, once it is clear that the target started from it."""
     planned = quick_plan(wanted.base, [standing_alone(patch)])
-    if not planned.ok:
+    problems = planned.outcomes[0].problems
+    # An edit that has drifted may have been made again by hand, and then gets a variant.
+    if not all(
+        problem.kind is Kind.MISS and isinstance(problem.part, Edit) for problem in problems
+    ):
         lines = "".join(f"  {problem}\n" for problem in problems_of(planned))
         raise PatchFailed(
             f"{patch.id} does not fit {wanted.base.location}:\n{lines}"
-            f"Nothing was written. Run `patcher rebase {patch.id}` first."
+            f"Nothing was written. Mend it with `patcher edit {patch.id}`."
         )
-    outdated = {}
+    old = old_patch(planned, patch.id)
     if patch.id in inventory.in_place():
-        outdated = _outdated_files(planned, inventory, patch.id)
-    else:
-        for place in _changes_not_made(result_of(planned), wanted):
-            raise PatchFailed(
-                f"The target lacks what {patch.id} does at {place}, so an update would drop that. "
-                f"Run `patcher apply {patch.id}` first. Nothing was written."
-            )
-    toml = with_newlines(read_text(patch.path))
-    table = parse_toml(toml, patch.path, PatchTable)
-    names = [*table.helpers, table.vet, table.diff, *(file.source for file in table.file)]
-    files = {name: read_bytes(patch.path.parent / name) for name in filter(None, names)}
-    made = [match for match in planned.outcomes[0].matches if match.fit is Fit.SITES]
-    return OldPatch(patch, toml, table, files, made, outdated)
+        return replace(old, outdated=_outdated_files(planned, inventory, patch.id))
+    result = drafted(planned)
+    for place in _changes_not_made(result, wanted):
+        raise PatchFailed(
+            f"The target lacks what {patch.id} does at {place}, so an update would drop that. "
+            f"Run `patcher apply {patch.id}` first. Nothing was written."
+        )
+    # Where the target and the patch differ, either may hold the author's later word.
+    taken = (cache.read(_record_of(patch.path)) or b"").decode().split()
+    outdated = {}
+    for match in old.made:
+        if _digest(match.part) not in taken:
+            outdated[match.file] = source_of(match.file, result.read(match.file) or b"").text
+    return replace(old, outdated=outdated)
+
+
+def record_as_taken(patch: Patch, path: Path) -> None:
+    """Remember the parts that were taken from an install: the next update may replace those."""
+    parts: list[Part] = [*patch.edits, *patch.files, *patch.diffs]
+    digests = " ".join(map(_digest, parts))
+    cache.write(_record_of(path), str(path), digests.encode())
+
+
+def _record_of(path: Path) -> Path:
+    return cache.path_of("draft", hashlib.sha256(bytes(path.resolve())).hexdigest())
+
+
+def _digest(part: Part | None) -> str:
+    """Return a digest of the code that a part of a patch puts in."""
+    code: object = None
+    if isinstance(part, Edit):
+        code = [text_of(shape.code) for shape in part.shapes if isinstance(shape, EditShape)]
+    elif isinstance(part, WholeFile):
+        code = part.content
+    return hashlib.sha256(ascii(code).encode()).hexdigest()
 
 
 def _outdated_files(planned: Plan, inventory: Inventory, patch_id: str) -> dict[str, str]:
@@ -313,7 +191,7 @@ def _changes_not_made(result: Snapshot, wanted: Wanted) -> Iterator[str]:
         hand_edits = differences(base.lines, by_hand.lines)
         for rows, new_rows in differences(base.lines, by_patch.lines):
             # The same insertion may be placed on either side of some blank lines.
-            near = [hand_edit for hand_edit in hand_edits if _is_near(rows, hand_edit[0])]
+            near = [hand_edit for hand_edit in hand_edits if is_near(rows, hand_edit[0])]
             inserted = set()
             if not rows:
                 inserted = _added_words(base, by_patch, [(rows, new_rows)])
@@ -329,21 +207,3 @@ def _added_words(old: Source, new: Source, differing: Iterable[Difference]) -> s
         words.update(_WORD.findall("".join(new.lines[new_rows.start : new_rows.stop])))
         words.subtract(_WORD.findall("".join(old.lines[old_rows.start : old_rows.stop])))
     return set(+words)
-
-
-def _without_imports(shape: Shape) -> Shape:
-    if isinstance(shape, EditShape):
-        return replace(shape, imports=())
-    return shape
-
-
-def _changed_rows(old: Source, new: Source | None) -> list[range]:
-    if new is None:
-        return []
-    return [rows for rows, _ in differences(old.lines, new.lines)]
-
-
-def _is_near(one: range, other: range) -> bool:
-    if one:
-        return one.start < other.stop and other.start < one.stop
-    return other.start - 2 <= one.start <= other.stop + 2

@@ -1,7 +1,7 @@
 """Work out what a new patch must do, from a hand edit or from a diff."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,12 +22,13 @@ from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, Lines, decode, is_python, with_newlines
 from patcher.targets.target import OpenTarget
 
-# Programs and libraries, and what editors, `sed -i` and `patch` leave behind.
-NOT_AN_EDIT = re.compile(rf"/{OWN_FOLDER}/|/[.#]|(/[^./]+|\.so[.\d]*|\.(pyd|orig|rej|bak|swp)|~)$")
+LEFT_BEHIND = re.compile(r"/[.#]|(\.(pyc|orig|rej|bak|swp)|~)$")
+"""The files that editors, `sed -i`, `patch` and Python leave behind."""
+NOT_AN_EDIT = re.compile(rf"{LEFT_BEHIND.pattern}|/{OWN_FOLDER}/|\.(so[.\d]*|pyd)$")
 
 
 @dataclass(frozen=True)
-class Revision:
+class ChangedFile:
     """One file before and after the edit. None stands for no file."""
 
     path: str
@@ -39,9 +40,9 @@ class Revision:
 class Wanted:
     base: Target
     """The target before the edit."""
-    revisions: Sequence[Revision]
+    changes: Sequence[ChangedFile]
     left_out: Mapping[str, str]
-    """The files that differ but are not among the revisions, each with the reason."""
+    """The files that differ but are not changes of the patch, each with the reason."""
     summary: str = ""
     follows: Sequence[str] = ()
     origin: str = ""
@@ -51,7 +52,7 @@ class Wanted:
 
     @property
     def edited(self) -> Target:
-        return Snapshot(self.base, {revision.path: revision.new for revision in self.revisions})
+        return Snapshot(self.base, {changed.path: changed.new for changed in self.changes})
 
 
 def from_hand_edit(
@@ -92,7 +93,7 @@ def from_hand_edit(
     paths.update(top_level_files)
     untouched = base.known_identical(edited, paths) - before.replaced.keys()
     wanted = _compare(before, edited, paths - untouched)
-    revised = {revision.path for revision in wanted.revisions}
+    revised = {changed.path for changed in wanted.changes}
     follows = []
     left_out = dict(wanted.left_out)
     for patch, files in saved.items():
@@ -157,8 +158,14 @@ def means_the_same(one: Source, other: Source) -> bool:
 
 
 def lost_comments(edited: Source, result: Source) -> set[str]:
-    """Return the comments that an edited file has and a patch's result lacks."""
-    return _comments(edited) - _comments(result)
+    """Return the comments that a result with the same code as an edited file lacks, or moves."""
+    return {text for text, _ in _placed_comments(edited) - _placed_comments(result)}
+
+
+def has_the_comments(old: Source, edited: Source, result: Source) -> bool:
+    """Return whether a patch's result has each comment of an edit, and adds none of its own."""
+    is_added = comments_in(result) - (comments_in(edited) | comments_in(old))
+    return not is_added and not lost_comments(edited, result)
 
 
 def quick_plan(target: Target, patches: Iterable[Patch]) -> Plan:
@@ -166,11 +173,26 @@ def quick_plan(target: Target, patches: Iterable[Patch]) -> Plan:
     return checked_plan(target, Selection(tuple(patches), type_check=False))
 
 
-def _comments(source: Source) -> set[str]:
-    comments = set()
-    if is_python(source.path):
-        for comment in re.finditer(f"{COMMENT}+", source.masked):
-            comments.add(source.text[comment.start() : comment.end()].rstrip())
+def standing_alone(patch: Patch) -> Patch:
+    """Return a patch for a trial in which the code of those that it requires is plain text."""
+    return replace(patch, requires=frozenset())
+
+
+def comments_in(source: Source) -> Counter[str]:
+    return Counter(text for text, _ in _placed_comments(source).elements())
+
+
+def _placed_comments(source: Source) -> Counter[tuple[str, int]]:
+    """Return each comment with the number of names above it, which no change of layout alters."""
+    comments = Counter[tuple[str, int]]()
+    if not is_python(source.path):
+        return comments
+    names = 0
+    for found in re.finditer(rf"({COMMENT}+)|\b[^\W\d]\w*", source.masked):
+        if found[1]:
+            comments[source.text[found.start() : found.end()].rstrip(), names] += 1
+        else:
+            names += 1
     return comments
 
 
@@ -219,12 +241,23 @@ def _comparable_paths(
         paths.update(edited.files(package))
         # Slimmed images drop data files, so only a missing module counts as deleted.
         paths.update(filter(is_python, base.files(package)))
-    return {path for path in paths if not (NOT_AN_EDIT.search(path) or is_excluded(path, exclude))}
+    paths = {path for path in paths if not (NOT_AN_EDIT.search(path) or is_excluded(path, exclude))}
+    return {path for path in paths if not _is_program(path, edited)}
+
+
+def _is_program(path: str, target: Target) -> bool:
+    """Return whether a file has no extension, and is not text either."""
+    if "." in path.rpartition("/")[2]:
+        return False
+    try:
+        return b"\0" in (target.read(path) or b"")
+    except CannotRun:  # It is too large to be read.
+        return True
 
 
 def _compare(base: Target, edited: Target, paths: Iterable[str]) -> Wanted:
     """Return the files that differ, leaving out binary ones and changes of layout alone."""
-    revisions = []
+    changes = []
     left_out = {}
     for path in sorted(paths):
         old, new = base.read(path), edited.read(path)
@@ -233,41 +266,41 @@ def _compare(base: Target, edited: Target, paths: Iterable[str]) -> Wanted:
         if b"\0" in (old or b"") or b"\0" in (new or b""):
             left_out[path] = "not text"
         elif old is None or new is None:
-            revisions.append(Revision(path, old, new))
+            changes.append(ChangedFile(path, old, new))
         elif means_the_same(source_of(path, old), source_of(path, new)):
             left_out[path] = "only comments or layout differ"
         else:
-            revisions.append(Revision(path, old, new))
-    return Wanted(base, revisions, left_out)
+            changes.append(ChangedFile(path, old, new))
+    return Wanted(base, changes, left_out)
 
 
 def _on_top_of_blocks(wanted: Wanted, inventory: Inventory, known: Collection[str]) -> Wanted:
-    """Put an edited file's blocks on both sides of its revision, and follow their patches.
+    """Put an edited file's blocks on both sides of its change, and follow their patches.
 
     The edit was made with that code in view: it may stand below it, or read what it binds.
     """
-    revisions = []
+    changes = []
     follows = list(wanted.follows)
     bases = {}
-    for revision in wanted.revisions:
-        document = inventory.document(revision.path)
+    for changed in wanted.changes:
+        document = inventory.document(changed.path)
         patches = [block.patch for block in document.blocks]
         with_blocks = None
         if patches and set(patches) <= set(known):
-            with_blocks = _with_blocks(revision, document)
+            with_blocks = _with_blocks(changed, document)
         if with_blocks:
-            bases[revision.path] = with_blocks.old
+            bases[changed.path] = with_blocks.old
             follows += patches
-        revisions.append(with_blocks or revision)
+        changes.append(with_blocks or changed)
     base = Snapshot(wanted.base, bases)
-    return replace(wanted, base=base, revisions=revisions, follows=list(dict.fromkeys(follows)))
+    return replace(wanted, base=base, changes=changes, follows=list(dict.fromkeys(follows)))
 
 
-def _with_blocks(revision: Revision, document: Document) -> Revision | None:
-    """Return the revision with the blocks on both sides, or None if a block rests on the edit."""
+def _with_blocks(changed: ChangedFile, document: Document) -> ChangedFile | None:
+    """Return the change with the blocks on both sides, or None if a block rests on the edit."""
     old: Lines | None = None
-    if revision.old:
-        old = source_of(revision.path, revision.old).lines
+    if changed.old:
+        old = source_of(changed.path, changed.old).lines
     new = document.baseline
     for layer in by_layer(document.blocks):
         moved = list(filter(None, at_new_rows(layer, new, old)))
@@ -275,4 +308,4 @@ def _with_blocks(revision: Revision, document: Document) -> Revision | None:
             return None
         old, new = apply_blocks(old, moved), apply_blocks(new, layer)
     encode = document.codec.encode
-    return Revision(revision.path, encode(old or ()), encode(new or ()))
+    return ChangedFile(changed.path, encode(old or ()), encode(new or ()))

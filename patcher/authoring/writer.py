@@ -13,12 +13,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
 
 from patcher.errors import CannotRun
 from patcher.registry.textfile import decode, read_bytes
+from patcher.syntax.differences import differences, shared
 from patcher.syntax.text import split_lines, with_newlines, without_ends
 
 _ENCODING_BY_MARK = {
@@ -108,10 +108,9 @@ def _with_line_ends_of(old: str, new: str) -> str:
     usual = max(counts, key=counts.__getitem__, default="\n")
     ends = [usual] * len(new_lines)
     if len(counts) > 1:
-        matcher = SequenceMatcher(None, old_texts, new_texts)
-        for old_row, new_row, size in matcher.get_matching_blocks():
-            for offset in range(size):
-                ends[new_row + offset] = old_ends[old_row + offset] or usual
+        for old_rows, new_rows in shared(differences(old_texts, new_texts), len(old_texts)):
+            for old_row, new_row in zip(old_rows, new_rows, strict=True):
+                ends[new_row] = old_ends[old_row] or usual
     if new_lines and new_lines[-1] == new_texts[-1]:
         ends[-1] = ""
     return "".join(text + end for text, end in zip(new_texts, ends, strict=True))

@@ -9,9 +9,10 @@ from typer import Argument, Option
 from patcher.authoring.given_diff import read_given_diff
 from patcher.authoring.new import Request, Result, of_diff, of_hand_edit
 from patcher.authoring.saving import free_folder, save
-from patcher.authoring.update import patch_to_update
+from patcher.authoring.update import patch_to_update, record_as_taken
 from patcher.cli import options
 from patcher.errors import CannotRun
+from patcher.registry.load import PATCH_FILE
 from patcher.report.new_patch import NewReport
 from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target, open_target
@@ -67,6 +68,7 @@ def new(
     target: options.TargetOption = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -78,7 +80,7 @@ def new(
         raise CannotRun(
             f"--update takes hand edits. To make {patch_id} from another diff, remove it first."
         )
-    setup = _load(config, patch_dirs, platform, build_args, packages or [])
+    setup = _load(config, patch_dirs, platform, build_args, packages or [], stage)
     request = Request(
         patch_id,
         setup.registry,
@@ -111,7 +113,9 @@ def new(
         report = NewReport(setup, request, found, result, given, target, base)
         if result.made is None:
             raise CannotRun(report.nothing_to_make())
-        saved = save(folder, result.made)
+        saved = save(folder, result.made, result.old)
+        if not given and not apply:
+            record_as_taken(result.made.patch, saved / PATCH_FILE)
         if apply:
             _put_in_place(found, result, saved)
     if as_json:
@@ -126,12 +130,13 @@ def _load(
     platform: str | None,
     build_args: list[str] | None,
     packages: list[str],
+    stage: str | None,
 ) -> Setup:
     to_read = list(patch_dirs or ())
     if to_read and not to_read[0].exists():  # The patch goes to the first, which may be new.
         del to_read[0]
-    setup = options.load(config, to_read, None, platform, build_args, packages)
-    arguments = options.repeated(config, patch_dirs, None, platform, build_args)
+    setup = options.load(config, to_read, None, platform, build_args, packages, stage)
+    arguments = options.repeated(config, patch_dirs, None, platform, build_args, stage)
     return replace(setup, arguments=arguments)
 
 

@@ -2,8 +2,9 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from patcher.authoring.given_diff import GivenDiff
@@ -13,7 +14,9 @@ from patcher.authoring.original import Untaken
 from patcher.engine.outcome import State
 from patcher.engine.phrases import count, some_of
 from patcher.engine.target import Target
+from patcher.registry.answers import ANSWERS_FILE
 from patcher.registry.folder import SERIES_FILE
+from patcher.registry.patch import Answer
 from patcher.report.console import Prose, show, warning_line
 from patcher.report.machine import outcome_json, print_json, target_json
 from patcher.report.setup import Setup, heading, quoted, repeated_target
@@ -91,10 +94,8 @@ class NewReport:
             yield f"Some of your comments are not in the patch: {some_of(made.lost_comments)}"
         if follows := self.result.wanted.follows:
             yield f"It follows {some_of(follows)}, whose edits are in the same files."
-        if made.dropped_edits:
-            yield f"These edits were made anew or taken out: {', '.join(made.dropped_edits)}"
-        if made.stops_refusing_copies:
-            yield "`refuse_copies` is now false, since the base has code like an insertion."
+        yield from made.notes
+        yield from answer_notes(made.answers)
         yield f"Wrote {saved}"
         yield f"Applied to the base, it gives your code in {count(len(made.ways), 'file')}."
         if not self.request.updates and not self.request.keeps_diff:
@@ -145,6 +146,7 @@ class NewReport:
         patch_id = self.request.id
         state = self._state(made).value
         apply = ["patcher apply", *self.result.wanted.follows, patch_id, *self.setup.arguments]
+        yield from note_on_select(self.setup, patch_id)
         if self.diff:
             yield from self._notes_on_diff(self.diff, saved)
         if self.result.state is State.APPLIED:
@@ -172,6 +174,22 @@ class NewReport:
         series = saved.parent / SERIES_FILE
         if saved.is_file() and series.is_file():
             yield f"Add {saved.name} to {series}, or it is applied only when it is named."
+
+
+def answer_notes(answers: Sequence[Answer]) -> Iterator[str]:
+    """Yield a line for each doubt that was answered on the author's behalf."""
+    for answer in answers:
+        yield f"Accepted in {ANSWERS_FILE}, since you wrote it on this code: {answer.doubt}"
+
+
+def note_on_select(setup: Setup, patch_id: str) -> Iterator[str]:
+    """Yield a line if the configuration's `select` leaves a patch out."""
+    patterns = setup.config.select
+    if patterns is not None and not any(fnmatchcase(patch_id, each) for each in patterns):
+        yield (
+            f'Add "{patch_id}" to `select` in {setup.config.path}. Until then `patcher apply` '
+            "leaves it out, and takes it out if it is in place."
+        )
 
 
 def _by_package(changes: list[Untaken]) -> Iterator[str]:

@@ -73,9 +73,9 @@ def test_a_releases_data_files_are_not_downloaded_to_compare_them():
     base = Release(
         "", Contents("1", frozenset({name}), held), lambda p: fetched.append(p) or data, "vllm"
     )
-    assert not from_hand_edit(base, Memory({name: data}), [], [], []).revisions
+    assert not from_hand_edit(base, Memory({name: data}), [], [], []).changes
     assert not fetched
-    assert from_hand_edit(base, Memory({name: b"[]"}), [], [], []).revisions
+    assert from_hand_edit(base, Memory({name: b"[]"}), [], [], []).changes
 
 
 def test_json(cli, edit, tmp_path):
@@ -236,31 +236,12 @@ def test_a_new_insertion_is_refused_once_upstream_has_it_in_other_words(cli, edi
     assert "raise ValueError(count)" in ran.out + ran.err
 
 
-def test_code_like_the_insertion_in_its_base_is_not_held_against_a_patch(cli, edit, tmp_path):
+def test_a_doubt_on_the_authors_own_code_is_answered_and_shown(cli, edit, tmp_path):
     for install in ("clean", "edited"):
         edit("(count):\n", UPSTREAMS_FAST_PATH, tmp_path / install / FILE)
     edit("(count):\n", "(count):\n    if count < 0:\n        print(count)\n    print()\n")
-    assert cli(*NEW).code == 0
-    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
+    ran = cli(*NEW)
+    assert "Accepted in accepted.toml" in ran.out
     assert cli("check", "fix", "--target", "clean").code == 0
-
-
-def test_an_update_whose_code_has_a_likeness_in_the_base_stops_refusing_copies(cli, edit, tmp_path):
-    for install in ("clean", "edited"):
-        edit("(count):\n", UPSTREAMS_FAST_PATH, tmp_path / install / FILE)
-    edit("(count):\n", "(count):\n    print()\n")
-    assert cli(*NEW).code == 0
-    assert "refuse_copies = true" in toml_of(tmp_path / "patches/fix")
-    edit("    print()\n", "    if count < 0:\n        print(count)\n    print(1)\n")
-    assert "`refuse_copies` is now false" in cli(*NEW, "--update").out
-    assert "refuse_copies = false" in toml_of(tmp_path / "patches/fix")
-    assert cli("check", "fix", "--target", "clean").code == 0
-
-
-def test_an_update_that_adds_the_first_insertion_refuses_copies(cli, edit, tmp_path):
-    edit()
-    assert cli(*NEW).code == 0
-    assert "refuse_copies" not in toml_of(tmp_path / "patches/fix")
-    edit("name():\n", "name():\n    print()\n")
-    assert cli(*NEW, "--update").code == 0
-    assert "refuse_copies = true" in toml_of(tmp_path / "patches/fix")
+    (tmp_path / "patches/accepted.toml").unlink()
+    assert cli("check", "fix", "--target", "clean", "--json").states["fix"] == "unsure"

@@ -305,12 +305,15 @@ def test_an_edit_that_is_undone_inside_its_block_is_dropped(cli, site, new, is_i
     assert is_in_place("fix")
 
 
-def test_an_update_that_would_lose_variants_is_refused(cli, site, new):
+def test_an_update_changes_the_variant_in_use_and_names_the_others(cli, site, new):
     variants = [{"find": "str(1)"}, {"find": "ascii(1)"}]
     write_patch(site.parent / "patches", "fix", {"replace": "str(2)", "variant": variants})
     assert cli("apply", "fix").code == 0
     edit(site / FILE, "str(2)", "str(3)")
-    assert "on other releases" in refused_update(site, new)
+    assert "those lack your change" in new("fix", "--update", "--apply").out
+    [table] = tomllib.loads((site.parent / "patches/fix/patch.toml").read_text())["edit"]
+    assert table["replace"] == "str(2)"
+    assert [variant.get("replace") for variant in table["variant"]] == ["str(3)", None]
 
 
 def test_an_update_under_another_patch_is_refused(cli, site, new):
