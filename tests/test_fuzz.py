@@ -11,7 +11,7 @@ LAST_BLOCK = "".join(marked_files()[0].splitlines(keepends=True)[-5:])
 FOUND = {
     "a marker that counts millions of lines": (
         "markers",
-        marked_files()[0].replace("imports v1 lines=1", "imports v1 lines=9999999").encode(),
+        marked_files()[0].replace(" lines=1", " lines=9999999").encode(),
         "read",
     ),
     "an edited block among a thousand": (

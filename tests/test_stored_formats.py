@@ -1,6 +1,7 @@
 """What users stored in format 1 (patches, configuration, markers, undo data) still opens."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -8,6 +9,12 @@ import pytest
 from tests.files import ROOT, contents
 
 FIXTURE = ROOT / "fixtures" / "format-1"
+
+
+def without_markers(folder):
+    """A block that has not changed keeps its markers, in the format that they have."""
+    files = contents(folder).items()
+    return {path: re.sub(rb"(?m)^ *# patcher:.*\n", b"", data or b"") for path, data in files}
 
 
 def test_an_install_patched_in_format_1_is_applied_and_reverts(cli, tmp_path):
@@ -53,4 +60,6 @@ def test_the_default_patches_of_format_1_are_brought_up_to_date(cli, patched_by_
     fresh = release("0.31.0")
     for site in (patched_by_default, fresh):
         assert cli("apply", "--target", site).code == 0
-    assert contents(patched_by_default / "vllm") == contents(fresh / "vllm")
+    assert without_markers(patched_by_default / "vllm") == without_markers(fresh / "vllm")
+    assert cli("revert", "--target", patched_by_default).code == 0
+    assert contents(patched_by_default) == contents(release("0.31.0"))

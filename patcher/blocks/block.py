@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
@@ -27,6 +27,10 @@ class Block:
     recipe: str = ""
     """A digest of the patch's new code for this file, to notice an older text of the patch."""
     whole: Whole = ""
+    home: str = field(default="", compare=False)
+    """A digest of the path of the file that it was written in, where its markers have one."""
+    closed: bool = field(default=False, compare=False)
+    """Whether it opens a suite, and no code beside it belonged to that when it was written."""
 
     @property
     def stop(self) -> int:

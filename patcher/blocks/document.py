@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
 from patcher.blocks.block import Block, apply_blocks, by_layer
+from patcher.blocks.markers import digest
 from patcher.blocks.undo import UndoFile, make_undo, unweave_by_undo
 from patcher.blocks.weave import Damage, unweave, weave
 from patcher.syntax.text import Codec, Lines, decode, is_python
@@ -42,6 +43,11 @@ class Document:
         if self.baseline is None:
             return None
         return self.codec.encode(self.baseline)
+
+    @property
+    def copied_blocks(self) -> list[Block]:
+        """The blocks that were written in another file, from which someone has copied them."""
+        return [block for block in self.blocks if block.home not in ("", digest(self.path))]
 
     def below(self, layer: int) -> Lines | None:
         """Return the text with only the blocks of lower layers in place."""
@@ -91,6 +97,9 @@ def writes_for(
     Raise ValueError unless the result is proved to read back as those blocks on the same baseline.
     """
     path = document.path
+    # A block stays closed, whatever someone has added beside it since it was written.
+    closed = {block for block in document.blocks if block.closed}
+    blocks = [replace(block, closed=block in closed) for block in blocks]
     marked = weave(path, document.baseline, blocks)
     patched = apply_blocks(document.baseline, blocks)
     new = None
@@ -99,7 +108,10 @@ def writes_for(
         new = codec.encode(marked if is_python(path) else patched)
     if blocks and (patched is None or not is_python(path)):
         undo_files.append(make_undo(package, path, codec, marked))
-    _prove_reads_back(document, blocks, open_document(path, new, undo_files))
+    read_back = open_document(path, new, undo_files)
+    _prove_reads_back(document, blocks, read_back)
+    if patched and read_back.codec.encoding != decode(path, codec.encode(patched))[1].encoding:
+        raise ValueError("a marker would push its `coding` line below line 2, where it is ignored")
 
     stale = {undo.path: undo for undo in document.undo_files}
     exists = document.disk is not None

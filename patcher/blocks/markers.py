@@ -1,8 +1,8 @@
 """The two comment lines between which a block stands in a file.
 
-    # patcher:begin ID/EDIT v1 lines=1 recipe=0a1b2c sum=0123456789ab
+    # patcher:begin ID/EDIT v2 lines=1 recipe=0a1b2c home=3d4e5f sum=0123456789ab
     the new lines
-    # patcher:end ID/EDIT v1 lines=1 recipe=0a1b2c sum=0123456789ab was=BASE64
+    # patcher:end ID/EDIT v2 lines=1 recipe=0a1b2c home=3d4e5f sum=0123456789ab was=BASE64
 
 `was` holds the old lines, encoded so that no `sed` or `grep` takes them for code. If they include
 markers of a lower layer, those come back when this block is undone. Half of `sum` covers the
@@ -28,13 +28,15 @@ from patcher.syntax.text import (
     with_newlines,
 )
 
-FORMAT = 1
+FORMAT = 2
+"""The format that is written. Format 1 lacks `closed` and `home`, and is read too."""
 PREFIX = "# patcher:"
 
 _HEAD = re.compile(rf"[ \t\f]*{PREFIX}(?P<side>begin|end) (?P<patch>[\w.-]+)/(?P<edit>\S+)")
 _FIELDS = re.compile(
-    rf"(?P<fields> v{FORMAT} lines=(?P<lines>\d{{1,9}})(?: layer=(?P<layer>\d{{1,9}}))?"
-    r"(?: on=(?P<on>\S+))?(?: file=(?P<whole>added|deleted))?(?: recipe=(?P<recipe>\w+))?)"
+    r"(?P<fields> v[12] lines=(?P<lines>\d{1,9})(?: layer=(?P<layer>\d{1,9}))?"
+    r"(?: on=(?P<on>\S+))?(?: file=(?P<whole>added|deleted))?(?: recipe=(?P<recipe>\w+))?"
+    r"(?P<closed> closed)?(?: home=(?P<home>\w+))?)"
     r" sum=(?P<sum>[0-9a-f]{12})(?: was=(?P<was>[A-Za-z0-9+/=]*))?\s*"
 )
 
@@ -118,6 +120,9 @@ def fenced(block: Block, old_lines: Lines, newline: str) -> list[str]:
     for name, value in optional.items():
         if value:
             tag += f" {name}={value}"
+    if block.closed:
+        tag += " closed"
+    tag += f" home={block.home}"
     tag += f" sum={digest(tag + was)}{_body_sum(block.new)}"
     indent = indentation(first_filled(block.new + block.old))
     begin = f"{indent}{PREFIX}begin {tag}"

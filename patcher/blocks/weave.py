@@ -8,6 +8,7 @@ from typing import cast
 
 from patcher.blocks.block import Block, Whole, apply_blocks, by_layer
 from patcher.blocks.markers import Marker, digest, fenced, find_markers, from_base64, outermost_gap
+from patcher.blocks.neighbours import compound_blocks
 from patcher.blocks.regroup import our_lines_among, regrouped
 from patcher.syntax.text import COMMENT, Lines, indentation, is_python, newline_of, with_newlines
 
@@ -61,6 +62,10 @@ def weave(path: str, baseline: Lines | None, blocks: Sequence[Block]) -> list[st
     """Return the text with the blocks in place, each between its markers."""
     lines = list(baseline or ())
     newline = newline_of(lines or apply_blocks(None, blocks[:1]) or ())
+    closed = {block for block in blocks if block.closed}
+    if is_python(path):
+        closed |= {block for block, line in compound_blocks(baseline, blocks) if line is None}
+    blocks = [replace(block, home=digest(path), closed=block in closed) for block in blocks]
     for layer in by_layer(blocks):
         markers = {marker.row: marker for marker in find_markers(path, lines)}
         # A block's rows do not count markers. This list leads from those to the rows of `lines`.
@@ -228,6 +233,8 @@ def _block_in(fence: _Fence) -> Block | None:
         on=tuple(fields["on"].split(",")) if fields["on"] else (),
         recipe=fields["recipe"] or "",
         whole=cast(Whole, fields["whole"] or ""),
+        home=fields["home"] or "",
+        closed=bool(fields["closed"]),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from patcher.blocks.block import Block, apply_blocks
+from patcher.blocks.neighbours import compound_blocks
 from patcher.checks.modules import Modules
 from patcher.engine.draft import Draft
 from patcher.engine.outcome import Kind, Problem
@@ -15,11 +16,23 @@ from patcher.syntax.flow import suites_of
 from patcher.syntax.source import Source
 
 
+def continued_blocks(draft: Draft, going: list[str]) -> Iterator[Problem]:
+    """Object where someone's line goes on with a statement that ended with its block."""
+    document = draft.document
+    if not any(block.closed for block in document.blocks):
+        return
+    ours = {line for block in document.blocks for line in block.new}
+    for block, line in compound_blocks(document.baseline, document.blocks):
+        is_going = block.patch in going and block not in draft.blocks
+        if is_going and block.closed and line and line not in ours:
+            yield _parted(block.patch, draft, line)
+
+
 def parted_statements(old: Source, draft: Draft, going: list[str]) -> Iterator[Problem]:
     """Object where an inserted statement has gained a decorator, a clause or a last line.
 
-    Those would pass to upstream's neighbouring code. Only a pattern is sure to have inserted whole
-    statements, and only its blocks have a recipe.
+    Those would pass to upstream's neighbouring code. This is for markers of format 1, which do not
+    say `closed`. Only a pattern, which has a recipe, is sure to have inserted whole statements.
     """
     signed = []
     for block in draft.document.blocks:
@@ -30,9 +43,12 @@ def parted_statements(old: Source, draft: Draft, going: list[str]) -> Iterator[P
     for header, ends in _headers_with_ends(old):
         patch = inserters[header]
         if patch and (theirs := [row for row in ends if not owners[row]]):
-            message = "it takes out a statement that someone has added to"
-            lines = (draft.path, f"  {old.lines[theirs[0]].strip()}")
-            yield Problem(patch, Kind.IN_USE, message, lines)
+            yield _parted(patch, draft, old.lines[theirs[0]])
+
+
+def _parted(patch: str, draft: Draft, line: str) -> Problem:
+    message = "it takes out a statement that someone has added to"
+    return Problem(patch, Kind.IN_USE, message, (draft.path, f"  {line.strip()}"))
 
 
 def _headers_with_ends(source: Source) -> Iterator[tuple[int, tuple[int, ...]]]:
@@ -67,16 +83,15 @@ def lost_methods(old: Source, new: Source, draft: Draft, modules: Modules) -> It
 
 
 def lost_copies(draft: Draft) -> Iterator[Problem]:
-    """Warn where one of two equal blocks goes, since someone may have copied its function."""
+    """Object where a block goes that was written in another file, or one of two equal ones."""
     before = Counter(map(_wherever, draft.document.blocks))
     after = Counter(map(_wherever, draft.blocks))
-    for block, times in after.items():
-        if times < before[block]:
-            message = (
-                f"`{block.edit}` is taken out of a place in {draft.path} that it does not name"
-            )
-            advice = "If that is your copy of patched code, delete the marker lines in the copy."
-            yield Problem(block.patch, Kind.WARNING, message, (advice,))
+    copies = [block for block, times in after.items() if times < before[block]]
+    copies += [block for block in draft.document.copied_blocks if block not in draft.blocks]
+    for block in copies:
+        message = f"`{block.edit}` stands at a place in {draft.path} that it does not name"
+        advice = "If that is your copy of patched code, delete the marker lines in the copy."
+        yield Problem(block.patch, Kind.IN_USE, message, (advice,))
 
 
 def _wherever(block: Block) -> Block:

@@ -11,12 +11,12 @@ from dataclasses import replace
 from patcher.blocks.block import apply_blocks
 from patcher.checks.modules import Modules
 from patcher.checks.names import unbound_names
-from patcher.checks.orphans import lost_copies, lost_methods, parted_statements
+from patcher.checks.orphans import continued_blocks, lost_copies, lost_methods, parted_statements
 from patcher.engine.draft import Draft
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.problems import REINSTALL
-from patcher.engine.rewrite import Revision
+from patcher.engine.rewrite import ChangedFile
 from patcher.registry.paths import OWN_FOLDER
 from patcher.syntax.bindings import bindings, imported_module
 from patcher.syntax.differences import differences
@@ -60,6 +60,7 @@ def _problems(plan: Plan, draft: Draft, going: list[str], modules: Modules) -> I
     if not old.parses:
         return
     yield from _lost_names(old, new, draft, going)
+    yield from continued_blocks(draft, going)
     yield from parted_statements(old, draft, going)
     yield from lost_methods(old, new, draft, modules)
     for name in _defined(old) - bindings(new, new.tree).places.keys():
@@ -72,7 +73,7 @@ def _lost_names(old: Source, new: Source, draft: Draft, going: list[str]) -> Ite
     removed: dict[int, str] = {}
     for rows, _ in differences(old.lines, new.lines):
         removed |= {row: owners[row] for row in rows if owners[row] in going}
-    for problem in unbound_names(Revision(old, new, removed, {})):
+    for problem in unbound_names(ChangedFile(old, new, removed, {})):
         # A patch may have added an import only because upstream's own code lacked it.
         kind = Kind.IN_USE
         if problem.name in _imported_for_others(old, removed):

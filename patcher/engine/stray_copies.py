@@ -1,12 +1,14 @@
-"""Tell someone's copy of a patched file, such as `worker_backup.py`, from the patched file itself.
+"""Tell someone's copy of patched code, such as `worker_backup.py`, from the patched file itself.
 
-Markers do not say which file they were written in. Blocks in a file that their patch does not name
-are either in a copy, which must be left alone, or left over from an older text of the patch, and
-must go. A copy has nearly all of its original's lines.
+Blocks in a file that no patch names are either a copy, which must be left alone, or left over from
+an older text of their patch, and must go. A marker's `home` says which. Markers of format 1 lack
+that field. Such a file is a copy if its blocks stand in a file that the patch names too, or if it
+has nearly all the lines of such a file.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from posixpath import basename
 
 from patcher.blocks.document import Document
@@ -29,6 +31,11 @@ def copies_among(
 
     copies = {}
     for document in filter(lambda document: is_python(document.path), marked):
+        if any(block.home for block in document.blocks):
+            is_named = any(_names_file(patch, document.path) for patch in patches.values())
+            if len(document.copied_blocks) == len(document.blocks) and not is_named:
+                copies[document.path] = document
+            continue
         names = _patches_in(document)
         if any(name in patches and _names_file(patches[name], document.path) for name in names):
             continue
@@ -50,6 +57,8 @@ def _is_copy(
         originals = [other for other in originals if _stem(other.path) != _stem(document.path)]
     else:
         originals = [other for other in others if _names_file(patch, other.path)]
+        if any(_has_its_blocks(document, original) for original in originals):
+            return True
         originals += [open_file(p) for p in patch.paths if _is_named_after(document.path, p)]
     return any(_has_its_lines(document, original) for original in originals)
 
@@ -71,6 +80,11 @@ def _stem(path: str) -> str:
 
 def _is_named_after(path: str, original: str) -> bool:
     return is_python(original) and _stem(original) in _stem(path)
+
+
+def _has_its_blocks(document: Document, original: Document) -> bool:
+    ours = {replace(block, row=0) for block in document.blocks}
+    return bool(ours) and ours <= {replace(block, row=0) for block in original.blocks}
 
 
 def _has_its_lines(document: Document, original: Document) -> bool:

@@ -176,7 +176,7 @@ def test_revert_works_on_a_file_that_someone_has_broken():
 def test_markers_of_a_newer_format_are_left_to_a_newer_patcher():
     target = Memory(TEXT)
     target.apply(REPLACE)
-    target.change(" v1 ", " v2 ")
+    target.change(" v2 ", " v3 ")
     with pytest.raises(CannotRun, match="newer patcher"):
         target.revert()
 

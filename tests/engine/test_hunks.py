@@ -160,7 +160,7 @@ def test_a_function_to_remove_that_has_only_moved_is_not_upstream(diff):
     function = "def b():\n    return 2\n"
     patch = diff(OLD + function + TWIN, OLD + TWIN)
     assert state(OLD + TWIN, patch) == "upstream"
-    assert state(OLD + TWIN + function, patch) == "drifted"
+    assert state(OLD + TWIN + function, patch) == "unsure"
     assert state(OLD + TWIN + function.replace("2", "overload"), patch) == "upstream"
 
 
