@@ -1,9 +1,10 @@
-"""Warn where vLLM's caches could go on serving code from before a user's patch."""
+"""vLLM's caches could go on serving code from before a user's patch."""
 
 from collections.abc import Iterator
 
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
+from patcher.engine.subjects import fact
 from patcher.registry.selection import CACHE_KEY
 
 _FOLDERS_BY_EDIT = {
@@ -14,7 +15,7 @@ _FOLDERS_BY_EDIT = {
 
 
 def stale_caches(plan: Plan) -> Iterator[Problem]:
-    """Yield one warning if a user's patch changes vLLM and `cache-key` is not wholly in place."""
+    """Yield one problem if a user's patch changes vLLM and `cache-key` is not wholly in place."""
     changers: set[str] = set()
     edits_in_place: set[str] = set()
     for draft in plan.drafts.values():
@@ -31,15 +32,17 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
     if not changers or not folders or not _compiles_models(plan):
         return
 
-    cause = "is left out"
+    cause, kind = "is left out", Kind.WARNING
     outcome = plan.by_id.get(CACHE_KEY)
     if outcome and outcome.goal is Goal.APPLY:
         cause = "does not fit"
+        if CACHE_KEY not in plan.selection.companions:  # A companion stops no run.
+            kind = Kind.DOUBT
     message = (
         f"vLLM's cache can hide your patches, because `{CACHE_KEY}` {cause}. After each change of "
         f"patches, delete {', '.join(folders)} in VLLM_CACHE_ROOT (by default ~/.cache/vllm)"
     )
-    yield Problem(min(changers), Kind.WARNING, message)
+    yield Problem(min(changers), kind, message, about=fact("the caches", *folders))
 
 
 def _is_selected_and_the_users(plan: Plan, patch_id: str) -> bool:

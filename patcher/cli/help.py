@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
 GROUPS = {
-    "Patch an install": ("apply", "check", "diff", "revert"),
+    "Patch an install": ("apply", "check", "accept", "diff", "revert"),
     "Find and write patches": ("list", "show", "new"),
     "Move to another release": ("rebase", "matrix", "cache"),
     "Serve": ("run", "watch"),
@@ -38,6 +38,12 @@ EXAMPLES = {
         "Do the patches fit this release?": "check --target vllm==0.31.0",
         "Do they fit the Dockerfile's base image?": "check --target Dockerfile",
         "Are they all in place in the installed vLLM?": "check --applied",
+    },
+    "accept": {
+        "Say that a patch is right here, in spite of a doubt": (
+            "accept my-fix --why 'the second site is for ROCm'"
+        ),
+        "Say that this nightly has the fix": "accept my-fix --upstream --target Dockerfile",
     },
     "diff": {"Show what one patch has changed": "diff mamba-seed-fix"},
     "revert": {

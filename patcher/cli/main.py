@@ -40,6 +40,9 @@ def main() -> None:
     """Run the command line of this process, and exit with its code."""
     # Planning builds large trees without cycles; collecting at the default rate doubles its time.
     gc.set_threshold(200_000)
+    # Python has None for a stream that the shell closed, as with `>&-`.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

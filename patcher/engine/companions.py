@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from patcher.engine.outcome import Outcome, State
+from patcher.engine.outcome import Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
 from patcher.registry.patch import Patch, Selection
 
@@ -41,9 +41,16 @@ def misfits(plan: Plan) -> dict[str, str]:
             continue  # Taking it out would lose someone's edit, so it does stop the run.
         if outcome.problems:
             reasons[name] = f"it does not fit: {outcome.problems[0].message}"
+        elif doubts := list(filter(_is_about_its_code, outcome.doubts)):
+            reasons[name] = f"it may not fit: {doubts[0].message}"
         elif _has_no_site(outcome):
             reasons[name] = "it does not fit: none of its edits has a site"
     return reasons
+
+
+def _is_about_its_code(doubt: Problem) -> bool:
+    """Return whether a doubt is of one patch in this code, and not of the target or the run."""
+    return doubt.kind is Kind.MERGED or bool(doubt.part or doubt.file)
 
 
 def _has_no_site(outcome: Outcome) -> bool:

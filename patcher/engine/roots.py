@@ -43,7 +43,7 @@ class _Placer:
         parts = patch.diffs + patch.outside
         if patch.root is not None:
             return self.finish({part: part for part in patch.diffs})
-        if not any(map(self.is_in_place, parts)) and (placed := self.under_one_root(parts)):
+        if placed := self.inside_main_package(parts):
             return self.finish(placed)
 
         placed = {}
@@ -78,6 +78,7 @@ class _Placer:
                     f"{patch.path}: {moved.file} is in no package. "
                     f"Name it in `exclude`, or say where it is. {_SAY_ROOT}"
                 )
+            self.refuse_change_of_packages(moved)
             if moved.file != part.file and moved.file.endswith(part.file):
                 roots.add(moved.file.removesuffix(part.file))
             diffs.append(self.with_existing_name(moved))
@@ -89,6 +90,71 @@ class _Placer:
             skipped=tuple(path for path in patch.skipped if path not in used),
             inferred_roots=tuple(sorted(roots)),
         )
+
+    def refuse_change_of_packages(self, part: FileDiff) -> None:
+        """Refuse to make or to delete a whole package, since no later run would find it."""
+        top, _, rest = part.file.partition("/")
+        if part.kind in ("delete", "drop") and rest == "__init__.py":
+            raise CannotRun(
+                f"{self.patch.path} deletes {part.file}, and with it the package. "
+                "If the diff was made against an empty or wrong folder, make it again."
+            )
+        if rest and self.is_all_new(top) and not self.is_package(top):
+            raise CannotRun(
+                f"{self.patch.path} adds {part.file}, but there is no package `{top}`. {_SAY_ROOT}"
+            )
+
+    def is_all_new(self, folder: str) -> bool:
+        """Return whether the diff only adds files in a folder. Otherwise its absence is a drift."""
+        parts = [part for part in self.patch.diffs if _top(part) == folder]
+        return bool(parts) and all(part.creates_file for part in parts)
+
+    def inside_main_package(self, parts: Sequence[FileDiff]) -> dict[FileDiff, FileDiff]:
+        """Return the parts moved into the main package, or nothing if they start above it.
+
+        One of its folders may have the name of another package, as `tokenizers` does.
+        """
+        in_place = list(filter(self.is_in_place, parts))
+        if not in_place:
+            return self.under_one_root(parts)
+        folders = self.folders()
+        if any(_top(part) == self.package for part in in_place) or not all(
+            f"{self.package}/{_top(part)}" in folders for part in in_place
+        ):
+            return {}
+
+        parts = [part for part in parts if not part.file.startswith(".")]
+        inside = _under(f"{self.package}/", parts)
+        if self.is_applied(parts) != self.is_applied(inside):
+            is_inside = self.is_applied(inside)
+        elif self.fits(parts) != self.fits(inside):
+            is_inside = self.fits(inside)
+        elif self.has_files(parts) != self.has_files(inside):
+            is_inside = self.has_files(inside)
+        elif not self.has_files(parts) and any(map(_needs_a_file, in_place)):
+            is_inside = False
+        else:
+            path = in_place[0].file
+            raise CannotRun(
+                f"{self.patch.path}: {path} could also be {self.package}/{path}. Make the patch a "
+                f'folder whose patch.toml says which: `root = "{self.package}"` or `root = "."`.'
+            )
+        return dict(zip(parts, inside, strict=True)) if is_inside else {}
+
+    def folders(self) -> set[str]:
+        """Return the folders of the main package that hold a file."""
+        return set(map(dirname, self.inventory.files(self.package)))
+
+    def has_files(self, parts: Iterable[FileDiff]) -> bool:
+        return all(self.exists(_source_name(part)) for part in parts if _needs_a_file(part))
+
+    def is_applied(self, parts: Iterable[FileDiff]) -> bool:
+        """Return whether the patch has blocks in one of these files already."""
+        for part in parts:
+            document = self.inventory.documents.get(part.file)
+            if document and any(block.patch == self.patch.id for block in document.blocks):
+                return True
+        return False
 
     def exists(self, path: str) -> bool:
         return is_target_path(path) and self.inventory.baseline(path) is not None
@@ -127,9 +193,10 @@ class _Placer:
                 return dict(zip(parts, _under(root, named), strict=True))
 
         # Files that are new, or that upstream has removed, still show their root by their folder.
-        folders = set(map(dirname, self.inventory.files(self.package)))
+        folders = self.folders()
         for part in parts:
             is_known = f"{self.package}/{dirname(part.file)}" in folders
+            is_known |= f"{self.package}/{_top(part)}" in folders
             if is_known and not (is_repository_only(part.file) or self.is_package(_top(part))):
                 return dict(zip(parts, _under(f"{self.package}/", parts), strict=True))
         return {}

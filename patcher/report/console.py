@@ -28,6 +28,7 @@ Span = str | tuple[str, str] | Prose
 Line = str | Prose | Sequence[Span]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\[)", re.MULTILINE)
 _WORD = re.compile(
     r"""
     ([ ]*)                                      # the gap in front
@@ -53,7 +54,7 @@ def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
         for line in lines:
             console.print(Text.assemble(*wrapped(line, console.width)))
     else:
-        stream.writelines(_escape(plain(line)) + "\n" for line in lines)
+        stream.writelines(_inert(_escape(plain(line))) + "\n" for line in lines)
     stream.flush()
 
 
@@ -131,6 +132,23 @@ def _text_and_style(span: Span) -> tuple[str, str]:
     if isinstance(span, Prose):
         return span.text, span.style
     return span
+
+
+def in_actions() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _inert(text: str) -> str:
+    """Spell out the first character of anything that GitHub's runner would take for a command."""
+    if not in_actions():
+        return text
+    return _WORKFLOW_COMMAND.sub(lambda found: f"{found[1] or ''}\\x{ord(found[0][-1]):02x}", text)
+
+
+def print_workflow_commands(commands: Iterable[str], stream: TextIO) -> None:
+    """Print lines for GitHub's runner to obey."""
+    stream.writelines(_escape(command) + "\n" for command in commands)
+    stream.flush()
 
 
 def _escape(text: str) -> str:

@@ -157,8 +157,16 @@ def _comparison(candidate: Candidate) -> Iterator[list[Span]]:
 
 
 def _differing_lines(wanted: str, found: str) -> list[tuple[str | None, str | None]]:
-    if dedent(wanted) != dedent(found):  # Otherwise the indentation is the difference.
-        wanted, found = dedent(wanted), dedent(found)
+    """Return the lines that differ, both as they stand or, if fewer then differ, dedented."""
+    as_they_stand = _paired(wanted, found)
+    dedented = _paired(dedent(wanted), dedent(found))
+    # If no dedented line differs, the indentation is the difference.
+    if dedented and len(dedented) <= len(as_they_stand):
+        return dedented
+    return as_they_stand
+
+
+def _paired(wanted: str, found: str) -> list[tuple[str | None, str | None]]:
     ours, theirs = wanted.strip("\n").split("\n"), found.strip("\n").split("\n")
     pairs: list[tuple[str | None, str | None]] = []
     matcher = SequenceMatcher(None, ours, theirs, autojunk=False)
