@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 GROUPS = {
     "Patch an install": ("apply", "check", "accept", "diff", "revert"),
-    "Find and write patches": ("list", "show", "new"),
+    "Find and write patches": ("list", "show", "new", "test"),
     "Move to another release": ("rebase", "matrix", "cache"),
     "Serve": ("run", "watch"),
 }
@@ -56,6 +56,12 @@ EXAMPLES = {
         "Turn your edits of the installed files into patches/my-fix": "new my-fix --apply",
         "Turn a diff into anchors, with no vLLM installed": (
             "new my-fix --from-diff fix.diff --base vllm==0.31.0"
+        ),
+    },
+    "test": {
+        "Do the patches work in the installed vLLM, and are they needed?": "test",
+        "Try one on a release that is not installed": (
+            "test mamba-seed-fix --target vllm==0.32.0 --python ~/vllm-venv"
         ),
     },
     "rebase": {

@@ -24,6 +24,7 @@ COMMANDS = {
     "list": "catalogue.list_patches",
     "show": "catalogue.show",
     "new": "new.new",
+    "test": "testing.test",
     "rebase": "rebase.rebase",
     "matrix": "releases.matrix",
     "cache": "releases.cache",
