@@ -13,12 +13,15 @@ from tests.test_manual import blocks, shell
 
 RECIPE = ROOT / "examples" / "recipe"
 GUIDE = (ROOT / "docs" / "guide.md").read_text()
+RESULTS_OF_LINKED_PATCHES = (ROOT / "tests" / "guide_results.txt").read_text().rstrip("\n")
 TEMPLATES = "vllm/transformers_utils/chat_templates/"
 
 
-def test_the_guide_shows_every_file_of_the_recipe():
+def test_the_guide_shows_or_links_every_patch_of_the_recipe():
     shown = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", GUIDE, re.M | re.S))
     files = [RECIPE / "patcher.toml", *(p for p in (RECIPE / "patches").rglob("*") if p.is_file())]
+    linked = set(re.findall(r"\(\.\./examples/recipe/patches/(.+?)\)", GUIDE))
+    files = [path for path in files if path.parent.name not in linked]
     assert shown == {str(path.relative_to(RECIPE)): path.read_text() for path in files}
 
 
@@ -50,6 +53,7 @@ def test_the_recipe_applies_gives_the_results_shown_and_reverts(site, cli, monke
     changed = run("diff").json["diff"].splitlines()
     results = re.findall(r"^Result:\n\n```diff\n(.*?)\n```", GUIDE, re.M | re.S)
     assert len(results) == GUIDE.count("\n### ")
+    results.append(RESULTS_OF_LINKED_PATCHES)
     assert [line for result in results for line in result.split("\n") if line not in changed] == []
 
     monkeypatch.delenv("HOST_RESERVE_GIB")
