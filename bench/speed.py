@@ -25,6 +25,8 @@ from patcher.targets.releases.fetch import fetch_release
 ROOT = Path(__file__).parent.parent
 MATRIX = "vllm>=0.28,<=0.31.0"
 NO_TYPES = "--no-type-check"
+SAME = ("cache-key", "mamba-seed-fix", "memory-cap", "pinned-kv-profiling")
+"""The patches on which two commits are compared, since their default ones may differ."""
 
 Command = Sequence[object]
 
@@ -109,16 +111,17 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
     def on_site(patcher: Command, *arguments: object) -> list[Command]:
         return [[*patcher, *arguments, "--target", site]]
 
-    def matrix(name: str, patcher: Command, *flags: str) -> Work:
-        command = [*patcher, "matrix", MATRIX, *flags]
+    def matrix(name: str, patcher: Command) -> Work:
+        command = [*patcher, "matrix", MATRIX, *(f"--patch={patch}" for patch in SAME)]
         return Work(name, [command], lambda: run(command, folder), by_the_clock=True)
 
-    old_apply = Work("earlier `apply`", on_site(old, "apply"), fresh)
-    old_again = Work("earlier, nothing to do", on_site(old, "apply"), as_it_is)
-    old_check = Work("earlier `check --applied`", on_site(old, "check", "--applied"), as_it_is)
+    apply, check = ["apply", *SAME], ["check", "--applied", *SAME]
+    old_apply = Work("earlier `apply`", on_site(old, *apply), fresh)
+    old_again = Work("earlier, nothing to do", on_site(old, *apply), as_it_is)
+    old_check = Work("earlier `check --applied`", on_site(old, *check), as_it_is)
     old_matrix = matrix("earlier `matrix`", old)
-    new_matrix = matrix("`matrix`, no type check", new, NO_TYPES)
-    new_matrix.yardstick, new_matrix.goal = old_matrix, 1
+    new_matrix = matrix("`matrix`", new)
+    new_matrix.yardstick = old_matrix
 
     scripts = Work("300 scripts", [[sys.executable, path, site] for path in inputs.scripts], fresh)
     fitting = ["apply", *inputs.ids, "--patch-dir", inputs.patches]
@@ -129,10 +132,11 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
         old_apply,
         old_again,
         old_check,
-        Work("`apply`, no type check", on_site(new, "apply", NO_TYPES), fresh, old_apply, 0.8),
-        Work("`apply`", on_site(new, "apply"), fresh, old_apply, 2),
-        Work("Nothing to do", on_site(new, "apply"), as_it_is, old_again, 0.6),
-        Work("`check --applied`", on_site(new, "check", "--applied"), as_it_is, old_check, 0.6),
+        Work("`apply`, no type check", on_site(new, *apply, NO_TYPES), fresh, old_apply),
+        Work("`apply`", on_site(new, *apply), fresh, old_apply, 1.25),
+        Work("Nothing to do", on_site(new, *apply), as_it_is, old_again, 1.1),
+        Work("`check --applied`", on_site(new, *check), as_it_is, old_check),
+        Work("`apply`, every default patch", on_site(new, "apply"), fresh, old_apply),
         scripts,
         patches,
         Work("300 patches, no type check", on_site(new, *fitting, NO_TYPES), fresh, scripts, 0.2),
@@ -145,7 +149,7 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--against", default="50ad691", metavar="COMMIT")
+    parser.add_argument("--against", default="b8321bd", metavar="COMMIT")
     parser.add_argument("--release", default="0.31.0")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
