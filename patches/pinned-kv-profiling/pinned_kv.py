@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm._patcher.pinned_kv_profile import Profile, measure
-from vllm._patcher.pinned_kv_ranks import Ranks
+from vllm._patcher.pinned_kv_ranks import ADVICE, Ranks
+from vllm.distributed import get_pp_group
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def check(worker: Any, pin: int | None, profile_run: Callable[[], None]) -> None
         profile_run()
         return
     warn_only = _is_on(WARN_ONLY)
-    ranks = Ranks()
+    ranks = Ranks(get_pp_group().rank_in_group)
     everyone_came = ranks.roll_call()
     # This run is not measured: it may compile the model, which takes far more than a step does.
     profile_run()
@@ -39,8 +40,12 @@ def check(worker: Any, pin: int | None, profile_run: Callable[[], None]) -> None
         return
 
     started = time.monotonic()
-    mine = measure(worker, ranks, profile_run)
-    profiles = ranks.gather(mine)
+    try:
+        mine = measure(worker, ranks, profile_run)
+        profiles = ranks.gather(mine)
+    except Exception as error:
+        # Unpatched vLLM makes none of these steps, so the user must learn how to leave them out.
+        raise RuntimeError(f"Could not check the pinned KV cache size: {error} {ADVICE}") from error
     logger.info(
         "Checking the pinned KV cache size took %.1f seconds. %s=1 leaves the check out.",
         time.monotonic() - started,

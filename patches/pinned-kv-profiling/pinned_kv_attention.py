@@ -45,10 +45,7 @@ def minimal_cache(worker: Any, run_on_all_ranks: Callable[[Step], Any]) -> Itera
             run_on_all_ranks(runner.remove_cache)
         except StageFailed as failure:
             # The real cache cannot be built over what is left, so the start has to stop.
-            raise RuntimeError(
-                f"Could not remove the profile's KV cache: {failure}. "
-                "Set PINNED_KV_SKIP=1 to start without the check."
-            ) from None
+            raise RuntimeError(f"Could not remove the profile's KV cache: {failure}.") from None
         clear_layers(worker)
         for part, before in zip(parts, settings, strict=True):
             vars(part).update(before)
@@ -81,7 +78,10 @@ class _V1Runner:
 
     def step(self, requests: int, chunk: int, length: int) -> None:
         """Run the last `chunk` tokens of several requests that are each `length` tokens long."""
-        with _temporarily(self._runner.scheduler_config, "max_num_seqs", requests):
+        with (
+            _temporarily(self._runner.scheduler_config, "max_num_seqs", requests),
+            self._with_no_padding(),
+        ):
             self._runner._dummy_run(
                 requests * chunk,
                 # Left out, every request would be as long as the whole batch. That can be more
@@ -92,6 +92,13 @@ class _V1Runner:
                 force_attention=True,
                 skip_eplb=True,
             )
+
+    def _with_no_padding(self) -> contextlib.AbstractContextManager[None]:
+        """Have the tokens count as real ones, since experts skip those that are padding."""
+        mark = getattr(self._runner, "_prepare_padding_mask", None)
+        if mark is None:  # Below 0.31 this runner marks none.
+            return contextlib.nullcontext()
+        return _temporarily(self._runner, mark.__name__, lambda _, total: mark(total, total))
 
 
 class _V2Runner:
@@ -111,8 +118,21 @@ class _V2Runner:
 
     def step(self, requests: int, chunk: int, length: int) -> None:
         """Run the last `chunk` tokens of several requests that are each `length` tokens long."""
-        with _temporarily(self._runner, "max_num_reqs", requests):
+        with _temporarily(self._runner, "max_num_reqs", requests), self._with_no_padding():
             self._runner._dummy_run(requests * chunk, context_len=length - chunk, skip_eplb=True)
+
+    def _with_no_padding(self) -> contextlib.AbstractContextManager[None]:
+        """Have the tokens count as real ones, since experts skip those that are padding.
+
+        `is_profile=True` would do that too, but it leaves out the work of mamba layers.
+        """
+        prepare = self._runner.prepare_dummy_attn
+
+        def prepare_real_tokens(batch: Any, *args: object, **kwargs: object) -> object:
+            batch.is_padding.fill_(False)
+            return prepare(batch, *args, **kwargs)
+
+        return _temporarily(self._runner, "prepare_dummy_attn", prepare_real_tokens)
 
 
 def _adapt(runner: Any) -> _V1Runner | _V2Runner:
@@ -148,7 +168,7 @@ def _batches(config: Any, runner: _V1Runner | _V2Runner) -> list[Step]:
 
 
 @contextlib.contextmanager
-def _temporarily(owner: object, name: str, value: int) -> Iterator[None]:
+def _temporarily(owner: object, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

@@ -1,7 +1,9 @@
 """pinned-kv-profiling's arithmetic and its tidying up, over a stand-in for a worker."""
 
+import itertools
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import SimpleNamespace
@@ -354,12 +356,60 @@ def test_a_rank_does_not_wait_for_ever_for_one_that_hangs(check, torch, store):
     torch.distributed.get_world_size.return_value = 2
     store.set("pinned-kv/0/1", "here")
     helper("_ranks").STAGE_SECONDS = 0
-    with pytest.raises(TimeoutError, match="Set PINNED_KV_SKIP=1"):
+    with pytest.raises(RuntimeError, match=r"waited 0 seconds .* Set PINNED_KV_SKIP=1"):
         check(1)
 
 
-def test_a_rank_that_waits_for_one_that_failed_ends_its_process(torch, store):
-    ranks, stopped = helper("_ranks"), threading.Event()
-    ranks.GRACE_SECONDS, ranks.os = 0, mock.Mock(_exit=lambda code: stopped.set())
-    store.set("pinned-kv/0/failed", "on rank 1")
-    assert ranks.Ranks().run(lambda: stopped.wait(60), failed_allocations=lambda: 0)
+def test_a_kernels_error_stops_the_start_and_names_the_way_round_the_check(check, torch):
+    torch.accelerator.synchronize.side_effect = RuntimeError("an illegal memory access")
+    with pytest.raises(RuntimeError, match=r"an illegal memory access.* Set PINNED_KV_SKIP=1"):
+        check(1)
+
+
+@pytest.fixture
+def exited(torch):
+    """An event that is set in the place of the process's end, which comes after a short grace."""
+    event = threading.Event()
+    helper("_ranks").GRACE_SECONDS = 0.05
+    helper("_ranks").os = mock.Mock(_exit=lambda code: event.set())
+    return event
+
+
+def run_on_two_ranks(torch, stages, pipeline_ranks):
+    """Run one stage on each of two ranks, in threads. Return what each has raised, or None."""
+    ranks = helper("_ranks")
+    ranks._new_key = mock.Mock(side_effect=lambda: f"{next(keys.numbers)}")
+    keys = threading.local()
+    torch.distributed.get_world_size.return_value = 2
+    torch.distributed.get_rank.side_effect = [0, 1]
+
+    def run(rank, stage):
+        keys.numbers = itertools.count()
+        rank.run(stage, failed_allocations=lambda: 0)
+
+    with ThreadPoolExecutor() as threads:
+        both = zip(map(ranks.Ranks, pipeline_ranks), stages, strict=True)
+        futures = [threads.submit(run, rank, stage) for rank, stage in both]
+        return [future.exception(60) for future in futures]
+
+
+def fail():
+    raise KeyError("no such kernel")
+
+
+def test_a_rank_that_waits_for_one_that_failed_ends_its_process(torch, exited):
+    run_on_two_ranks(torch, [fail, lambda: exited.wait(60)], pipeline_ranks=[0, 0])
+    assert exited.is_set()
+
+
+def test_another_stage_of_the_pipeline_may_go_on_compiling_after_a_failure(torch, exited):
+    errors = run_on_two_ranks(torch, [fail, lambda: exited.wait(0.6)], pipeline_ranks=[0, 1])
+    assert not exited.is_set()
+    assert [type(error).__name__ for error in errors] == ["StageFailed"] * 2
+
+
+def test_when_one_device_breaks_no_rank_goes_on_or_waits(torch):
+    torch.accelerator.synchronize.side_effect = [RuntimeError("an illegal memory access"), None]
+    errors = run_on_two_ranks(torch, [int, int], pipeline_ranks=[0, 1])
+    assert [type(error) for error in errors] == [RuntimeError] * 2
+    assert all("an illegal memory access" in str(error) for error in errors)

@@ -78,6 +78,14 @@ def test_a_pin_that_dies_on_a_long_prompt_is_refused_and_one_under_the_bound_ser
     assert profiled == pytest.approx(served, rel=0.05)
 
 
+@RUNNERS
+def test_what_experts_take_for_real_tokens_is_a_certain_need(patched, runner):
+    variables = on_runner(patched, runner) | hardware("experts_skip_padding")
+    run = patched.run("memory:generate", "experts", pinned(patched, 0.8), variables, length=64)
+    assert STARTED not in run.log
+    assert bytes_after("take at least", run.log) > 0.29 * patched.device_bytes
+
+
 def test_the_cap_counts_and_the_refusal_can_be_made_a_warning(patched):
     variables = {"TORCH_MEM_FRACTION": 0.5, "PINNED_KV_WARN_ONLY": 1}
     variables |= scratch(patched, 0.3, chunk=64, context=512)
@@ -175,6 +183,15 @@ def test_when_one_rank_cannot_build_the_cache_both_skip_the_pass(patched):
     run = patched.run("memory:generate", options=options, variables=fault("cache", ranks=[1]))
     assert len(run.result["tokens"]) == 8
     assert run.log.count("or with part of it: RuntimeError on rank 1") == 2
+
+
+@pytest.mark.usefixtures("first_release_only")
+def test_when_one_pipeline_stage_fails_a_slow_one_is_waited_for(patched):
+    options = pinned(patched, 0.05) | {"pipeline_parallel_size": 2}
+    variables = fault("attention", ranks=[0]) | hardware("second_stage_compiles_for_long")
+    run = patched.run("memory:generate", options=options, variables=variables)
+    assert len(run.result["tokens"]) == 8
+    assert run.log.count("or with part of it: RuntimeError on rank 0") == 2
 
 
 def test_when_one_rank_fails_in_a_step_the_other_is_not_left_in_its_collective(patched):

@@ -1,6 +1,9 @@
 """Ways in which real hardware differs from the fake device. RIG_SETUP names one for a worker."""
 
+import time
+
 import torch
+from vllm.forward_context import get_forward_context
 
 
 def _allocate(worker, share):
@@ -51,3 +54,32 @@ def second_rank_has_no_pin(worker):
     pinned_kv_ranks.ROLL_CALL_SECONDS = 2
     if worker.rank == 1:
         worker.cache_config.kv_cache_memory_bytes = None
+
+
+def second_stage_compiles_for_long(worker):
+    """The second pipeline stage's first step with attention outlasts the grace after a failure."""
+    from vllm._patcher import pinned_kv_ranks
+
+    pinned_kv_ranks.GRACE_SECONDS = 1
+    visit = worker.visit
+
+    def visit_slowly(site):
+        if worker.rank == 1 and site == "attention":
+            worker.visit = visit
+            time.sleep(6)
+        visit(site)
+
+    worker.visit = visit_slowly
+
+
+def experts_skip_padding(worker):
+    """Experts take 30% of the device for a full step of real tokens, and nothing for padding."""
+    visit = worker.visit
+
+    def visit_and_allocate(site):
+        if site == "experts":
+            real_tokens = int((~get_forward_context().is_padding).sum())
+            _allocate(worker, 0.3 * real_tokens / worker.scheduler_config.max_num_batched_tokens)
+        visit(site)
+
+    worker.visit = visit_and_allocate
