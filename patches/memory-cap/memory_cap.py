@@ -13,6 +13,10 @@ logger = logging.getLogger(__name__)
 VARIABLE = "TORCH_MEM_FRACTION"
 # vLLM budgets this share of the device by default. Under a cap, it becomes a share of the cap.
 DEFAULT_UTILIZATION = 0.92
+# torch takes a share of 1 for no limit at all.
+HIGHEST_LIMIT = 0.999
+
+_capped_worker: Any = None
 
 
 def configured() -> float | None:
@@ -34,6 +38,7 @@ def configured() -> float | None:
 
 def arm(worker: Any) -> None:
     """Cap the worker's device, before anything is allocated there."""
+    global _capped_worker
     cap = configured()
     if cap is None:
         return
@@ -45,7 +50,24 @@ def arm(worker: Any) -> None:
     torch.cuda.set_per_process_memory_fraction(cap, worker.device)
     # The pinned-kv-profiling patch reads the cap from here.
     worker.memory_cap = cap
+    _capped_worker = worker
     logger.info("%s: torch may use at most %g of %s.", VARIABLE, cap, worker.device)
+
+
+def allow_for_unmapped(size: int) -> None:
+    """Raise torch's limit by the size of a segment that sleep mode's allocator has unmapped.
+
+    vLLM gives the idle segments of its pools back to the driver without telling torch, which goes
+    on counting them. After weights were quantized as they loaded, that can be most of the cap.
+    """
+    worker = _capped_worker
+    if worker is None or worker.memory_cap >= HIGHEST_LIMIT:
+        return
+    import torch
+
+    total = torch.cuda.mem_get_info(worker.device)[1]
+    worker.memory_cap = min(worker.memory_cap + size / total, HIGHEST_LIMIT)
+    torch.cuda.set_per_process_memory_fraction(worker.memory_cap, worker.device)
 
 
 def budget_below(cap: float, cache_config: Any) -> None:

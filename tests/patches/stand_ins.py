@@ -1,5 +1,6 @@
 """Import a patch's helpers as vLLM would, with stand-ins for torch and the rest of vLLM."""
 
+import builtins
 import contextlib
 import sys
 import types
@@ -31,6 +32,13 @@ class Store(dict):
     def add(self, key, amount):
         self[key] = self.setdefault(key, 0) + amount
         return self[key]
+
+
+class Anything(dict):
+    """A module's globals, in which every name that is not given is a mock."""
+
+    def __missing__(self, name):
+        return getattr(builtins, name, None) or self.setdefault(name, mock.MagicMock())
 
 
 def fake_torch():

@@ -1,12 +1,14 @@
 """memory-cap: its helpers over a stand-in for torch, and its edits on real releases."""
 
+import __future__
+
 import ast
-import builtins
 import itertools
 import json
 import os
 import runpy
 import sys
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +16,7 @@ from unittest import mock
 
 import pytest
 
-from tests.patches.stand_ins import built_in, fake_torch, helpers_of, in_memory
+from tests.patches.stand_ins import Anything, built_in, fake_torch, helpers_of, in_memory
 
 WORKER = "vllm/v1/worker/gpu_worker.py"
 
@@ -41,13 +43,6 @@ def trace(torch):
 def worker(utilization=0.5, pin=None):
     cache = SimpleNamespace(gpu_memory_utilization=utilization, kv_cache_memory_bytes=pin)
     return SimpleNamespace(device="cuda:1", cache_config=cache)
-
-
-class Anything(dict):
-    """A module's globals, in which every name that is not given is a mock."""
-
-    def __missing__(self, name):
-        return getattr(builtins, name, None) or self.setdefault(name, mock.MagicMock())
 
 
 def device_calls(target, torch, **helpers):
@@ -249,3 +244,48 @@ def test_a_bad_number_is_refused_by_name(name, text, trace, monkeypatch, tmp_pat
     monkeypatch.setenv(f"TORCH_MEM_{name}", text)
     with pytest.raises(ValueError, match=f"TORCH_MEM_{name}='{text}' is not a positive"):
         trace.arm("cuda:0")
+
+
+def leave_a_pool_of_sleep_mode(target, torch, cap, segments):
+    """Run the release's own allocator on a pool that ends with these (size, bytes in use)."""
+    path = "vllm/device_allocator/cumem.py"
+    scope = Anything(torch=torch, memory_cap=cap, contextmanager=contextmanager, os=os)
+    classes = ast.parse(target.read(path)).body
+    source = next(node for node in classes if getattr(node, "name", "") == "CuMemAllocator")
+    source.bases = []
+    lazy_annotations = __future__.annotations.compiler_flag
+    exec(compile(ast.Module([source], []), path, "exec", lazy_annotations), scope)
+
+    snapshot = []
+    for address, (size, in_use) in enumerate(segments):
+        snapshot.append({"address": address, "total_size": size, "allocated_size": in_use})
+    pool = SimpleNamespace(snapshot=lambda: snapshot)
+    torch.cuda.memory.MemPool.return_value = pool
+    scope["use_memory_pool_with_allocator"] = lambda *callbacks: nullcontext((pool, None))
+    allocator = scope["CuMemAllocator"]()
+    with allocator.use_memory_pool("weights"):
+        for address in range(len(segments)):
+            allocator.pointer_to_data[address] = mock.MagicMock(is_asleep=False)
+    return sorted(allocator.pointer_to_data)
+
+
+@pytest.mark.parametrize("version", ["0.11.0", "0.36.0"])
+@pytest.mark.parametrize(("fraction", "limit"), [("0.5", 0.7), ("0.9", 0.999)])
+def test_what_sleep_mode_has_unmapped_no_longer_counts_against_the_cap(
+    version, fraction, limit, torch, cap, monkeypatch
+):
+    target = in_memory(version)
+    target.apply(built_in("memory-cap"))
+    monkeypatch.setenv("TORCH_MEM_FRACTION", fraction)
+    torch.cuda.mem_get_info.return_value = 0, 1000
+    cap.arm(worker(utilization=0.4))
+
+    still_mapped = leave_a_pool_of_sleep_mode(target, torch, cap, [(150, 0), (300, 1), (50, 0)])
+    assert still_mapped == [1]
+    assert torch.cuda.set_per_process_memory_fraction.call_args.args[0] == pytest.approx(limit)
+
+
+def test_sleep_mode_sets_no_limit_where_there_is_no_cap(torch, cap):
+    cap.arm(worker())
+    cap.allow_for_unmapped(100)
+    assert torch.cuda.mock_calls == []
