@@ -1,4 +1,4 @@
-"""Sum up the user's patches that are in place, for the keys of vLLM's caches.
+"""Sum up the patches that are in place, for the keys of vLLM's caches.
 
 The files themselves are read, so there is no list of patches that could be out of date.
 """
@@ -9,8 +9,9 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-# These patches leave the keys as they are: none of them changes what vLLM compiles.
+# None of these patches changes what vLLM compiles, or how it loads weights.
 BUILT_IN = {
     b"cache-key",
     b"drafter-compact-block",
@@ -22,10 +23,32 @@ BUILT_IN = {
     b"profile-free-memory",
     b"queue-spin-wait",
 }
+# They change no file outside these. A patch that does is a user's, under a built-in one's ID.
+PATHS_OF_BUILT_IN = (
+    "vllm/_patcher/",
+    "vllm/compilation/backends.py",
+    "vllm/config/",
+    "vllm/device_allocator/",
+    "vllm/distributed/",
+    "vllm/model_executor/model_loader/weight_cache/",
+    "vllm/model_executor/models/registry.py",
+    "vllm/preload/",
+    "vllm/ray/",
+    "vllm/snapshot/",
+    "vllm/v1/core/",
+    "vllm/v1/engine/",
+    "vllm/v1/worker/",
+)
 
 # The line that opens a block of patched code. It names the patch.
 # With a plain space in place of `\s`, the pattern would find itself in this file.
 _MARKER = re.compile(rb"# patcher:begin\s([^/\s]+)/")
+
+
+class _PatchedFile(NamedTuple):
+    path: str
+    checksum: str
+    holds_a_users_patch: bool
 
 
 def factors() -> dict[str, str]:
@@ -36,31 +59,51 @@ def factors() -> dict[str, str]:
 
 
 def suffix() -> str:
-    """Return what to add to the name of a cached file, or "" if there is nothing to add."""
+    """Return what to add to a name, or "" if none of the user's patches is in place."""
     if not digest():
         return ""
     return f"-patches-{digest()}"
 
 
-@functools.cache
+def suffix_of_all() -> str:
+    """Return what to add to a key that the built-in patches must change too.
+
+    A saved process holds all of the old code, and a stored KV block may hold a wrong state.
+    """
+    return f"-patches-{_hash(_patched_files())}"
+
+
 def digest() -> str:
     """Return a hash of every file that a user's patch has changed, or "" if there is none."""
-    lines = []
+    files = [file for file in _patched_files() if file.holds_a_users_patch]
+    if not files:
+        return ""
+    return _hash(files)
+
+
+def _hash(files: list[_PatchedFile]) -> str:
+    lines = sorted(f"{file.path!a} {file.checksum}\n" for file in files)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _patched_files() -> list[_PatchedFile]:
+    files = []
     for package in _patched_packages():
-        for file, content in _changed_files(package):
+        for file, content, patches in _changed_files(package):
             # The path is relative, so that equal installs in two places share a cache.
             path = file.relative_to(package.parent).as_posix()
-            lines.append(f"{path!a} {hashlib.sha256(content).hexdigest()}\n")
-    if not lines:
-        return ""
-    return hashlib.sha256("".join(sorted(lines)).encode()).hexdigest()[:16]
+            is_built_in = bool(patches) and patches <= BUILT_IN
+            is_users = not (is_built_in and path.startswith(PATHS_OF_BUILT_IN))
+            files.append(_PatchedFile(path, hashlib.sha256(content).hexdigest(), is_users))
+    return files
 
 
 def _patched_packages() -> list[Path]:
-    """Return vLLM's folder, and that of each other package on the path that holds patches."""
+    """Return vLLM's folder, and that of each other package that Python finds and holds patches."""
     vllm = Path(__file__).parent.parent
     packages = {vllm.name: vllm}
-    for folder in (str(vllm.parent), *sys.path):
+    for folder in (str(vllm.parent), *sys.path, *_editable_folders()):
         try:
             notes = list(Path(folder).glob("*/_patcher/patched.txt"))
         except OSError:
@@ -71,17 +114,25 @@ def _patched_packages() -> list[Path]:
     return list(packages.values())
 
 
-def _changed_files(package: Path) -> Iterator[tuple[Path, bytes]]:
-    """Yield each file that holds a user's patch, with its content."""
+def _editable_folders() -> Iterator[str]:
+    """Yield the folders of packages that setuptools finds by a table, and not on the path."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):
+            for package in getattr(module, "MAPPING", {}).values():
+                yield str(Path(package).parent)
+
+
+def _changed_files(package: Path) -> Iterator[tuple[Path, bytes, set[bytes]]]:
+    """Yield each file that holds a patch, with its content and the IDs that its markers name."""
     for file in package.rglob("*.py"):
         try:
             content = file.read_bytes()
         except OSError:
             # Python cannot import such a file either.
             continue
-        if not BUILT_IN.issuperset(_MARKER.findall(content)):
-            yield file, content
+        if patches := set(_MARKER.findall(content)):
+            yield file, content, patches
     # A deleted file, or one in another language, has no markers. Its record here has its text.
     # No built-in patch makes such a change.
     for record in package.glob("_patcher/undo/*.json"):
-        yield record, record.read_bytes()
+        yield record, record.read_bytes(), set()

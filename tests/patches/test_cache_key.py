@@ -2,9 +2,11 @@
 
 import ast
 import hashlib
+import inspect
 import runpy
 import shutil
 import sys
+from operator import itemgetter
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,6 +15,7 @@ import pytest
 from patcher.registry.discovery import BUILT_IN
 from tests.conftest import fetched
 from tests.files import write
+from tests.patches.stand_ins import Anything
 
 ID = "cache-key"
 HELPER = "vllm/_patcher/cache_key.py"
@@ -91,9 +94,11 @@ def digest(site):
     return helper(site)["digest"]()
 
 
-def test_built_in_patches_alone_leave_the_keys_as_they_are(cli, release):
-    site = release("0.31.0")
-    assert cli("apply", "--target", site).code == 0
+@pytest.mark.parametrize("version", ["0.31.0", pytest.param("0.36.0", marks=pytest.mark.releases)])
+def test_built_in_patches_alone_leave_the_keys_as_they_are(cli, release, version):
+    site = release(version)
+    every_patch = {path.parent.name for path in BUILT_IN.glob("*/patch.toml")}
+    assert cli("apply", *every_patch - {"drafter-compact-block"}, "--target", site).code == 0
     assert (helper(site)["factors"](), helper(site)["suffix"]()) == ({}, "")
 
 
@@ -156,6 +161,74 @@ def test_a_releases_own_key_changes_only_with_a_users_patch(run, site, version, 
     assert key() != stock
 
 
+def test_a_users_patch_under_a_built_in_ones_id_changes_the_keys(run, site, tmp_path):
+    write(tmp_path / "patches", {"memory-cap/patch.toml": USERS_PATCHES["scale/patch.toml"]})
+    run("apply", ID, "memory-cap")
+    assert digest(site)
+
+
+def test_a_patch_to_an_editable_package_changes_the_keys(run, site, tmp_path, monkeypatch):
+    run("apply", ID, "other-package")
+    expected = digest(site)
+    (tmp_path / "checkout").mkdir()
+    package = shutil.move(site / "kernels", tmp_path / "checkout")
+    finder = SimpleNamespace(MAPPING={"kernels": str(package)})
+    monkeypatch.setitem(sys.modules, "__editable___kernels_1_0_finder", finder)
+    assert digest(site) == expected
+
+
+def function_of(site, file, name):
+    """Return a function of a release, with mocks for all that it imports."""
+    source = ast.parse((site / file).read_text())
+    function = next(node for node in ast.walk(source) if getattr(node, "name", "") == name)
+    function.decorator_list = []
+    build = SimpleNamespace(VLLM_IMAGE_TAG="v1", VLLM_BUILD_COMMIT="abc")
+    scope = Anything(envs=build, SnapshotRuntimeIdentity=dict, hash_factors=itemgetter("build"))
+    scope["importlib"].metadata.version.return_value = "1.0"
+    scope["vllm"].version.__version__ = "1.0"
+    if (site / HELPER).exists():
+        scope["cache_key"] = SimpleNamespace(**helper(site))
+    exec(compile(ast.Module([function], []), file, "exec"), scope)
+    return scope[name]
+
+
+def snapshots_key(site):
+    current_identity = function_of(site, "vllm/snapshot/runtime.py", "current_identity")
+    tools = mock.MagicMock(_gpu_identity=lambda uuid: "abc", _torch_identity=lambda: "ab")
+    return current_identity(tools, "a GPU")["vllm_version"]
+
+
+def mooncakes_key(site):
+    config = mock.Mock()
+    config.kv_transfer_config.kv_connector_extra_config = {"cache_prefix": "auto"}
+    file = "vllm/distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py"
+    return function_of(site, file, "_resolve_cache_prefix")(config)
+
+
+def weight_caches_key(site):
+    make_key = function_of(site, "vllm/preload/protocol.py", "from_model_config")
+    mocks = {name: mock.MagicMock() for name in inspect.signature(make_key).parameters}
+    return make_key(**mocks | {"cls": dict})["vllm_version"]
+
+
+def test_the_keys_that_vllm_takes_from_its_build_follow_the_patches(cli, release, tmp_path):
+    def keys_after(*command):
+        assert cli(*command, "--target", site).code == 0
+        return snapshots_key(site), mooncakes_key(site), weight_caches_key(site)
+
+    def changed(before, after):
+        return [one != other for one, other in zip(before, after, strict=True)]
+
+    site = release("0.36.0")
+    mine = 'format = 1\n[[edit]]\nfile = "vllm/version.py"\nappend = "MINE = True"\n'
+    write(tmp_path / "patches", {"mine/patch.toml": mine})
+    stock = snapshots_key(site), mooncakes_key(site), weight_caches_key(site)
+    built_in = keys_after("apply", ID)
+    assert changed(stock, built_in) == [True, True, False]
+    assert changed(built_in, keys_after("apply", "mine")) == [True, True, True]
+    assert keys_after("revert", "mine") == built_in
+
+
 class EmptyConfig:
     def __getattr__(self, name):
         return None
@@ -171,10 +244,10 @@ def test_with_the_patch_in_place_nothing_warns(run):
 
 
 def test_a_users_patch_without_it_warns_once_and_names_the_folders(run):
-    (warning,) = warnings(run("apply", "scale", "kernel"))
+    (warning,) = warnings(run("apply", "scale", "kernel", "--skip", ID))
     assert f"`{ID}` is left out" in warning
     assert "delete torch_compile_cache, startup_plan, modelinfos in VLLM_CACHE_ROOT" in warning
-    assert warnings(run("check", "--applied", "scale", "kernel")) == [warning]
+    assert warnings(run("check", "--applied", "scale", "kernel", "--skip", ID)) == [warning]
 
 
 def test_a_patch_to_another_package_does_not_warn(run):

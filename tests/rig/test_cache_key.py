@@ -44,7 +44,7 @@ def test_a_users_patch_and_its_revert_take_effect_on_a_warm_cache(built, tmp_pat
     assert (compiled, model_infos) == (True, 1)
 
     # This is the fault: without cache-key, the user's patch is in place and changes nothing.
-    rig.revert("cache-key").patch("mine")
+    rig.revert("cache-key").patch("mine", "--skip", "cache-key")
     assert start() == (stock, False, 1)
 
     rig.patch("cache-key")
