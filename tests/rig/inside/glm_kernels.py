@@ -21,6 +21,8 @@ from vllm.v1.attention.backends.mla import xpu_mla_sparse
 
 KEY_BYTES = 128
 _index = sparse_indexer.SparseAttnIndexerKpool.forward_cuda
+# For each indexer's cache, the keys of the longest request, as a decode step last read them.
+longest_keys = {}
 _write_pools = kpool_compress.kpool_compress_and_write_cache
 
 
@@ -102,6 +104,8 @@ def decode_scores(queries, cache, weights, lengths, block_table, schedule, max_m
             keys, scales = _read_pools(cache, block_table[row], count)
             keys, scales = keys.view(torch.float8_e4m3fn), scales.view(torch.float32).flatten()
             scores[row, :, :count] = _scores(queries[0][row], keys, scales, weights[row])
+            if count >= len(longest_keys.get(cache.data_ptr(), ())):
+                longest_keys[cache.data_ptr()] = keys.float() * scales[:, None]
     return scores.flatten(0, 1)
 
 
