@@ -1,6 +1,6 @@
 """Diffs on real history: how many `rebase` carries to the next release, beside git and patch.
 
-    python -m bench.bump [--seed N] [--each N] [--no-type-check] [OLD:NEW ...]
+    python -m bench.bump [--seed N] [--each N] [OLD:NEW ...]
 
 The merge was tuned on seeds 0, 1 and 3. Report on another. Odd and even seeds share no file.
 """
@@ -19,11 +19,15 @@ from pathlib import Path
 
 from bench.diff_samples import Sample, drifting, fault_of, only_context_changed, text_of
 from bench.history import PAIRS
-from patcher.authoring.bump import Bump, rebase_one, save
+from patcher.authoring.bases import Bump
+from patcher.authoring.bump import rebase_recipe
+from patcher.authoring.rebase_saving import file_changes
 from patcher.authoring.snapshot import result_of
-from patcher.authoring.stack import Stack
+from patcher.authoring.writer import write_all
+from patcher.checks import checked_plan
 from patcher.errors import CannotRun
 from patcher.registry.load import load_patch
+from patcher.registry.patch import Selection
 from patcher.report.diffs import file_diff
 from patcher.targets.releases.fetch import fetch_release
 
@@ -37,7 +41,6 @@ def main() -> None:
     parser.add_argument("pairs", nargs="*", default=PAIRS, metavar="OLD:NEW")
     parser.add_argument("--seed", type=int, default=5)
     parser.add_argument("--each", type=int, default=30, help="diffs in a pair")
-    parser.add_argument("--no-type-check", action="store_true", help="it takes most of the time")
     options = parser.parse_args()
     gc.set_threshold(200_000)
     tally = Tally()
@@ -46,7 +49,7 @@ def main() -> None:
         for release in (old, new):
             release.files = cache(release.files)  # Every plan lists the files again.
         rng = random.Random(f"{options.seed} {pair}")
-        bump = Bump(new, old, may_fetch=False, type_check=not options.no_type_check)
+        bump = Bump(new, old, may_fetch=False)
         samples = drifting(old, new, options.seed, rng)
         wanted = tally["all",] + options.each
         while tally["all",] < wanted:
@@ -88,12 +91,12 @@ def by_rebase(sample: Sample, bump: Bump, folder: Path) -> Result:
     """Rebase and save the diff, and return what the saved file then does."""
     path = folder / "sample.diff"
     path.write_text(sample.diff)
-    stack = Stack(load_patch(path))
-    rebased = rebase_one(stack, bump)
+    (rebased,) = rebase_recipe(Selection((load_patch(path),)), bump)
     if not rebased.ok:
         return None
-    save(rebased, folder)
-    result = result_of(Stack(load_patch(path)).plan(bump.target))
+    write_all(file_changes([rebased], [folder], folder))
+    saved = Selection((load_patch(path),), type_check=False)
+    result = result_of(checked_plan(bump.target, saved))
     return {file: text_of(result, file) for file in result.replaced}
 
 

@@ -19,8 +19,9 @@ from bench import samples
 from bench.lineage import lineage
 from bench.samples import Anchor, Case, Tree
 from patcher.authoring.rebase_anchors import rebase_anchors
-from patcher.authoring.stack import Stack
+from patcher.authoring.stack import unchecked_plan
 from patcher.authoring.toml_text import toml_table
+from patcher.checks import checked_plan
 from patcher.drift.adapt import adapted
 from patcher.drift.candidates import Candidate
 from patcher.drift.corpus import Corpus
@@ -28,7 +29,7 @@ from patcher.drift.search import diagnose_shapes
 from patcher.engine.hunks import place_hunks
 from patcher.engine.inventory import Inventory
 from patcher.registry.load import parse_patch
-from patcher.registry.patch import Hunk, Patch, Shape
+from patcher.registry.patch import Hunk, Patch, Selection, Shape
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.text import decode
 from patcher.syntax.tree import same
@@ -153,11 +154,14 @@ def judged(case: Case, proposal: Candidate | None) -> str:
 
 
 def is_proved(anchor: Anchor, old: Release, new: Release) -> bool:
-    stack = Stack(patch_of(anchor))
-    rebased = rebase_anchors(stack, patch_text(anchor), stack.plan(new), stack.plan(old))
-    if not rebased.plan.ok:
-        print(f"not proved: {anchor.function}: {rebased.plan.outcomes[0].detail}", file=sys.stderr)
-    return bool(rebased.steps) and rebased.plan.ok and rebased.stack.plan(old).ok
+    patch = patch_of(anchor)
+    plans = unchecked_plan(new, patch), unchecked_plan(old, patch)
+    rebased = rebase_anchors(patch, patch_text(anchor), *plans)
+    selection = Selection((rebased.patch,), type_check=False)
+    on_new, on_old = (checked_plan(release, selection) for release in (new, old))
+    if not on_new.ok:
+        print(f"not proved: {anchor.function}: {on_new.outcomes[0].detail}", file=sys.stderr)
+    return bool(rebased.steps) and on_new.ok and on_old.ok
 
 
 def _with_file(release: Release, file: str, content: bytes) -> Release:

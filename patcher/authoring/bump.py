@@ -1,338 +1,269 @@
-"""Take patches to a target: mend each, or find that upstream has merged it, and save the result."""
+"""Take a recipe to a target: mend each patch in turn, and then prove them all together.
 
-import os
-import shutil
-import tempfile
+Each patch is mended by itself and without checks, so that the time grows with their number alone.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum
-from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
+from dataclasses import replace
 
-import tomlkit
-
-from patcher.authoring.diff_rewrite import with_applied_upstream, with_new_hunks
-from patcher.authoring.rebase_anchors import Step, rebase_anchors
-from patcher.authoring.rebase_diff import DiffOnBase
-from patcher.authoring.stack import Past, Stack, trace
-from patcher.authoring.toml_text import PatchToml
+from patcher.authoring.bases import Bump, Past, base_of_recipe, trace
+from patcher.authoring.pins import Pin, bases_of_followers, older_texts
+from patcher.authoring.rebase_patch import Rebased, Verdict, mend
+from patcher.authoring.stack import Stacked, lower_first, patches_under, unchecked_plan
 from patcher.checks import checked_plan
-from patcher.drift.candidates import Diagnosis
-from patcher.drift.diagnose import diagnose, upstream_changes
-from patcher.drift.merge import Conflict
-from patcher.engine.outcome import Outcome, Problem, State
+from patcher.drift.beneath import Beneath
+from patcher.drift.diagnose import diagnose
+from patcher.engine.outcome import Kind, Outcome, State
 from patcher.engine.plan import Plan
-from patcher.engine.target import Target
-from patcher.errors import CannotRun
-from patcher.registry.load import PATCH_FILE, parse_patch
-from patcher.registry.patch import FileDiff, Patch, Selection
-from patcher.registry.paths import package_of
-from patcher.registry.textfile import read_bytes, read_text
-from patcher.syntax.text import with_newlines
+from patcher.engine.questions import answer_to
+from patcher.errors import PatchFailed
+from patcher.registry.answers import answered
+from patcher.registry.patch import Answer, Patch, Selection
+
+_MISSES = (Kind.MISS, Kind.NEED, Kind.TRIPWIRE)
 
 
-class Verdict(str, Enum):
-    FITS = "fits"
-    MENDED = "mended"
-    MERGED = "merged upstream"
-    NEEDS_YOU = "needs you"
+def rebase_recipe(
+    selection: Selection,
+    bump: Bump,
+    pins: Sequence[Pin] = (),
+    *,
+    only: str | None = None,
+    others: Sequence[Patch] = (),
+) -> list[Rebased]:
+    """Rebase the selected patches, and return them in the order in which they are to be mended.
+
+    With `only`, that one alone is rebased, and `others` are the rest of its recipe.
+    """
+    return _Rebase(selection, bump, pins, only, others).run()
 
 
-@dataclass(frozen=True)
-class Rebased:
-    """What became of one patch. In each plan the patch's own outcome is the first."""
+class _Rebase:
+    def __init__(
+        self,
+        selection: Selection,
+        bump: Bump,
+        pins: Sequence[Pin],
+        only: str | None,
+        others: Sequence[Patch],
+    ) -> None:
+        self._selection = selection
+        self._bump = bump
+        self._pins = pins
+        self._only = only
+        self._others = [patch for patch in others if patch.id != only]
+        self._first = checked_plan(bump.target, replace(selection, type_check=False))
+        self._recipe = [p for p in selection.selected if p.id in self._first.as_loaded]
+        self._stacked = Stacked(bump.target, self._recipe)
+        self._results: dict[str, Rebased] = {}
+        self._stuck: set[str] = set()
+        """The patches that do not fit, and could not be mended."""
+        self._unneeded = {outcome.id for outcome in self._first.outcomes if _is_unneeded(outcome)}
 
-    patch: Patch
-    past: Past
-    before: Plan
-    plan: Plan
-    """The target's plan, without and with the changes."""
-    on_base: Plan | None = None
-    """The base's plan with the changes, where the patch has to go on fitting that too."""
-    texts: Mapping[Path, tuple[str, str]] = field(default_factory=dict)
-    """The old and the new text of each of the patch's files that changes."""
-    steps: Sequence[Step] = ()
-    diagnoses: Mapping[Problem, Diagnosis] = field(default_factory=dict)
-    conflicts: Sequence[Conflict] = ()
-    merged: str = ""
-    """The release that the changes record as having merged the patch."""
-    objection: str = ""
-    """Why it needs its author, where the plans do not say."""
+    def run(self) -> list[Rebased]:
+        chosen = [patch for patch in self._recipe if patch.id not in self._selection.companions]
+        wanted = list(filter(self._is_wanted, chosen))
+        to_trace = [patch for patch in wanted if _has_a_past(patch, self._first.by_id[patch.id])]
+        pasts = trace(to_trace, self._recipe, self._bump)
+        for patch in lower_first(self._recipe):
+            if self._is_wanted(patch):
+                self._record(self._mended(patch, pasts.get(patch.id)))
+            elif _misses(self._first.by_id[patch.id]):
+                self._stuck.add(patch.id)
+        self._keep_for_pins()
+        while self._has_refused_some(final := self._final_plan()):
+            self._keep_for_pins()
+        for name, rebased in list(self._results.items()):
+            if name not in final.as_loaded:  # It is a default patch, and has made way.
+                del self._results[name]
+            elif rebased.ok:
+                self._results[name] = self._as_proved(rebased, final)
+        self._look_beneath(final, pasts)
+        return list(self._results.values())
 
-    @property
-    def outcome(self) -> Outcome:
-        return self.plan.outcomes[0]
+    def _is_wanted(self, patch: Patch) -> bool:
+        return self._only in (None, patch.id)
 
-    @property
-    def ok(self) -> bool:
-        return self.plan.ok and not self.objection and (self.on_base is None or self.on_base.ok)
+    def _record(self, rebased: Rebased) -> None:
+        name = rebased.patch.id
+        self._results[name] = rebased
+        self._stacked.patches[name] = rebased.new if rebased.ok else rebased.patch
+        if not rebased.ok:
+            self._stuck.add(name)
 
-    @property
-    def verdict(self) -> Verdict:
-        if not self.ok:
-            return Verdict.NEEDS_YOU
-        if self.outcome.state_after is State.UPSTREAM:
-            return Verdict.MERGED
-        if self.texts:
-            return Verdict.MENDED
-        return Verdict.FITS
-
-
-@dataclass(frozen=True)
-class Bump:
-    """Where the patches are to go, and what may be used on the way."""
-
-    target: Target
-    base: Target | None = None
-    """A release that the patches fit, if the user has named one."""
-    may_fetch: bool = True
-    type_check: bool = True
-
-
-def rebase_one(stack: Stack, bump: Bump) -> Rebased:
-    """Rebase one patch, which is stacked on those that it follows."""
-    name = stack.patch.id
-    planned = stack.plan(bump.target)
-    for lower in planned.outcomes[1:]:
-        raise CannotRun(
-            f"{name} follows {lower.id}, which is {lower.state.value}. Mend that one first."
+    def _mended(self, patch: Patch, past: Past | None) -> Rebased:
+        """Mend one patch on those under it, as they are by now."""
+        planned = _own(self._first, patch.id)
+        under = patches_under(patch, self._stacked.patches)
+        rests_on_a_change = any(
+            self._results[lower.id].texts for lower in under if lower.id in self._results
         )
-    may_fetch = bump.may_fetch and planned.outcomes[0].state is State.DRIFTED
-    past = trace([stack], bump.target, bump.base, may_fetch)[name]
-    if (base := bump.base) and not (past.base or past.merged):
-        raise CannotRun(f"{name} does not fit {base.location}. Give --base a release that it fits.")
-    return _type_checked(_mend(stack, planned, past), stack, bump)
+        if patch.id in self._unneeded:
+            return mend(planned, past or Past(patch))
+        is_companion = patch.id in self._selection.companions
+        if is_companion or not (_misses(planned.outcomes[0]) or rests_on_a_change):
+            # It fits. Whatever else stands against it, the final plan will say.
+            passing = replace(planned.outcomes[0], problems=[])
+            fitting = replace(planned, by_id={patch.id: passing})
+            return Rebased(patch, Past(patch), planned, fitting, patch)
+
+        planned = unchecked_plan(self._stacked.below(patch, self._stuck | self._unneeded), patch)
+        if planned.ok:
+            return Rebased(patch, Past(patch), planned, planned, patch)
+        past = past or trace([patch], self._recipe, self._bump)[patch.id]
+        stuck = [lower for lower in under if lower.id in self._stuck]
+        if self._bump.base and not (past.base or past.merged or stuck):
+            diagnoses = diagnose(planned)
+            return Rebased(patch, past, planned, planned, patch, diagnoses=diagnoses)
+        if stuck and past.stacked:
+            # It can be merged if it does without them on the base too.
+            if without_them := past.stacked.fit(patch, self._stuck):
+                return mend(planned, replace(past, base=without_them))
+        elif not any(self._shares_a_file(patch, lower) for lower in stuck):
+            return mend(planned, past)
+        return self._waiting(Rebased(patch, past, planned, planned, patch))
+
+    def _shares_a_file(self, patch: Patch, other: Patch) -> bool:
+        return not self._stacked.paths_of(patch).isdisjoint(self._stacked.paths_of(other))
+
+    def _waiting(self, rebased: Rebased) -> Rebased:
+        """Return a failing patch with the stuck one that it rests on, if there is one."""
+        under = patches_under(rebased.patch, self._stacked.patches)
+        stuck = [lower for lower in under if lower.id in self._stuck]
+        if not stuck:
+            return rebased
+        lower = max(stuck, key=lambda lower: self._shares_a_file(rebased.patch, lower))
+        objection = f"it follows {lower.id}: mend that one first"
+        return replace(rebased, objection=objection, waits_for=lower.id)
+
+    def _refuse(self, refused: Rebased) -> None:
+        """Take back the changes to a patch, and those to each patch that was mended on them."""
+        self._record(refused)
+        for rebased in list(self._results.values()):
+            under = patches_under(rebased.patch, self._stacked.patches)
+            if rebased.is_to_be_saved and refused.patch in under:
+                self._record(self._waiting(rebased))
+
+    def _keep_for_pins(self) -> None:
+        """Give each changed patch the older texts that it needs, or refuse the change."""
+        for name in self._results:
+            rebased = self._results[name]
+            if not rebased.is_to_be_saved:
+                continue
+            try:
+                kept = older_texts(rebased.patch, rebased.new, self._pins_of(rebased))
+            except PatchFailed as error:
+                self._refuse(replace(rebased, objection=str(error)))
+                self._keep_for_pins()  # It is stuck now, and may need the texts of those below.
+                return
+            self._results[name] = replace(rebased, kept=kept)
+
+    def _pins_of(self, rebased: Rebased) -> Iterator[Pin]:
+        patch = rebased.patch
+        yield from self._pins
+        if self._only:
+            yield from bases_of_followers(rebased.new, self._others, patch, self._bump)
+        for name in sorted(self._stuck & self._results.keys()):
+            upper = self._results[name]
+            base = upper.past.stacked
+            rests_on_it = base and patch in patches_under(upper.patch, base.patches)
+            if base and rests_on_it and not base.fit(upper.patch, without=[patch.id]):
+                yield Pin.on(base, f"merging {name}")
+        if base := rebased.past.stacked:
+            if patch.diff_path and patch.diff_path.is_symlink():
+                yield Pin.on(base, "those who use the file that it links to")
+            yield Pin.on(base, "its base", may_break=True)
+
+    def _final_plan(self) -> Plan:
+        """Return the plan that `check` will make once the changes are saved."""
+        final = self._plan_of_all()
+        is_answered = False
+        for rebased in list(self._results.values()):
+            if rebased.is_to_be_saved and rebased.patch.answers and not rebased.answers:
+                answers = [*_carried_answers(rebased, final), *self._answers_on_pins(rebased)]
+                self._record(replace(rebased, answers=answers, new=answered(rebased.new, answers)))
+                is_answered |= bool(answers)
+        return self._plan_of_all() if is_answered else final
+
+    def _plan_of_all(self) -> Plan:
+        patches = tuple(self._stacked.patches.get(p.id, p) for p in self._selection.selected)
+        if patches == self._selection.selected and not self._selection.type_check:
+            return self._first
+        return checked_plan(self._bump.target, replace(self._selection, selected=patches))
+
+    def _answers_on_pins(self, rebased: Rebased) -> Iterator[Answer]:
+        """Yield the answers that would lapse on a pin only because the patch's text changes."""
+        for pin in self._pins_of(rebased):
+            if pin.has(rebased.patch) and pin.stacked.fit(rebased.new):
+                patches = (*patches_under(rebased.patch, pin.stacked.patches), rebased.new)
+                selection = Selection(patches, type_check=self._selection.type_check)
+                yield from _carried_answers(rebased, checked_plan(pin.stacked.target, selection))
+
+    def _has_refused_some(self, final: Plan) -> bool:
+        """Refuse each change that fails in the final plan, and return whether there was one."""
+        refused: set[str] = set()
+        for name in reversed(self._results):
+            rebased, outcome = self._results[name], final.by_id.get(name)
+            if not outcome:
+                continue
+            # Of two that clash, the earlier one may pass once the later one is out of its way.
+            is_rid_of_rival = any(problem.rival in refused for problem in outcome.problems)
+            if rebased.is_to_be_saved and outcome.fails and not is_rid_of_rival:
+                refused.add(name)
+        for name in refused:
+            self._refuse(self._waiting(replace(self._results[name], plan=_own(final, name))))
+        return bool(refused)
+
+    def _as_proved(self, rebased: Rebased, final: Plan) -> Rebased:
+        proof = _own(final, rebased.patch.id)
+        if rebased.texts:
+            return replace(rebased, plan=proof)
+        rebased = replace(rebased, before=proof, plan=proof)
+        if rebased.outcome.state in (State.DRIFTED, State.CONFLICT):
+            return self._waiting(rebased)
+        return rebased
+
+    def _look_beneath(self, final: Plan, pasts: Mapping[str, Past]) -> None:
+        """Note what upstream has changed in the functions of each patch that goes in."""
+        going_in = [
+            rebased
+            for rebased in self._results.values()
+            if rebased.verdict in (Verdict.FITS, Verdict.MENDED)
+            and (self._only or not rebased.patch.built_in)
+        ]
+        if not going_in or not (base := base_of_recipe(pasts.values(), self._bump)):
+            return
+        beneath = Beneath(Stacked(base, ()).bare, self._stacked.bare)
+        for rebased in going_in:
+            changed = beneath.changed_functions(final, rebased.patch.id)
+            self._results[rebased.patch.id] = replace(rebased, beneath=changed)
 
 
-def rebase_all(patches: Sequence[Patch], bump: Bump) -> list[Rebased]:
-    """Rebase each patch that fails, after those that it follows and among all that pass by then."""
-    whole = checked_plan(bump.target, Selection(tuple(patches), type_check=bump.type_check))
-    passing = {patch.id: patch for patch in patches if not whole.by_id[patch.id].fails}
-    stacks = {patch.id: _among(patch, patches) for patch in patches}
-    to_trace = [stacks[patch.id] for patch in patches if _has_a_past(patch, whole.by_id[patch.id])]
-    pasts = trace(to_trace, bump.target, bump.base, bump.may_fetch)
-
-    results: dict[str, Rebased] = {}
-    for patch in _lower_first(patches):
-        own = replace(whole, by_id={patch.id: whole.by_id[patch.id]})
-        past = pasts.get(patch.id, Past(stacks[patch.id]))
-        rebased = Rebased(patch, past, own, own)
-        stack = _among(patch, list(passing.values()))
-        if patch.id in passing:
-            rebased = _mend(stack, own, past)
-        elif blocker := _blocker(stacks[patch.id], whole, results):
-            rebased = replace(rebased, objection=f"it follows {blocker}: mend that one first")
-        else:
-            rebased = _type_checked(_mend(stack, stack.plan(bump.target), past), stack, bump)
-        if rebased.ok:
-            passing[patch.id] = _reloaded(rebased)
-        results[patch.id] = rebased
-    return list(results.values())
+def _own(whole: Plan, name: str) -> Plan:
+    return replace(whole, by_id={name: whole.by_id[name]})
 
 
-def _among(patch: Patch, patches: Sequence[Patch]) -> Stack:
-    return Stack(patch, tuple(other for other in patches if other.id != patch.id))
+def _misses(outcome: Outcome) -> bool:
+    """Return whether a patch fails because the code that it quotes has changed."""
+    return any(problem.kind in _MISSES for problem in outcome.problems)
+
+
+def _is_unneeded(outcome: Outcome) -> bool:
+    return bool(outcome.skip_reason) and not outcome.fails
 
 
 def _has_a_past(patch: Patch, outcome: Outcome) -> bool:
     """Return whether older releases could mend a patch, or say when upstream merged it."""
-    if outcome.state is State.DRIFTED:
+    if _misses(outcome):
         return True
     return outcome.state_after is State.UPSTREAM and not patch.built_in and not patch.merged
 
 
-def _lower_first(patches: Sequence[Patch]) -> list[Patch]:
-    by_id = {patch.id: patch for patch in patches}
-    graph = {patch.id: sorted(patch.follows & by_id.keys()) for patch in patches}
-    try:
-        return [by_id[name] for name in TopologicalSorter(graph).static_order()]
-    except CycleError:  # The plans report it.
-        return list(patches)
-
-
-def _blocker(stack: Stack, whole: Plan, results: Mapping[str, Rebased]) -> str:
-    """Return the ID of a patch that still fails, and that the stack's own patch rests on."""
-    # Only a plan's patches have the installed paths of their diffs.
-    paths = {outcome.id: outcome.patch.paths for outcome in whole.outcomes if outcome.patch}
-    patch = stack.patch
-    for lower in stack.lower().others:
-        rests_on_it = lower.id in patch.requires or paths[lower.id] & paths[patch.id]
-        if rests_on_it and lower.id in results and not results[lower.id].ok:
-            return lower.id
-    return ""
-
-
-def _type_checked(rebased: Rebased, stack: Stack, bump: Bump) -> Rebased:
-    """Plan a patch that has passed everything else once more, with the type check."""
-    if not bump.type_check or rebased.verdict not in (Verdict.FITS, Verdict.MENDED):
-        return rebased
-    proof = Stack(_reloaded(rebased), stack.others).plan(bump.target, type_check=True)
-    if rebased.texts:
-        return replace(rebased, plan=proof)
-    return replace(rebased, before=proof, plan=proof)
-
-
-def _mend(stack: Stack, planned: Plan, past: Past) -> Rebased:
-    """Return a patch mended, or marked as merged, or with what stands in the way of both."""
-    unchanged = Rebased(stack.patch, past, planned, planned)
-    diff = None
-    if past.base and (on_base := past.base.outcomes[0].patch) and on_base.diffs:
-        diff = DiffOnBase(on_base, past.stack.text_below(past.base))
-    mended = unchanged
-    if planned.outcomes[0].state is State.DRIFTED:
-        mended = _follow_the_code(stack, unchanged, diff)
-    release = _merging_release(planned, past, diff)
-    if not release:
-        return mended
-    if mended.verdict in (Verdict.FITS, Verdict.MENDED):
-        objection = f"upstream had it in {release}, but the target does not: was it taken back?"
-        return replace(mended, objection=objection)
-    return _mark_as_merged(stack, unchanged, release)
-
-
-def _merging_release(planned: Plan, past: Past, diff: DiffOnBase | None) -> str:
-    """Return the first release that has all of a patch, if that can be said for every use of it."""
-    patch, package = planned.outcomes[0].patch, planned.target.package
-    assert patch
-    if patch.parameters or any(package_of(path, package) != package for path in patch.paths):
-        return ""
-    if diff and not patch.edits and not patch.files:
-        for version, files in past.later:
-            if diff.is_in(files):
-                return version
-    return past.merged
-
-
-def _follow_the_code(stack: Stack, rebased: Rebased, diff: DiffOnBase | None) -> Rebased:
-    """Carry a drifted patch's diff to the target, and then move its anchors."""
-    past = rebased.past
-    if diff:
-        try:
-            carried = _carry_diff(stack, rebased, diff)
-            if carried.texts:
-                stack = replace(stack, patch=_reloaded(carried))
-                carried = replace(carried, plan=stack.plan(rebased.plan.target))
-            rebased = carried
-        except CannotRun as error:  # The other patches of a bump can still be mended.
-            return replace(rebased, objection=f"its new hunks cannot be saved: {error}")
-    if stack.patch.path.name != PATCH_FILE:
-        return replace(rebased, diagnoses=diagnose(rebased.plan, past.base))
-
-    old = read_text(stack.patch.path)
-    moved = rebase_anchors(stack, old, rebased.plan, past.base)
-    on_base = None
-    if moved.steps and past.base and not rebased.texts:
-        on_base = Stack(moved.stack.patch, past.stack.others).plan(past.base.target)
-    texts = dict(rebased.texts)
-    if moved.steps:
-        texts[stack.patch.path] = old, moved.text
-    conflicts = list(rebased.conflicts)
-    if past.base:
-        conflicts += upstream_changes(moved.plan, past.base)
-    return replace(
-        rebased,
-        plan=moved.plan,
-        on_base=on_base,
-        texts=texts,
-        steps=moved.steps,
-        diagnoses=moved.diagnoses,
-        conflicts=conflicts,
-    )
-
-
-def _carry_diff(stack: Stack, rebased: Rebased, diff: DiffOnBase) -> Rebased:
-    failing = [p.part.file for p in rebased.outcome.problems if isinstance(p.part, FileDiff)]
-    carried = diff.carry(stack.text_below(rebased.plan), failing)
-    if carried.conflicts or not carried.hunks:
-        return replace(rebased, conflicts=carried.conflicts)
-    path = _diff_file(rebased.patch)
-    old = read_text(path)
-    new = with_new_hunks(old, path, list(diff.kinds), carried.hunks)
-    return replace(rebased, texts={path: (old, new)})
-
-
-def _diff_file(patch: Patch) -> Path:
-    if patch.path.name != PATCH_FILE:
-        return patch.path
-    return patch.path.parent / str(tomlkit.parse(read_text(patch.path))["diff"])
-
-
-def _mark_as_merged(stack: Stack, rebased: Rebased, release: str) -> Rebased:
-    path = rebased.patch.path
-    old = read_text(path)
-    if path.name == PATCH_FILE:
-        toml = PatchToml(with_newlines(old))
-        toml.set_key("merged", release)
-        new = toml.text
-        if "\r\n" in old:
-            new = with_newlines(new, "\r\n")
-    else:
-        new = with_applied_upstream(old, path, release)
-    rebased = replace(rebased, texts={path: (old, new)}, merged=release)
-    stack = replace(stack, patch=_reloaded(rebased))
-    return replace(rebased, plan=stack.plan(rebased.plan.target))
-
-
-def _reloaded(rebased: Rebased) -> Patch:
-    """Return the patch as its new texts will load, in the same order among the other patches."""
-    patch = rebased.patch
-    if not rebased.texts:
-        return patch
-    files = {}
-    if patch.path.name == PATCH_FILE:
-        files = {name: read_bytes(path) for name, path in _files_in(patch.path.parent)}
-    for path, (_, new) in rebased.texts.items():
-        files[path.relative_to(patch.path.parent).as_posix()] = new.encode()
-    text = read_text(patch.path)
-    if patch.path in rebased.texts:
-        _, text = rebased.texts[patch.path]
-    package = rebased.plan.target.package
-    loaded = parse_patch(text, patch.path, built_in=patch.built_in, package=package, files=files)
-    return replace(loaded.bind(patch.values), follows=patch.follows)
-
-
-def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        if "__pycache__" not in path.parts:
-            yield path.relative_to(folder).as_posix(), path
-
-
-def destination_of(patch: Patch, own_patches: Path) -> Path:
-    """Return where a rebased patch is saved. A built-in one goes among the user's own."""
-    if patch.built_in:
-        return own_patches.absolute() / patch.id / PATCH_FILE
-    return patch.path
-
-
-def save(rebased: Rebased, own_patches: Path) -> None:
-    """Write each new text whole or not at all. A built-in patch is saved as the user's copy."""
-    patch = rebased.patch
-    for path, (old, _) in rebased.texts.items():
-        if read_text(path) != old:
-            raise CannotRun(f"{path} was changed while patcher was running. Run it again.")
-    if patch.built_in:
-        _save_copy(rebased, destination_of(patch, own_patches).parent)
-        return
-    for path, (_, new) in rebased.texts.items():
-        final = path.resolve()
-        with tempfile.TemporaryDirectory(prefix=".", dir=final.parent) as hidden:
-            draft = Path(hidden, final.name)
-            draft.write_bytes(new.encode())
-            shutil.copymode(final, draft)
-            os.replace(draft, final)
-
-
-def _save_copy(rebased: Rebased, copy: Path) -> None:
-    """Copy a patch's files but not their modes, since an installed patcher may be read-only."""
-    if copy.exists():
-        raise CannotRun(f"{copy} is taken. Name another folder for your copy with --patch-dir.")
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=copy.parent) as hidden:
-        draft = Path(hidden, copy.name)
-        for name, path in _files_in(rebased.patch.path.parent):
-            content = path.read_bytes()
-            if path in rebased.texts:
-                content = rebased.texts[path][1].encode()
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        os.replace(draft, copy)
+def _carried_answers(rebased: Rebased, planned: Plan) -> Iterator[Answer]:
+    """Yield an answer to each question that the old text had answered for the very same code."""
+    name = rebased.patch.id
+    given = {answer.key: answer for answer in rebased.patch.answers}
+    with_old_text = replace(planned, as_loaded={name: rebased.patch})
+    for problem in planned.by_id[name].problems:
+        if problem.can_be_accepted and (old := given.get(answer_to(problem, with_old_text).key)):
+            yield replace(answer_to(problem, planned), why=old.why)

@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
+from itertools import pairwise
 from pathlib import Path
 
 from patcher.engine.phrases import count
 from patcher.errors import CannotRun
-from patcher.registry.diff_text import Section, parse_sections
+from patcher.registry.diff_text import parse_sections
+from patcher.registry.patch import Hunk
+from patcher.syntax.differences import UnifiedHunk, unified_hunks
 from patcher.syntax.text import with_newlines
 
 _CONTEXTS = (3, 5, 8, 16, 64)
@@ -36,6 +39,14 @@ class NewHunks:
 
 
 @dataclass(frozen=True)
+class _Note:
+    """What someone has written between two hunks, and the changed lines of the one below."""
+
+    text: str
+    about: frozenset[str]
+
+
+@dataclass(frozen=True)
 class _Piece:
     """One file's part of a diff, and the prose that stands above it."""
 
@@ -43,6 +54,7 @@ class _Piece:
     name: str
     head: str
     hunks: str
+    notes: tuple[_Note, ...] = ()
 
 
 def with_new_hunks(text: str, path: Path, files: Sequence[str], new: Sequence[NewHunks]) -> str:
@@ -53,11 +65,12 @@ def with_new_hunks(text: str, path: Path, files: Sequence[str], new: Sequence[Ne
         name = _name_in_diff(file, names, files)
         # A file that several commits change gets all of its hunks in the first of them.
         first, *later = [at for at, piece in enumerate(pieces) if piece.name == name]
-        for at in later:
-            pieces[at] = _Piece(pieces[at].prose, "", "", "")
         old = pieces[first]
-        made = [_rewritten(old, hunks) for hunks in new if hunks.was == file]
-        pieces[first : first + 1] = [_Piece(old.prose, "", "", ""), *made]
+        notes = [note for at in (first, *later) for note in pieces[at].notes]
+        for at in later:
+            pieces[at] = _prose(pieces[at].prose)
+        made = _rewritten(old, [hunks for hunks in new if hunks.was == file], notes)
+        pieces[first : first + 1] = [_prose(old.prose), *made]
     new_text = _joined(pieces) + tail
     if _NOT_UTF8.search(new_text):
         raise CannotRun("the lines around a hunk are not UTF-8, so a diff cannot quote them")
@@ -93,26 +106,35 @@ def _pieces(text: str, path: Path) -> tuple[list[_Piece], str]:
     row = 0
     for section in parse_sections(text, path):
         start = section.line - 1
-        first_hunk, stop = _rows_of_hunks(section, lines)
-        parts = lines[row:start], lines[start:first_hunk], lines[first_hunk:stop]
-        prose, head, hunks = map("".join, parts)
-        pieces.append(_Piece(prose, section.names[1], head, hunks))
+        hunks = [_rows_of(hunk, lines) for hunk in section.hunks]
+        first, stop = section.line, section.line
+        if hunks:
+            first, stop = hunks[0].start, hunks[-1].stop
+        notes = []
+        for above, below in pairwise(hunks):
+            if note := "".join(lines[above.stop : below.start]):
+                notes.append(_Note(note, _changed_lines(lines[below.start : below.stop])))
+        prose, head, body = map("".join, (lines[row:start], lines[start:first], lines[first:stop]))
+        pieces.append(_Piece(prose, section.names[1], head, body, tuple(notes)))
         row = stop
     return pieces, "".join(lines[row:])
 
 
-def _rows_of_hunks(section: Section, lines: Sequence[str]) -> tuple[int, int]:
-    first = row = section.line
-    for hunk in section.hunks:
-        while not lines[row].startswith("@@"):
+def _rows_of(hunk: Hunk, lines: Sequence[str]) -> range:
+    row = hunk.line
+    for _ in hunk.lines:
+        row += 1
+        if row < len(lines) and lines[row].startswith("\\"):  # No newline at end of file.
             row += 1
-        if hunk is section.hunks[0]:
-            first = row
-        for _ in range(1 + len(hunk.lines)):
-            row += 1
-            if row < len(lines) and lines[row].startswith("\\"):  # No newline at end of file.
-                row += 1
-    return first, row
+    return range(hunk.line - 1, row)
+
+
+def _changed_lines(signed: Sequence[str]) -> frozenset[str]:
+    return frozenset(line[0] + line[1:].strip() for line in signed if line.startswith(("+", "-")))
+
+
+def _prose(text: str) -> _Piece:
+    return _Piece(text, "", "", "")
 
 
 def _shared_end(one: str, other: str) -> str:
@@ -135,9 +157,27 @@ def _name_in_diff(file: str, names: Sequence[str], files: Sequence[str]) -> str:
     return name
 
 
-def _rewritten(old: _Piece, new: NewHunks) -> _Piece:
-    if new.old == new.new:
-        return _Piece("", "", "", "")
+def _rewritten(old: _Piece, files: Sequence[NewHunks], notes: Sequence[_Note]) -> list[_Piece]:
+    """Return what takes a piece's place. A note goes above the hunk most like its own."""
+    hunks_of = [_hunks(file.old, file.new) for file in files]
+    all_hunks = [hunk for hunks in hunks_of for hunk in hunks]
+    if not all_hunks:
+        return [_prose(note.text) for note in notes]
+    above: dict[UnifiedHunk, str] = defaultdict(str)
+    for note in notes:
+        shared = {hunk: len(note.about & _changed_lines(hunk.lines)) for hunk in all_hunks}
+        above[max(shared, key=shared.__getitem__)] += note.text
+    pieces = []
+    for file, hunks in zip(files, hunks_of, strict=True):
+        if hunks:
+            # Nothing may stand between a file's names and its first hunk.
+            pieces.append(_prose(above.pop(hunks[0], "")))
+            body = "".join(above.pop(hunk, "") + _text_of(hunk, file.old) for hunk in hunks)
+            pieces.append(_Piece("", *_name_and_head(old, file), body))
+    return pieces
+
+
+def _name_and_head(old: _Piece, new: NewHunks) -> tuple[str, str]:
     name, head = old.name, old.head
     if new.file != new.was:
         shared = _shared_end(name, new.was)
@@ -149,7 +189,7 @@ def _rewritten(old: _Piece, new: NewHunks) -> _Piece:
     if index := _INDEX.search(head):
         before, after = (_blob(lines)[: len(index[1])] for lines in (new.old, new.new))
         head = head.replace(index[0], f"index {before}..{after}")
-    return _Piece("", name, head, _hunks(new.old, new.new))
+    return name, head
 
 
 def _blob(lines: Sequence[str]) -> str:
@@ -157,36 +197,20 @@ def _blob(lines: Sequence[str]) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
-def _hunks(old: Sequence[str], new: Sequence[str]) -> str:
+def _hunks(old: Sequence[str], new: Sequence[str]) -> list[UnifiedHunk]:
     """Return the hunks from one text to another, with enough context that each fits only once."""
     whole = "\n".join(["", *old, ""])
     for context in _CONTEXTS:
-        text = ""
-        is_unique = True
-        for group in SequenceMatcher(None, old, new).get_grouped_opcodes(context):
-            _, start, _, new_start, _ = group[0]
-            _, _, stop, _, new_stop = group[-1]
-            is_unique &= whole.count("\n".join(["", *old[start:stop], ""])) == 1
-            ranges = f"-{_range(start, stop)} +{_range(new_start, new_stop)}"
-            text += f"@@ {ranges} @@ {_heading(old[:start])}".rstrip() + "\n"
-            for tag, first, last, new_first, new_last in group:
-                if tag == "equal":
-                    text += _signed(" ", old[first:last])
-                else:
-                    text += _signed("-", old[first:last]) + _signed("+", new[new_first:new_last])
-        if is_unique:
+        hunks = list(unified_hunks(old, new, context))
+        quoted = (old[hunk.old_rows.start : hunk.old_rows.stop] for hunk in hunks)
+        if all(whole.count("\n".join(["", *lines, ""])) == 1 for lines in quoted):
             break
-    return text
+    return hunks
 
 
-def _signed(sign: str, lines: Sequence[str]) -> str:
-    return "".join(f"{sign}{line}\n" for line in lines)
-
-
-def _range(start: int, stop: int) -> str:
-    if start == stop:  # An empty range states the line before it.
-        return f"{start},0"
-    return f"{start + 1},{stop - start}"
+def _text_of(hunk: UnifiedHunk, old: Sequence[str]) -> str:
+    header = f"{hunk.header} {_heading(old[: hunk.old_rows.start])}".rstrip()
+    return "".join(f"{line}\n" for line in (header, *hunk.lines))
 
 
 def _heading(above: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from patcher.authoring.stack import Stack
+from patcher.authoring.stack import unchecked_plan
 from patcher.authoring.toml_text import PatchToml, Value
 from patcher.drift.adapt import CannotAdapt, adapted
 from patcher.drift.candidates import Diagnosis
@@ -32,14 +32,14 @@ class Reanchored:
     text: str
     """The new `patch.toml`."""
     steps: tuple[Step, ...]
-    stack: Stack
+    patch: Patch
     plan: Plan
-    """The stack of the new patch, and its plan for the target."""
+    """The new patch, and its unchecked plan for the target."""
     diagnoses: Mapping[Problem, Diagnosis]
 
 
-def rebase_anchors(stack: Stack, text: str, drifted: Plan, base: Plan | None) -> Reanchored:
-    """Move what can be moved in a `patch.toml`, given the plans for a target and for a base."""
+def rebase_anchors(patch: Patch, text: str, drifted: Plan, base: Plan | None) -> Reanchored:
+    """Move what can be moved in a `patch.toml`, given its own plans for a target and a base."""
     target = drifted.target
     label = f"{target.package} {target.version(target.package) or 'of no known version'}"
     diagnoses = dict(diagnose(drifted, base))
@@ -52,11 +52,11 @@ def rebase_anchors(stack: Stack, text: str, drifted: Plan, base: Plan | None) ->
         if not problems:
             break
         toml = PatchToml(with_newlines(new))
-        written = parse_patch(new, stack.patch.path, package=target.package)
+        written = parse_patch(new, patch.path, package=target.package)
         moved = []
         for problem in problems:
             assert isinstance(problem.part, (Edit, Need, Tripwire))
-            what = _amend(toml, problem.part, diagnoses[problem], stack.patch, written, label)
+            what = _amend(toml, problem.part, diagnoses[problem], patch, written, label)
             if what:
                 moved.append(Step(what, diagnoses[problem]))
         if not moved:
@@ -65,11 +65,11 @@ def rebase_anchors(stack: Stack, text: str, drifted: Plan, base: Plan | None) ->
         new = toml.text
         if "\r\n" in text:
             new = with_newlines(new, "\r\n")
-        written = parse_patch(new, stack.patch.path, package=target.package)
-        stack = replace(stack, patch=_with_parts_of(stack.patch, written))
-        current = stack.plan(target)
+        written = parse_patch(new, patch.path, package=target.package)
+        patch = _with_parts_of(patch, written)
+        current = unchecked_plan(target, patch)
         diagnoses.update(diagnose(current, base))
-    return Reanchored(new, tuple(steps), stack, current, diagnoses)
+    return Reanchored(new, tuple(steps), patch, current, diagnoses)
 
 
 def _with_parts_of(patch: Patch, written: Patch) -> Patch:

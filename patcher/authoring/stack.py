@@ -1,23 +1,20 @@
-"""Plan one patch among others, and trace it back through the releases before a target."""
+"""Plan one patch by itself, on the text that the patches under it leave."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 
-from packaging.version import InvalidVersion, Version
-
-from patcher.authoring.snapshot import result_of, without_blocks
-from patcher.checks import check_file, checked_plan
+from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
+from patcher.engine.draft import Drafts
 from patcher.engine.inventory import Inventory
-from patcher.engine.outcome import State
+from patcher.engine.order import arrange
 from patcher.engine.plan import Plan, plan
+from patcher.engine.roots import place_diffs
 from patcher.engine.target import Target
+from patcher.engine.texts import has_fitting_text
 from patcher.errors import CannotRun
 from patcher.registry.patch import Patch, Selection
-from patcher.targets.releases.fetch import recent_releases
-
-MOST_RELEASES = 20
-"""How many releases a patch is traced back through."""
 
 
 @dataclass(frozen=True)
@@ -27,132 +24,108 @@ class Stack:
     patch: Patch
     others: tuple[Patch, ...] = ()
 
-    def plan(self, target: Target, *, type_check: bool = False) -> Plan:
-        """Return the plan with the patch's own outcome first, and then the others that fail.
 
-        The type check is slow, so only the last plan before a patch is saved asks for it.
-        """
-        made = checked_plan(target, Selection((*self.others, self.patch), type_check=type_check))
-        shown = {self.patch.id: made.by_id[self.patch.id]}
-        for outcome in made.outcomes:
-            if outcome.fails:
-                shown[outcome.id] = outcome
-        return replace(made, by_id=shown)
+class _Unmarked(Snapshot):
+    """Sources that are known to have no markers, so that no plan searches them for any."""
 
-    def lower(self) -> "Stack":
-        """Return the stack of the patch and of those that it follows, directly or not."""
-        others = {patch.id: patch for patch in self.others}
-        found = [self.patch]
-        for patch in found:  # The list grows as it is read.
-            found += [others.pop(name) for name in sorted(patch.follows & others.keys())]
-        return replace(self, others=tuple(found[1:]))
-
-    def that_fits(self, target: Target) -> tuple["Stack", Plan]:
-        """Return the stack less those others that fail on a target, and its plan."""
-        made = self.plan(target)
-        passing = tuple(patch for patch in self.others if patch.id not in made.by_id)
-        if len(passing) == len(self.others):
-            return self, made
-        return replace(self, others=passing).that_fits(target)
-
-    def text_below(self, made: Plan) -> Target:
-        """Return a plan's target as the patch finds it: without markers, after what it follows."""
-        lower = self.lower().others
-        if not lower and not made.inventory.documents:
-            return made.target
-        bare = Inventory(without_blocks(made.inventory))
-        return result_of(plan(bare, Selection(lower), check_file))
+    def patched_packages(self) -> Sequence[str]:
+        return ()
 
 
-@dataclass
-class Past:
-    """What the releases up to a target show of one patch."""
-
-    stack: Stack
-    """The patch, with the patches that it follows on the base."""
-    base: Plan | None = None
-    """The plan for a release that the patch fits."""
-    why_no_base: str = ""
-    merged: str = ""
-    """The first release after the base that has the patch upstream."""
-    later: list[tuple[str, Mapping[str, bytes | None]]] = field(default_factory=list)
-    """Each release after the base, oldest first: its version, and the patch's files in it."""
+def by_itself(patch: Patch) -> Patch:
+    """Return a patch without what it declares about others."""
+    return replace(patch, requires=frozenset(), conflicts=frozenset(), follows=frozenset())
 
 
-def trace(
-    stacks: Sequence[Stack], target: Target, given: Target | None, may_fetch: bool
-) -> dict[str, Past]:
-    """Return each patch's past by its ID. `given` is a base that the user has named.
+def unchecked_plan(target: Target, *patches: Patch) -> Plan:
+    """Plan patches on a text without markers. It shows whether they fit, and what they give.
 
-    The releases are read newest first, each once, until every patch has met one that it fits.
+    No check runs, since new code may need other patches, or names that only another release has.
     """
-    pasts = {stack.patch.id: Past(stack.lower()) for stack in stacks}
-    if given:
-        for past in pasts.values():
-            if not _try_as_base(past, *past.stack.that_fits(given)):
-                past.why_no_base = f"It does not fit {given.location}."
-    if not pasts or not may_fetch:
-        return pasts
+    selection = Selection(tuple(map(by_itself, patches)))
+    return plan(Inventory(_Unmarked(target, {})), selection, lambda _: ())
+
+
+def fitting_plan(target: Target, patch: Patch) -> Plan | None:
+    """Return the unchecked plan of a patch, if it fits a text or is not needed there."""
     try:
-        _walk(pasts.values(), _releases(target, given))
-        reason = "The patch fits none of the last releases."
-    except CannotRun as error:  # A rebase goes on without the releases, and has less to go by.
-        reason = str(error).partition("\n")[0]
-    for past in pasts.values():
-        past.why_no_base = past.why_no_base or reason
-    return pasts
+        if not _may_fit(target, patch):
+            return None
+        made = unchecked_plan(target, patch)
+    except CannotRun:  # This target does not show where the diff's paths start.
+        return None
+    return made if made.ok else None
 
 
-def _releases(target: Target, given: Target | None) -> Iterator[Target]:
-    """Yield the releases after a base up to the target's own, which the target may differ from."""
-    newest = _public_version(target)
-    requirement = f"{target.package}<={newest}"
-    if given:
-        if _public_version(given) >= newest:
-            return
-        requirement += f",>{_public_version(given)}"
-    with closing(recent_releases(requirement, target.package, MOST_RELEASES)) as releases:
-        yield from releases
-
-
-def _public_version(target: Target) -> Version:
-    version = target.version(target.package) or ""
-    try:
-        return Version(Version(version).public)
-    except InvalidVersion:
-        raise CannotRun(f"{version or 'This one'} is not a release's version.") from None
-
-
-def _walk(pasts: Iterable[Past], releases: Iterable[Target]) -> None:
-    still_open = list(pasts)
-    for release in releases:
-        still_open = [past for past in still_open if not _is_done_at(past, release)]
-        if not still_open:
-            return
-
-
-def _is_done_at(past: Past, release: Target) -> bool:
-    """Note what a release shows of a patch, and return whether the older ones no longer matter."""
-    try:
-        stack, made = past.stack.that_fits(release)
-    except CannotRun:  # This release does not show where the diff's paths start.
-        return bool(past.merged)
-    if _try_as_base(past, stack, made):
+def _may_fit(target: Target, patch: Patch) -> bool:
+    """Rule out a diff by its hunks alone. A plan would also parse every file in which it fits."""
+    if patch.merged or patch.unaffected:
         return True
-    version = release.version(release.package) or ""
-    if made.outcomes[0].state is State.UPSTREAM and not made.outcomes[0].warnings:
-        past.merged = version
-    elif past.merged:
-        return True
-    paths = (made.outcomes[0].patch or stack.patch).paths
-    past.later.insert(0, (version, {path: release.read(path) for path in paths}))
-    return False
+    return has_fitting_text(patch, Drafts(Inventory(_Unmarked(target, {}))))
 
 
-def _try_as_base(past: Past, stack: Stack, made: Plan) -> bool:
-    """Make a release the base if the patch has its sites there, and return whether it has."""
-    if not made.ok or made.outcomes[0].state_after is not State.APPLIED:
-        return False
-    past.stack = stack
-    past.base = made
-    return True
+def lower_first(patches: Iterable[Patch]) -> list[Patch]:
+    by_id = {patch.id: patch for patch in patches}
+    graph = {name: sorted(patch.follows & by_id.keys()) for name, patch in by_id.items()}
+    try:
+        return [by_id[name] for name in TopologicalSorter(graph).static_order()]
+    except CycleError:  # The plans report it.
+        return list(by_id.values())
+
+
+def patches_under(patch: Patch, by_id: Mapping[str, Patch]) -> list[Patch]:
+    """Return the patches that one follows, directly or not."""
+    seen = {patch.id}
+    found = [patch]
+    for upper in found:  # The list grows as it is read.
+        names = sorted(name for name in upper.follows if name in by_id and name not in seen)
+        seen.update(names)
+        found += [by_id[name] for name in names]
+    return found[1:]
+
+
+class Stacked:
+    """A target without its markers, and the patches of a recipe, to be laid on it one by one."""
+
+    def __init__(self, target: Target, patches: Iterable[Patch]) -> None:
+        self.target = target
+        self.patches = {patch.id: patch for patch in patches}
+        """The patches by their IDs. One may be replaced by its mended self."""
+        self._layers = arrange(Selection(tuple(self.patches.values())), ()).layers
+        self._inventory = Inventory(target, self.patches.values())
+        self.bare = without_blocks(self._inventory)
+        self._texts: dict[tuple[Patch, ...], Snapshot] = {}
+
+    def below(self, patch: Patch, without: Collection[str] = ()) -> Snapshot:
+        """Return the text that a patch finds, with each patch under it that fits."""
+        by_layer = defaultdict(list)
+        for lower in patches_under(patch, self.patches):
+            if lower.id not in without:
+                by_layer[self._layers[lower.id]].append(lower)
+        text = self.bare
+        laid: tuple[Patch, ...] = ()
+        for _, layer in sorted(by_layer.items()):
+            laid += tuple(sorted(layer, key=lambda lower: lower.id))
+            if laid not in self._texts:
+                self._texts[laid] = self._with_layer(text, layer)
+            text = self._texts[laid]
+        return text
+
+    def fit(self, patch: Patch, without: Collection[str] = ()) -> Plan | None:
+        """Return the unchecked plan of a patch on the text below it, if it fits there."""
+        return fitting_plan(self.below(patch, without), patch)
+
+    def paths_of(self, patch: Patch) -> set[str]:
+        """Return the installed files that a patch names."""
+        try:
+            return place_diffs(patch, self._inventory).paths
+        except CannotRun:  # This target does not show where the diff's paths start.
+            return set()
+
+    def _with_layer(self, text: Snapshot, layer: Sequence[Patch]) -> Snapshot:
+        fitting = [patch for patch in layer if _may_fit(text, patch)]
+        made = unchecked_plan(text, *fitting)
+        while not made.ok:
+            fitting = [patch for patch in fitting if not made.by_id[patch.id].fails]
+            made = unchecked_plan(text, *fitting)
+        return Snapshot(self.target, {**text.replaced, **result_of(made).replaced})

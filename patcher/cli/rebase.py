@@ -1,15 +1,21 @@
 """`patcher rebase`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from patcher.authoring.bump import Bump, rebase_all, rebase_one, save
-from patcher.authoring.stack import Stack
+from patcher.authoring.bases import Bump
+from patcher.authoring.bump import rebase_recipe
+from patcher.authoring.pins import pins_beside
+from patcher.authoring.rebase_saving import file_changes
+from patcher.authoring.writer import write_all
 from patcher.cli import options
+from patcher.cli.pin import target_or_pin
 from patcher.errors import CannotRun, PatchFailed
+from patcher.registry.patch import Selection
 from patcher.report.rebase import RebaseReport
-from patcher.report.setup import Setup
+from patcher.report.setup import Setup, quoted
 from patcher.targets.kinds import locked_target, open_target
 
 OneOrAll = Annotated[
@@ -26,7 +32,7 @@ Base = Annotated[
         "--base",
         metavar="TARGET",
         help="A release that the patch fits, to compare with. "
-        "Default: the newest one up to the target's version.",
+        "Default: the pin if the target is another, else the newest release that it fits.",
     ),
 ]
 
@@ -42,6 +48,7 @@ def rebase(
     assignments: options.Assignments = None,
     platform: options.Platform = None,
     build_args: options.BuildArgs = None,
+    stage: options.Stage = None,
     patch_dirs: options.PatchDirs = None,
     config: options.ConfigOption = None,
     as_json: options.Json = False,
@@ -49,26 +56,30 @@ def rebase(
 ) -> None:
     """Mend drifted patches, and find those that upstream has merged."""
     options.refuse_both_formats(as_json, as_markdown)
-    setup = options.load(config, patch_dirs, target, platform, build_args)
-    given = None
-    if base:
-        given = open_target(base, setup.target_options)
-    with locked_target(target, setup.target_options, writing=False) as found:
-        bump = Bump(found, given, may_fetch=not no_base, type_check=not no_type_check)
-        if patch_id:
-            stack = _stack(setup, patch_id, skip, assignments)
-            results = [rebase_one(stack, bump)]
-        else:
-            patches = options.selection_of(setup, [], skip, assignments).selected
-            if not patches:
-                raise CannotRun(options.NONE_SELECTED)
-            results = rebase_all(patches, bump)
+    setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
+    usual = options.selection_of(setup, [], skip, assignments, no_type_check=no_type_check)
+    selection = usual
+    if patch_id:
+        selection = _with_those_under(patch_id, usual, setup, assignments)
+    if not selection.selected:
+        raise CannotRun(options.NONE_SELECTED)
+    given = open_target(base, setup.target_options) if base else None
+    pin = setup.config.pin if target and target != setup.config.pin else None
+    with locked_target(target_or_pin(setup, target), setup.target_options, writing=False) as found:
+        bump = Bump(found, given, pin, setup.target_options, may_fetch=not no_base)
+        pins = pins_beside(setup.config, setup.registry, setup.target_options, found)
+        results = rebase_recipe(selection, bump, pins, only=patch_id, others=usual.selected)
+    if patch_id and given and results[0].lacks_a_base:
+        raise CannotRun(
+            f"{patch_id} does not fit {given.location}. Give --base a release that it fits."
+        )
 
     own_patches = options.own_patches(setup, patch_dirs)
-    for rebased in results:
-        if write and rebased.ok and rebased.texts:
-            save(rebased, own_patches)
-    report = RebaseReport(setup, own_patches, write)
+    if write:
+        write_all(file_changes(results, setup.registry.folders, own_patches))
+    typed = [f"--set {quoted(assignment)}" for assignment in assignments or ()]
+    typed += [f"--skip {name}" for name in skip or ()]
+    report = RebaseReport(setup, own_patches, write, base, typed, is_ahead_of_pin=bool(pin))
     if as_markdown:
         report.print_markdown(results)
     elif patch_id:
@@ -79,14 +90,13 @@ def rebase(
         raise Exit(PatchFailed.exit_code)
 
 
-def _stack(
-    setup: Setup, patch_id: str, skip: list[str] | None, assignments: list[str] | None
-) -> Stack:
-    """Return the patch, with those under it that `apply` would select."""
-    usual = {patch.id for patch in options.selection_of(setup, [], skip, assignments).selected}
+def _with_those_under(
+    patch_id: str, usual: Selection, setup: Setup, assignments: list[str] | None
+) -> Selection:
+    """Select a patch, with those under it that `apply` would select."""
+    usual_ids = {patch.id for patch in usual.selected} - usual.companions
     ids = [patch_id]
     for patch in map(setup.registry.get, ids):  # The list grows as it is read.
-        ids += sorted((patch.requires | (patch.follows & usual)).difference(ids))
+        ids += sorted((patch.requires | (patch.follows & usual_ids)).difference(ids))
     selection = options.selection_of(setup, ids, [], assignments)
-    bound = {patch.id: patch for patch in selection.selected}
-    return Stack(bound.pop(patch_id), tuple(bound.values()))
+    return replace(selection, type_check=usual.type_check)

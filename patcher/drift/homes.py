@@ -27,15 +27,15 @@ class Homes:
     """Where the code of one of a base's files is in a target."""
 
     def __init__(self, path: str, base: Target, target: Target) -> None:
-        self._base = base
-        self._target = target
+        self.base = base
+        self.target = target
         self.old = source_of(base, path)
         self.is_deleted = target.read(path) is None
         self._sources: dict[str, Source] = {}
 
     def source(self, path: str) -> Source:
         if path not in self._sources:
-            self._sources[path] = source_of(self._target, path)
+            self._sources[path] = source_of(self.target, path)
         return self._sources[path]
 
     def by_file(self, changes: Sequence[LineChange]) -> dict[str, list[LineChange]]:
@@ -72,8 +72,8 @@ class Homes:
     def _python_files(self) -> list[str]:
         if not is_python(self.old.path):
             return []
-        package = package_of(self.old.path, self._target.package)
-        return list(filter(is_python, self._target.files(package)))
+        package = package_of(self.old.path, self.target.package)
+        return list(filter(is_python, self.target.files(package)))
 
     @cached_property
     def _heir(self) -> str:
@@ -83,8 +83,8 @@ class Homes:
         lines = set(map(str.strip, self.old.lines))
         heirs = []
         for path in self._python_files:
-            if self._base.read(path) is None:
-                now = set(map(str.strip, source_of(self._target, path).lines))
+            if self.base.read(path) is None:
+                now = set(map(str.strip, source_of(self.target, path).lines))
                 if overlap(lines, now) >= _SAME_CODE:
                     heirs.append(path)
         return heirs[0] if len(heirs) == 1 else ""
@@ -97,10 +97,10 @@ class Homes:
         top = scope.partition(".")[0]
         headers = [f"def {top}(".encode(), f"class {top}(".encode(), f"class {top}:".encode()]
         for path in self._python_files:
-            data = self._target.read(path) or b""
+            data = self.target.read(path) or b""
             if not any(header in data for header in headers):
                 continue
-            is_new = not defined(source_of(self._base, path), scope)
+            is_new = not defined(source_of(self.base, path), scope)
             if is_new and overlap(had, _lines_of(self.source(path), scope)) >= _SAME_CODE / 2:
                 yield path
 

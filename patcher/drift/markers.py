@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from patcher.drift.homes import Homes, source_of
@@ -38,6 +38,8 @@ class MergedFiles:
     files: Mapping[str, bytes | None]
     """The files to lay over the target. None stands for no file."""
     conflicts: Sequence[MarkedConflict]
+    base: str = ""
+    """The location of the base, if one was needed."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,12 @@ def merge_file(homes: Homes, changes: Sequence[LineChange]) -> FileMerge:
 
 
 def merge_files(
-    base: Target, patched: Target, target: Target, paths: Iterable[str], labels: Labels
+    base: Target,
+    patched: Target,
+    target: Target,
+    paths: Iterable[str],
+    labels: Labels,
+    merge_one: Callable[[Homes, Sequence[LineChange]], FileMerge] = merge_file,
 ) -> MergedFiles:
     """Return the target's files with what merges of a patch, and the rest between markers.
 
@@ -88,7 +95,7 @@ def merge_files(
         else:
             homes = Homes(path, base, target)
             own = changes_between(bare_lines(homes.old), bare_lines(source_of(patched, path)))
-            merged = merge_file(homes, own)
+            merged = merge_one(homes, own)
             for home, placed in merged.carried.items():
                 carried[home] += placed.items()
             for conflict in merged.conflicts:
@@ -108,7 +115,7 @@ def merge_files(
         for number, line in enumerate(lines, 1):
             if line.startswith(opening):
                 marked.append(MarkedConflict(path, number, line.removeprefix(opening)))
-    return MergedFiles(files, marked)
+    return MergedFiles(files, marked, base.location)
 
 
 def first_marker(text: str) -> int | None:

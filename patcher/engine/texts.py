@@ -1,5 +1,6 @@
 """Choose which text of a diff to use on a target: the main one, or one of its older ones."""
 
+import re
 from dataclasses import replace
 
 from patcher.engine.draft import Drafts
@@ -20,9 +21,20 @@ def fitting_text(patch: Patch, drafts: Drafts, layer: int) -> Patch:
     """
     target = drafts.inventory.target
     texts = [patch, *(with_text(patch, older) for older in patch.older.values())]
-    if own := patch.older.get(target.version(target.package) or ""):
+    if own := patch.older.get(label_of_version(target.version(target.package) or "")):
         texts.insert(0, with_text(patch, own))
     return next((text for text in texts if _fits(text, drafts, layer)), patch)
+
+
+def label_of_version(version: str) -> str:
+    """Return a version as it can stand in a file's name."""
+    return re.sub(r"[^\w.+-]", "-", version) or "unversioned"
+
+
+def has_fitting_text(patch: Patch, drafts: Drafts) -> bool:
+    """Return whether every hunk of one of a patch's texts fits files that have no blocks."""
+    texts = [patch, *(with_text(patch, older) for older in patch.older.values())]
+    return any(_fits(text, drafts, 0) for text in texts)
 
 
 def with_text(patch: Patch, older: Patch) -> Patch:

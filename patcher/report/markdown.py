@@ -30,10 +30,10 @@ def code(text: str) -> str:
     return fence + text + fence
 
 
-def code_block(text: str) -> list[str]:
+def code_block(text: str, language: str = "") -> list[str]:
     """Return the lines of a block of code that nothing in the text can end."""
     fence = _fence(text, shortest=3)
-    return [fence, *text.split("\n"), fence]
+    return [fence + language, *text.split("\n"), fence]
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -92,6 +92,11 @@ def unified_hunks(old: Lines, new: Lines, context: int = 3) -> Iterator[UnifiedH
         )
 
 
+def shifted_hunk(hunk: UnifiedHunk, old_by: int, new_by: int) -> UnifiedHunk:
+    """Return a hunk between parts of two texts, on the rows of the whole texts."""
+    return UnifiedHunk(_lower(hunk.old_rows, old_by), _lower(hunk.new_rows, new_by), hunk.lines)
+
+
 def _stated(rows: range) -> str:
     """Return rows as a hunk's header states them. An empty range states the line before it."""
     if len(rows) == 1:

@@ -359,7 +359,12 @@ def test_a_bump_saves_what_it_can_and_ends_with_one_table(cli, bump, recipe):
         "  mended           moved  from vllm==0.35.0\n"
         "  merged upstream  taken  since 0.36.0\n"
         "  needs you        stuck  vllm/stuck.py:4: upstream changed these lines\n"
-        "\nSaved 2 patches. Left to mend by hand: 1 patch.\n"
+        "\nUpstream has changed these patched functions since vllm==0.35.0. "
+        "`patcher rebase ID` shows how.\n"
+        "  moved  Pool.take\n"
+        "\nmoved: it no longer fits vllm==0.35.0\n"
+        "Saved 2 patches. Left for you: 1 patch.\n"
+        f"Next: `patcher edit stuck --target {recipe}`\n"
     )
     assert cli("check", "fine", "moved", "taken", "--target", recipe).code == 0
     again = bump("--write", "--json", "--skip", "stuck", "--target", recipe)

@@ -1,5 +1,6 @@
 """`patcher rebase`, and the drifted report that leads to it."""
 
+import re
 import subprocess
 import sys
 
@@ -74,7 +75,7 @@ def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
     new = tree("new", state=RENAMED)
     ran = cli("apply", "seed", "--target", new)
     assert ran.code == 1
-    assert ran.out.partition("\n\n")[2] == source(f"""
+    assert re.sub(r"  Left out: .*\n", "", ran.out.partition("\n\n")[2]) == source(f"""
           drifted  seed: expected 1 site in State.add, found 0
                    vllm/state.py:4 is the nearest
                      wanted  ($REQ.num_computed_tokens - 1) // self.config.block_size
@@ -246,8 +247,9 @@ def test_it_is_matched_on_the_patch_that_it_follows(cli, tree, toml):
     assert cli("rebase", "seed", "--write", "--target", tree("old", state=OLD)).code == 0
     assert "num_cached_tokens" in toml.read_text()
     ran = cli("rebase", "seed", "--target", tree("new", state="x = 1\n"))
-    assert ran.code == 2
-    assert "Mend that one first" in ran.err
+    assert ran.code == 1
+    assert "it follows lower: mend that one first" in ran.out
+    assert "Next: `patcher edit lower " in ran.out
 
 
 def test_a_diff_is_sent_to_rebase_which_asks_for_a_base(cli, tree, tmp_path):
