@@ -80,7 +80,9 @@ def nearest_lines(source: Source, rows: range, wanted: Sequence[str]) -> list[Ca
         for top in range(max(start - 1, 0), start + 2):
             for stop in range(max(end - 2, top + 1), end + 3):
                 stretches.append((top, "\n".join(lines[top:stop])))
-        top, found = max(stretches, key=lambda stretch: _score(text, stretch[1]))
+        # Where upstream has only added lines, a shorter stretch would show ours as gone.
+        whole = [stretch for stretch in stretches if _has_in_order(wanted, stretch[1])]
+        top, found = max(whole or stretches, key=lambda stretch: _score(text, stretch[1]))
         share = likeness.of_texts(text, found)
         distance = (1 - share) * len(WORD.findall(f"{text} {found}"))
         row = rows.start + top
@@ -91,6 +93,11 @@ def nearest_lines(source: Source, rows: range, wanted: Sequence[str]) -> list[Ca
         if all(abs(candidate.row - better.row) >= len(wanted) for better in candidates[:number]):
             apart.append(candidate)
     return apart
+
+
+def _has_in_order(wanted: Sequence[str], found: str) -> bool:
+    remaining = iter(found.split("\n"))
+    return all(line in remaining for line in wanted)
 
 
 def _score(wanted: str, found: str) -> tuple[float, int]:

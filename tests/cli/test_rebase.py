@@ -85,6 +85,8 @@ def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
         Nothing was written.
         Re-anchor with `patcher rebase seed --target {new}`.
         To go on without it, add `--skip seed`.
+        If this code has the fix of seed:
+          patcher accept seed --upstream --target {new}
     """)
 
 
