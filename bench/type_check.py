@@ -32,7 +32,7 @@ import ty
 
 from patcher.checks import checked_plan
 from patcher.checks.types import type_errors
-from patcher.engine.outcome import Outcome
+from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.registry.diff import parse_diff
 from patcher.registry.patch import Patch, Selection
@@ -173,9 +173,17 @@ def patches_to(target: Release, texts: dict[str, str]) -> tuple[Patch, ...]:
 def outcomes(target: Release, texts: dict[str, str]) -> dict[str, Outcome]:
     patches = patches_to(target, texts)
     plan = checked_plan(target, Selection(patches))
-    for outcome in plan.outcomes:  # This one is about the selection, and not about any code.
-        outcome.warnings[:] = [one for one in outcome.warnings if "cache-key" not in one.message]
+    for outcome in plan.outcomes:
+        outcome.problems[:] = filter(is_about_new_code, outcome.problems)
+        outcome.warnings[:] = filter(is_about_new_code, outcome.warnings)
     return {path: plan.by_id[patch.id] for path, patch in zip(texts, patches, strict=True)}
+
+
+def is_about_new_code(problem: Problem) -> bool:
+    """Leave out the doubts of other checks, such as whether upstream has the change already."""
+    if problem.kind.is_doubt:
+        return problem.message.startswith(("the new code ", "it breaks code ", "the type check "))
+    return "cache-key" not in problem.message
 
 
 def vocabulary(sources: dict[str, str]) -> Vocabulary:

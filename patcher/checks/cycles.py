@@ -76,9 +76,11 @@ class _Importer:
 
     def _load(self, stem: str, started: set[str], stack: list[_Import]) -> _Cycle | None:
         """Import a module, after the packages that it is in."""
+        if stem in started:
+            return None
         if "/" in stem and (cycle := self._load(stem.rpartition("/")[0], started, stack)):
             return cycle
-        if stem in started or stem.partition("/")[0] not in self._modules.patched:
+        if stem in started:  # Its package has imported it.
             return None
         started.add(stem)
         path = self._modules.file_of(stem)
@@ -88,8 +90,6 @@ class _Importer:
         return None
 
     def _run(self, step: _Import, started: set[str], stack: list[_Import]) -> _Cycle | None:
-        if step.stem.partition("/")[0] not in self._modules.patched:
-            return None
         if cycle := self._load(step.stem, started, stack):
             return cycle
         path = self._modules.file_of(step.stem)
@@ -145,4 +145,4 @@ class _Importer:
             steps = path.split("/")[: -len(dots)] if dots else []
             steps += filter(None, module.split("."))
             imports.append(_Import(path, row, "/".join(steps), tuple(names), patch))
-        return imports
+        return [step for step in imports if step.stem.partition("/")[0] in self._modules.patched]

@@ -30,6 +30,7 @@ class Modules:
                 self.patched.add(plan.inventory.package_of(path))
         self.files = cache(self._list_files)
         self.source = cache(self._read_source)
+        self.file_of = cache(self._find_file)
         self._extensions = cache(self._list_extensions)
         self._offers = cache(self._read_offers)
 
@@ -91,7 +92,7 @@ class Modules:
                 return True
         return False
 
-    def file_of(self, stem: str) -> str | None:
+    def _find_file(self, stem: str) -> str | None:
         """Return the Python file that holds a module, if there is one."""
         for path in (f"{stem}/__init__.py", f"{stem}.py"):
             if self.exists(path):
