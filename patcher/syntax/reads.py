@@ -10,8 +10,9 @@ from functools import cache, cached_property, partial
 from patcher.syntax.bindings import COMPREHENSIONS, FUNCTIONS, bindings, is_type_checking
 from patcher.syntax.source import Located, Source, row_below
 
-# The target's Python may be newer than the one that runs this.
-_ALWAYS_BOUND = frozenset({*dir(builtins), "BaseExceptionGroup", "ExceptionGroup"})
+LATER_BUILTINS = {"BaseExceptionGroup", "ExceptionGroup", "PythonFinalizationError"}
+"""These came after Python 3.10. The type check knows whether the target's Python has them."""
+_ALWAYS_BOUND = frozenset({*dir(builtins), *LATER_BUILTINS})
 _IMPLICIT = re.compile(
     r"__(annotations|builtins|cached|class|file|module|path|qualname|conditional_annotations)__"
 )

@@ -23,6 +23,16 @@ LIBRARY = source("""
     class Config:
         size: int
 
+        @property
+        def area(self):
+            return 1
+
+    def by_position(a, /): ...
+
+    async def later(): ...
+
+    def count() -> int: ...
+
     class Base:
         def run(self, a): ...
 
@@ -102,6 +112,10 @@ def with_code(code, **keys):
         ("current_platform.is_new()", "reads `current_platform.is_new`, which no platform has"),
         ("from os import gone", "imports `gone` from os, which the target's Python does not have"),
         ("import os; os.gone", "reads `os.gone`, which the target's Python does not have"),
+        ("Config(1).area()", "calls `Config(1).area`, which is a property"),
+        ("config.area = 2", "assigns to `config.area`, which is read-only"),
+        ("lib.by_position(a=1)", "calls `lib.by_position` wrongly: positional-only"),
+        ("lib.later()", "does not await `lib.later`"),
         ("config.size()", "calls `config.size`, which is no function but of type `int`"),
     ],
 )
@@ -206,6 +220,9 @@ def test_only_the_patch_that_wrote_the_line_is_blamed():
         ("self.width = 1", "self.breadth = 1", "lib.Layer().width", "reads `lib.Layer().width`"),
         ("def div(a, step):", "def div(a, step, more):", "lib.div(1, 2)", "calls `lib.div`"),
         ("size: int", "size: int\nmore: int", "lib.Config(1)", "calls `lib.Config`"),
+        ("def div(a, step):", "def div(a, /, step):", "lib.div(a=1, step=2)", "calls `lib.div`"),
+        ("def count() -> int: ...", "async def count(): ...", "lib.count()", "does not await"),
+        ("def count() -> int: ...", "count: int = 1", "lib.count()", "calls `lib.count`"),
     ],
 )
 def test_a_patch_may_not_take_away_what_another_file_uses(find, replace, use, message):

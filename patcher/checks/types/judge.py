@@ -10,9 +10,11 @@ from patcher.checks.types.classes import Classes
 from patcher.checks.types.fault import Fault, fault_at
 from patcher.checks.types.place import CATCH_ALL, Place
 from patcher.syntax.bindings import imported_module
+from patcher.syntax.reads import LATER_BUILTINS
 
 _STANDARD_MODULES = {*sys.stdlib_module_names, "tomllib", "annotationlib", "compression"}
 """The target's Python may be newer than the one that runs this."""
+_NOT_IN_PYTHON = "which the target's Python does not have"
 
 
 def fault_of(finding: ty.Finding, place: Place, classes: Classes) -> Fault | None:
@@ -30,6 +32,11 @@ def fault_of(finding: ty.Finding, place: Place, classes: Classes) -> Fault | Non
     if finding.rule == ty.ASSIGNMENT_RULE and "read-only" in finding.message:
         message = f"assigns to `{ast.unparse(place.node)}`, which is read-only"
         return fault_at(place, message, "AttributeError")
+    if finding.rule == ty.COROUTINE_RULE and place.call:
+        message = f"does not await `{ast.unparse(place.call.func)}`, which then does nothing"
+        return fault_at(place, message, "")
+    if finding.rule == ty.NAME_RULE and (name := ast.unparse(place.node)) in LATER_BUILTINS:
+        return fault_at(place, f"reads `{name}`, {_NOT_IN_PYTHON}", "NameError")
     if finding.rule == ty.FIELD_ORDER_RULE:
         return fault_at(place, "has a field without a default below one with", "TypeError")
     if finding.rule == ty.SYNTAX_RULE and " on Python 3." in finding.message:
@@ -38,10 +45,10 @@ def fault_of(finding: ty.Finding, place: Place, classes: Classes) -> Fault | Non
 
 
 def depends_on_python(finding: ty.Finding) -> bool:
-    """Say whether a finding is about syntax or a standard module, which differ by version."""
+    """Say whether a finding is about syntax or the standard library, which differ by version."""
     is_of_module = finding.rule in ty.IMPORT_RULES or finding.message.startswith("Module ")
     is_standard = is_of_module and _is_standard(receiver_in(finding.message, ""))
-    return is_standard or finding.rule == ty.SYNTAX_RULE
+    return is_standard or finding.rule in (ty.SYNTAX_RULE, ty.NAME_RULE)
 
 
 def _is_standard(dotted: str) -> bool:
@@ -68,7 +75,7 @@ def _import_fault(place: Place, classes: Classes) -> Fault | None:
         return fault_at(place, f"imports {what}, which is not there", "ImportError")
     # A package may stand in for a module that the standard library has dropped.
     if _is_standard(f"{module}.{name}") and not modules.is_module(package):
-        message = f"imports {what}, which the target's Python does not have"
+        message = f"imports {what}, {_NOT_IN_PYTHON}"
         return fault_at(place, message, "ImportError")
     return None
 
@@ -81,6 +88,6 @@ def _module_fault(finding: ty.Finding, place: Place, classes: Classes) -> Fault 
     if module.partition(".")[0] in classes.modules.patched:
         return module_fault(place, module, classes.modules)
     if _is_standard(f"{module}.{node.attr}"):
-        message = f"reads `{ast.unparse(node)}`, which the target's Python does not have"
+        message = f"reads `{ast.unparse(node)}`, {_NOT_IN_PYTHON}"
         return fault_at(place, message, "AttributeError")
     return None

@@ -17,8 +17,11 @@ CALL_RULES = (
     "missing-argument",
     "too-many-positional-arguments",
     "parameter-already-assigned",
+    "positional-only-parameter-as-kwarg",
 )
 NOT_CALLABLE_RULE = "not-callable"
+NAME_RULE = "unresolved-reference"
+COROUTINE_RULE = "unused-coroutine"
 ASSIGNMENT_RULE = "invalid-assignment"
 FIELD_ORDER_RULE = "invalid-dataclass-field-order"
 SYNTAX_RULE = "invalid-syntax"
@@ -28,6 +31,8 @@ _RULES = (
     *IMPORT_RULES,
     *CALL_RULES,
     NOT_CALLABLE_RULE,
+    NAME_RULE,
+    COROUTINE_RULE,
     ASSIGNMENT_RULE,
     FIELD_ORDER_RULE,
 )
@@ -48,6 +53,9 @@ function(1, 2)
 function(1, a=1)
 function(1, absent=1)
 object()()
+len(obj=unbound)
+async def later(): ...
+async def caller(): later()
 number: int = ""
 from dataclasses import dataclass
 @dataclass
