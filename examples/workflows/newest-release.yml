@@ -1,4 +1,4 @@
-# Rebase the patches onto the newest release of vLLM each day, to see a bump before you need it.
+# Each day, rebase and test the patches on the newest release of vLLM, to see a bump coming.
 # The job's summary has the table, ready for the bump's pull request. Nothing is pushed.
 # Copy this to .github/workflows/, and set the path under `env`.
 name: Patches fit the newest vLLM
@@ -34,3 +34,22 @@ jobs:
           git add --intent-to-add .
           git diff --exit-code
           exit $status
+
+  # A patch that fits may have lost its effect, or may no longer be needed. No GPU is used.
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          submodules: true
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install patcher
+        run: python -m pip install "./$PATCHER_SOURCE"
+      - name: Install the newest vLLM
+        run: |
+          python -m venv "$RUNNER_TEMP/vllm"
+          "$RUNNER_TEMP/vllm/bin/pip" install --no-cache-dir vllm
+      - name: Run the patches' tests
+        run: patcher test --target "$RUNNER_TEMP/vllm"
