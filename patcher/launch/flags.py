@@ -75,13 +75,13 @@ class Flags:
                 return f"{mention.name}.{keys}"
         return flag
 
-    def with_config_file(self) -> "Flags":
-        """Return these flags with those of their `--config` file in front."""
+    def with_config_file(self, folder: str = "") -> "Flags":
+        """Return these flags with those of their `--config` file in front. It lies in `folder`."""
         from_file: list[str] = []
         for flag, file in pairwise(self.arguments):
             # vLLM reads the file for this exact spelling only.
             if flag == "--config":
-                from_file += _arguments_in(file)
+                from_file += _arguments_in(str(Path(folder, file)))
         return Flags((*from_file, *self.arguments), self.names)
 
     def _mentions(self, flag: str) -> list[_Mention]:
@@ -190,13 +190,15 @@ def _arguments_in(file: str) -> Sequence[str]:
     try:
         settings = yaml.safe_load(Path(file).read_bytes())
     except yaml.MarkedYAMLError as error:
-        # The whole message would quote the line, which may hold a key.
+        # The parser's message would quote the line, which may hold a key.
         line = getattr(error.problem_mark, "line", 0) + 1
         raise CannotRun(
-            f"Cannot read vLLM's --config {file}: line {line}: {error.problem}"
+            f"Cannot read vLLM's --config {file}: line {line} is not valid YAML."
         ) from error
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise CannotRun(f"Cannot read vLLM's --config {file}: {error}") from error
+    except (ValueError, yaml.YAMLError) as error:
+        raise CannotRun(f"Cannot read vLLM's --config {file}: it is not valid YAML.") from error
+    except OSError as error:
+        raise CannotRun(f"Cannot read vLLM's --config {file}: {error.strerror}.") from error
     if not isinstance(settings, dict):
         raise CannotRun(f"vLLM's --config {file} must hold lines of the form `flag: value`.")
     arguments = []

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from patcher.errors import CannotRun
+from patcher.syntax.shell_words import best_guess
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_OPTION = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([cmWX])(.*))?", re.DOTALL)
@@ -36,8 +37,8 @@ class Invocation:
     environ: Mapping[str, str]
     certain: bool = True
     """This is false if something on the way could start another Python than the one it seems to."""
-    reinstalls: bool = False
-    """This is true if an earlier step of a script installs the main package anew."""
+    chooser: str = ""
+    """This names what picks the Python or its path where that cannot be followed, as `uv` does."""
     is_guess: bool = False
     """This is true if nothing in the command names a Python, so that PATH has to stand in."""
     scripts: tuple[str, ...] = ()
@@ -57,6 +58,13 @@ class Invocation:
             if os.path.basename(word) == "ray":
                 return "start" in self.words[index + 1 :]
         return False
+
+    @property
+    def place(self) -> tuple[str | None, ...]:
+        """Return what decides where a Python imports from."""
+        options, _ = self.python_arguments()
+        variables = map(self.environ.get, ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"))
+        return self.python, self.first_on_path, *options, *variables
 
     @property
     def python(self) -> str | None:
@@ -84,7 +92,7 @@ class Invocation:
             answer = subprocess.run(
                 command,
                 cwd=self.folder,
-                env=self.environ,
+                env={name: best_guess(value) for name, value in self.environ.items()},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,
@@ -125,6 +133,17 @@ class Invocation:
             if option == "c":
                 break
         return options, ""
+
+    def runs(self, package: str) -> bool:
+        """Return whether this is a Python that runs the package's command or one of its modules."""
+        if not PYTHON.fullmatch(self.program):
+            return False
+        _, entry = self.python_arguments()
+        return os.path.basename(entry).split(".")[0] == package
+
+    def unclear(self, chooser: str = "") -> "Invocation":
+        """Return the same invocation, after something that could not be followed."""
+        return replace(self, certain=False, chooser=self.chooser or chooser)
 
     def running(self, words: Iterable[str]) -> "Invocation":
         """Return the invocation of another program from the same place."""

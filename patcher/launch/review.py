@@ -1,6 +1,5 @@
 """Plan a launch's patches, complete its command, and gather every objection to it."""
 
-import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,18 +11,19 @@ from patcher.engine.outcome import State
 from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
 from patcher.launch.command import hides_flags, server_arguments
-from patcher.launch.flags import FlagNames, Flags, dashed, declared_names, negated
+from patcher.launch.flags import FlagNames, Flags, dashed, negated
 from patcher.launch.invocation import Invocation
-from patcher.launch.masking import is_secret, masked
+from patcher.launch.masking import HIDDEN, Mask
 from patcher.launch.rules import Problems, server_environment, vet
-from patcher.launch.wrappers import server_invocation
+from patcher.launch.served import check_imports, check_steps
+from patcher.launch.wrappers import Route, route_of
 from patcher.registry.config import Config
 from patcher.registry.discovery import Registry
 from patcher.registry.patch import Selection
-from patcher.registry.paths import package_of
 from patcher.registry.selection import select
 from patcher.syntax.pattern import Value
-from patcher.targets.target import OpenTarget, title_of
+from patcher.syntax.shell_words import UNSURE, best_guess, is_unknown
+from patcher.targets.target import OpenTarget
 from patcher.watchdog.guard import check_floor
 from patcher.watchdog.pressure import Reading, Unreadable, host_gauges, parse_size
 
@@ -55,6 +55,8 @@ class Review:
 
     plan: Plan
     command: list[str]
+    shown_command: list[str]
+    """This is the command with all that may be a secret hidden."""
     refusals: list[str]
     warnings: list[str]
     floor: int | None
@@ -82,68 +84,75 @@ def review(request: Request, target: OpenTarget) -> Review:
         elif outcome.state is State.DAMAGED:
             problems.warn(f"{outcome.id} is damaged. It is not selected, so it is left as it is.")
 
-    server = server_invocation(request.command, request.environ, target.package)
-    _check_imports(request, server, target, planned, problems)
+    mask = Mask.for_target(target)
     command = list(request.command)
-    if not server.is_ray_start:
-        names = declared_names(target)
-        _warn_of_lost_flags(command, problems)
-        command += configured_flags(command, request.config, request.environ, names, problems)
-        environ = request.environ
-        if server.certain:
-            environ = server.environ
-        with problems.refusing_errors(), server_environment(environ):
-            flags = Flags(tuple(server_arguments(command)), names).with_config_file()
+    with problems.refusing_errors():
+        route = route_of(command, request.environ, target.package)
+        if not all(server.is_ray_start for server in route.servers):
+            added = configured_flags(command, request.config, request.environ, mask.names, problems)
+            command += added
+            route = route_of(command, request.environ, target.package)
+            _check_flags_arrive(command, added, route, target.package, problems)
             patches = (*selection.selected, *selection.others)
             usable = [patch for patch in patches if patch.id not in misconfigured]
-            vet(usable, selection, target, flags, problems, floor, _host_memory(request.rootfs))
+            memory = _host_memory(request.rootfs)
+            for server in route.servers:
+                with problems.refusing_errors(), server_environment(_variables(server, request)):
+                    flags = Flags(_arguments(server, command, target.package), mask.names)
+                    flags = flags.with_config_file(server.folder)
+                    vet(usable, selection, target, flags, problems, floor, memory)
+        check_steps(route, target, planned, mask, problems)
+        check_imports(route, target, planned, problems, is_target_named=bool(request.target))
     if request.strict and (problems.warnings or planned.warnings):
         problems.refuse("There are warnings, and --strict fails on them.")
-    return Review(planned, command, problems.refusals, problems.warnings, floor)
+    return Review(
+        planned, command, mask.command(command), problems.refusals, problems.warnings, floor
+    )
 
 
-def _check_imports(
-    request: Request, server: Invocation, target: OpenTarget, planned: Plan, problems: Problems
+def _variables(server: Invocation, request: Request) -> dict[str, str]:
+    """Return the server's variables. Where they cannot be known, patcher's own stand in."""
+    variables = {} if server.certain else dict(request.environ)
+    for name, value in server.environ.items():
+        if not is_unknown(value):
+            variables[name] = best_guess(value)
+        elif name in request.environ:
+            variables[name] = request.environ[name]
+    return variables
+
+
+def _arguments(server: Invocation, command: Sequence[str], package: str) -> tuple[str, ...]:
+    """Return the server's arguments. A wrapper that cannot be followed passes its own on."""
+    given = tuple(server_arguments(command))
+    if server.is_guess or not server.runs(package):
+        return given
+    seen = tuple(server_arguments(server.words))
+    return seen if _has_known_arguments(server, package) else (*given, *seen)
+
+
+def _has_known_arguments(server: Invocation, package: str) -> bool:
+    is_seen = server.runs(package) and not server.is_guess
+    return is_seen and not any(word.startswith(UNSURE) for word in server.words)
+
+
+def _check_flags_arrive(
+    command: Sequence[str], added: Sequence[str], route: Route, package: str, problems: Problems
 ) -> None:
-    """Refuse a server that would import another copy of a patched package."""
-    # A dry run may be made on a release or an image, which no Python here imports.
-    if target.folder_of(target.package) is None:
-        return
-    title = title_of(target.package)
-    if server.reinstalls and server.certain and not server.scripts:
-        problems.refuse(
-            f"The command installs {title} anew, which would drop the patches. "
-            "Install first, and put `patcher run` in front of the server alone."
-        )
-    elif server.reinstalls or not (server.certain or server.is_guess):
+    """Object to flags that the server would never get. One may be its API key."""
+    advice = 'Give `vllm serve` itself, or a script that passes "$@" on.'
+    if all(_has_known_arguments(server, package) for server in route.servers):
+        if not any(set(added) <= set(server.words) for server in route.servers):
+            problems.refuse(f"The flags of [run.flags] would not reach the server. {advice}")
+    elif hides_flags(command):
         problems.warn(
-            f"{masked(request.command)[0]} may start another {title} than the patched one. To have "
-            "that checked, put `patcher run` inside it, directly in front of the server."
+            "The command is a shell script whose server's flags cannot all be seen. They cannot be "
+            f"vetted, and [run.flags] will not reach it. {advice}"
         )
-    written = {package_of(write.path, target.package) for write in planned.writes}
-    packages = sorted({*target.patched_packages(), *written})
-    imported: Mapping[str, str] = {}
-    try:
-        imported = server.imported_folders(packages)
-    except CannotRun as error:
-        if server.certain:
-            problems.refuse(str(error))
-    for package, folder in imported.items():
-        patched = target.folder_of(package)
-        if patched is None or os.path.realpath(patched) == os.path.realpath(folder):
-            continue
-        mismatch = f"{title_of(package)} from {folder}, but the target has it in {patched}"
-        # Where the command is unclear, a user who names the target is trusted to know better.
-        if server.certain or not request.target:
-            problems.refuse(
-                f"The command would import {mismatch}. Name the one that it imports with --target, "
-                "or change the command's Python, working folder or PYTHONPATH."
-            )
-        else:
-            problems.warn(
-                f"Unless its script or wrapper chooses otherwise, the command imports {mismatch}. "
-                "Give the server's own command, so that this can be checked."
-            )
+    words = [word for server in route.servers for word in server.words]
+    if any(word.startswith("--config=") for word in (*command, *words)):
+        problems.refuse(
+            "vLLM ignores `--config=FILE`, and all that is in it. Write `--config FILE`."
+        )
 
 
 def _floor(request: Request) -> int | None:
@@ -205,14 +214,14 @@ def configured_flags(
 
 
 def _bad_setting(flag: str, variable: str | None, error: ValueError) -> str:
-    """Return what is wrong with an entry of `[run.flags]`, without any secret in its value."""
+    """Return the fault of an entry of `[run.flags]`, but not its value, which may be a key."""
     reason, got, value = str(error).partition(", got ")
-    if got and (is_secret(flag) or is_secret(variable or "")):
-        value = "***"
+    if got:
+        value = HIDDEN
     origin = ""
     if variable and variable not in reason:
         origin = f" (from {variable})"
-    return f"run.flags.{flag}{origin}: {reason}{got}{masked([value])[0]}"
+    return f"run.flags.{flag}{origin}: {reason}{got}{value}"
 
 
 def _as_arguments(flag: str, value: Value | None, typed: Flags) -> list[str]:
@@ -243,7 +252,7 @@ def _check_program(request: Request, problems: Problems) -> None:
     program = request.command[0]
     if shutil.which(program):
         return
-    message = f"{masked([program])[0]!r} is not an executable file, here or on PATH."
+    message = f"{Mask().command([program])[0]!r} is not an executable file, here or on PATH."
     if request.dry_run:
         # A dry run may be made away from the image that has the server.
         problems.warn(message)
@@ -269,13 +278,3 @@ def _select(request: Request, configured: set[str]) -> Selection:
     settings = {name: table for name, table in request.config.patches.items() if name in configured}
     config = replace(request.config, patches=settings)
     return select(request.registry, config, request.environ, (), request.skip, request.assignments)
-
-
-def _warn_of_lost_flags(command: Sequence[str], problems: Problems) -> None:
-    if hides_flags(command):
-        problems.warn(
-            "The command is a shell script: its flags cannot be vetted, and [run.flags] will not "
-            'reach it. Give `vllm serve` itself, or a script that passes "$@" on.'
-        )
-    if any(word.startswith("--config=") for word in command):
-        problems.warn("vLLM ignores `--config=FILE`. Write `--config FILE`.")

@@ -32,7 +32,8 @@ class Problems:
             self.refusals.append(message)
 
     def warn(self, message: str) -> None:
-        self.warnings.append(message)
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     @contextmanager
     def refusing_errors(self) -> Iterator[None]:
@@ -125,8 +126,9 @@ def vet(
 def server_environment(environ: Mapping[str, str]) -> Iterator[None]:
     """Give `os.environ` the server's variables for a while, since rules read them there."""
     own = dict(os.environ)
+    servers = dict(environ)  # It may be `os.environ` itself.
     os.environ.clear()
-    os.environ.update(environ)
+    os.environ.update(servers)
     try:
         yield
     finally:

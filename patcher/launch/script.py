@@ -1,85 +1,251 @@
-"""Split a shell script into its steps, and fill in their variables, without running it."""
+"""Go through a shell script without running it, and tell which programs it may start.
 
+Where a condition cannot be decided, every branch is taken, each with a state of its own.
+"""
+
+import glob
+import os
 import re
-import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
-_OPERATORS = ";&|()\n"
-_KEYWORDS = ("then", "while", "until", "{", "!")
-_VARIABLE = re.compile(r"\$(?:(\d|\w+)|\{(\w+)(?::?-([^{}]*))?\})")
+from patcher.launch.invocation import Invocation
+from patcher.launch.shell_state import ShellState, Value, after_built_in, printed_by
+from patcher.syntax.shell import Choice, Command, Function, Loop, Node, Script, Subshell, parse
+from patcher.syntax.shell_tokens import Kind, ShellError, tokens_of
+from patcher.syntax.shell_words import UNSURE, fields_of, is_unknown, value_of
 
+WRITES = ">"
+"""This is the program of the step that stands for a redirection to a file."""
 
-@dataclass(frozen=True)
-class Step:
-    """One simple command of a script."""
-
-    words: list[str]
-    is_conditional: bool = False
-    """This is true if it lies in an `if` or a loop, after `||`, or after a test and `&&`."""
-
-
-def steps_of(script: str) -> list[Step]:
-    """Return each simple command, or nothing if the script does not parse.
-
-    Each parenthesis is a step of its own.
-    """
-    # The lexer's own comments would swallow the end of their line too.
-    script = re.sub(r"(?m)(^|[ \t])#([ \t!].*|[^'\"\n]*)$", "", script)
-    script = script.replace("\\\n", "").replace("$(pwd)", "${PWD}")
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace = " \t\r"
-    lexer.whitespace_split = True
-    lexer.commenters = ""
-    try:
-        words = list(lexer)
-    except ValueError:
-        return []
-    return _grouped(words)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
+_DECLARING = ("export", "declare", "typeset", "local", "readonly")
+_LARGEST_SCRIPT = 2**20
+_MOST_STATES = 8
+_MOST_COMMANDS = 20_000
+_DEEPEST_CALL = 16
 
 
-def _grouped(words: list[str]) -> list[Step]:
-    """Return the steps that a script's words and operators make."""
-    steps = []
-    step: list[str] = []
-    open_blocks = 0
-    follows_condition = False
-    for word in [*words, ";"]:
-        if word and not word.strip(_OPERATORS):
-            if step:
-                steps.append(Step(step, follows_condition or open_blocks > 0))
-                is_tested = follows_condition or step[0] in ("[", "[[", "test")
-                follows_condition = "||" in word or ("&&" in word and is_tested)
-            steps += [Step([character]) for character in word if character in "()"]
-            step = []
-        elif step:
-            step.append(word)
-        elif word in ("if", "do"):
-            open_blocks += 1
-        elif word in ("fi", "done"):
-            open_blocks -= 1
-        elif word not in _KEYWORDS:
-            step.append(word)
-    return steps
+class TooLong(Exception):
+    """A command takes more steps than can be followed."""
 
 
-def expanded(step: list[str], variables: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
-    """Return a step with its variables filled in. What is harder to expand keeps its `$`."""
-    values = dict(variables)
-    for number, argument in enumerate(arguments, start=1):
-        values[str(number)] = argument
+def script_in(file: str) -> str | None:
+    """Return the text of a file that may be a script."""
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return None
+    with open(file, "rb") as stream:
+        content = stream.read(_LARGEST_SCRIPT)
+    return None if b"\0" in content else os.fsdecode(content)
 
-    def value_of(match: re.Match[str]) -> str:
-        bare_name, name, default = match.groups()
-        if (bare_name or name) == "0":
-            return match[0]
-        return values.get(bare_name or name) or default or ""
 
-    words: list[str] = []
-    for word in step:
-        if word in ("$@", "${@}"):
-            words += arguments
-        else:
-            word = re.sub(r"(?<![^=:])~(?![^/:])", "${HOME}", word)
-            words.append(_VARIABLE.sub(value_of, word))
-    return words
+class Shell:
+    """Hands each program that a script may start to `start`, with its here-document."""
+
+    def __init__(self, start: Callable[[Invocation, str], None]) -> None:
+        self._start = start
+        self._commands = 0
+        self._depth = 0
+
+    def follow(self, call: Invocation, script: str, name: str, arguments: Sequence[str]) -> None:
+        self._text(script, ShellState.at_start(call, name, arguments))
+
+    def _text(self, script: str, state: ShellState) -> list[ShellState]:
+        try:
+            return self._call(parse(script), state)
+        except ShellError:
+            state = state.unclear("a script that patcher cannot read")
+            self._start(state.running(["sh"]), "")
+            return [state]
+
+    def _call(self, body: Script, state: ShellState) -> list[ShellState]:
+        """Return the states after a script or a function, which `return` ends."""
+        if self._depth == _DEEPEST_CALL:
+            return [state.unclear()]
+        self._depth += 1
+        states = self._script(body, [state])
+        self._depth -= 1
+        return [replace(state, has_returned=False) for state in states]
+
+    def _script(self, nodes: Script, states: list[ShellState]) -> list[ShellState]:
+        for node in nodes:
+            after = []
+            for state in states:
+                after += [state] if state.has_returned else self._node(node, state)
+            states = _fewer(after)
+        return states
+
+    def _node(self, node: Node, state: ShellState) -> list[ShellState]:
+        self._commands += 1
+        if self._commands > _MOST_COMMANDS:
+            raise TooLong
+        if isinstance(node, Command):
+            return self._command(node, state)
+        if isinstance(node, Subshell):
+            self._script(node.body, [state])
+            return [replace(state, succeeded=None)]
+        if isinstance(node, Function):
+            return [replace(state, functions={**state.functions, node.name: node.body})]
+        if isinstance(node, Loop):
+            states = [state]
+            for value in self._fields(node.values, state):
+                states = self._script(node.body, [it.setting(node.name, value) for it in states])
+            # A `continue` or a `break` may have passed over an `exit`.
+            return states or [state]
+        return self._choice(node, state)
+
+    def _choice(self, choice: Choice, state: ShellState) -> list[ShellState]:
+        states = []
+        for index, branch in enumerate(choice.branches):
+            if choice.first_if is None:
+                after = self._script(branch, [state])
+                states += [replace(it, succeeded=None) for it in after]
+                continue
+            succeeded = choice.first_if == (index == 0)
+            if state.succeeded in (None, succeeded):
+                states += self._script(branch, [replace(state, succeeded=succeeded)])
+        if not choice.repeats:
+            return states
+        # What one round changes is a guess in the next, which may so take other branches.
+        guesses = _merged(states)
+        return _merged([*guesses, *self._script(choice.branches[0], guesses)])
+
+    def _command(self, command: Command, state: ShellState) -> list[ShellState]:
+        document = ""
+        for redirection in command.redirections:
+            document += redirection.document
+            if redirection.writes:
+                self._start(state.running([WRITES, *self._fields([redirection.target], state)]), "")
+        written = list(command.words)
+        inner = state
+        while written and (assignment := _ASSIGNMENT.fullmatch(written[0])):
+            inner = self._assigned(assignment, inner)
+            written.pop(0)
+        if not written:
+            return [replace(inner, succeeded=None)]
+        if written[0] in _DECLARING:
+            return [self._declared(written, state)]
+        for word in command.words[: -len(written)]:
+            inner = inner.exporting(word.partition("=")[0].removesuffix("+"))
+        variables = dict(state.variables)
+        words = self._fields(written, state, variables)
+        # `${NAME:=default}` sets a variable.
+        for name in variables.keys() - inner.variables.keys():
+            state = state.setting(name, variables[name])
+        if words[:1] in (["builtin"], ["command"]) and words[1:2] != ["-v"]:
+            del words[0]
+        if words in ([], ["exec"]):
+            return [state]
+        if (states := self._in_this_shell(words, state, inner)) is not None:
+            return states
+        self._start(inner.running(words[words[0] == "exec" :]), document)
+        return [] if words[0] == "exec" else [replace(state, succeeded=None)]
+
+    def _in_this_shell(
+        self, words: list[str], state: ShellState, inner: ShellState
+    ) -> list[ShellState] | None:
+        """Return the states after a command that starts no program, or else None.
+
+        `inner` has the variables that are set in front of the command too.
+        """
+        program, *arguments = words
+        if after := after_built_in(state, words):
+            return [after]
+        if program == "exit":
+            return []
+        if program == "return":
+            return [replace(state, has_returned=True, succeeded=None)]
+        if program in state.functions:
+            states = self._call(state.functions[program], inner.setting("@", tuple(arguments)))
+            return [it.setting("@", state.variables["@"]) for it in states]
+        if program == "eval":
+            script = " ".join(arguments)
+            return self._text(script, inner.unclear() if is_unknown(script) else inner)
+        if program in (".", "source") and arguments:
+            text = script_in(os.path.join(state.call.folder, arguments[0]))
+            if text is None:
+                return [replace(state.unclear(), succeeded=None)]
+            states = self._text(text, inner.setting("BASH_SOURCE", (arguments[0],)))
+            return [
+                it.setting("BASH_SOURCE", state.variables.get("BASH_SOURCE", ())) for it in states
+            ]
+        return None
+
+    def _declared(self, written: list[str], state: ShellState) -> ShellState:
+        """Return the state after `export` or one of its kin."""
+        exports = written[0] == "export" or "-x" in written
+        for word in written[1:]:
+            if assignment := _ASSIGNMENT.fullmatch(word):
+                state = self._assigned(assignment, state)
+                names = [assignment[1]]
+            else:
+                names = []
+                for field in self._fields([word], state):
+                    name, equals, value = field.partition("=")
+                    if is_unknown(name):
+                        state = state.unclear()
+                    elif name.isidentifier():
+                        names.append(name)
+                        state = state.setting(name, value) if equals else state
+            for name in names if exports else ():
+                state = state.exporting(name)
+        return replace(state, succeeded=True)
+
+    def _assigned(self, assignment: re.Match[str], state: ShellState) -> ShellState:
+        name, appends, written = assignment.groups()
+        old = state.variables.get(name, "") if appends else ""
+        if written.startswith("(") and written.endswith(")"):
+            items = [token.text for token in tokens_of(written[1:-1]) if token.kind is Kind.WORD]
+            kept = old if isinstance(old, tuple) else ()
+            return state.setting(name, (*kept, *self._fields(items, state)))
+        value = value_of(written, dict(state.variables), partial(self._printed, state))
+        return state.setting(name, "".join(old) + value)
+
+    def _fields(
+        self, words: Sequence[str], state: ShellState, variables: dict[str, Value] | None = None
+    ) -> list[str]:
+        """Return the arguments that words become, with patterns of file names filled in."""
+        variables = variables or dict(state.variables)
+        fields = []
+        for word in words:
+            for field in fields_of(word, variables, partial(self._printed, state)):
+                files = []
+                if "*" in field and UNSURE not in field and word[-1] not in "'\"":
+                    files = sorted(glob.glob(field, root_dir=state.call.folder))
+                fields += files or [field]
+        return fields
+
+    def _printed(self, state: ShellState, script: str) -> str | None:
+        """Return what a `$(…)` prints, where its last command is a known one."""
+        calls: list[Invocation] = []
+        start = self._start
+        self._start = lambda call, _: calls.append(call)
+        try:
+            self._text(script, state)
+        finally:
+            self._start = start
+        for call in calls:
+            start(call, "")
+        programs = [call for call in calls if call.program != WRITES]
+        return printed_by(programs[0]) if len(programs) == 1 else None
+
+
+def _fewer(states: list[ShellState]) -> list[ShellState]:
+    """Return the states without repeats. Too many are merged."""
+    distinct: list[ShellState] = []
+    for state in states:
+        if state not in distinct:
+            distinct.append(state)
+    if len(distinct) <= _MOST_STATES:
+        return distinct
+    return _merged(distinct)
+
+
+def _merged(states: list[ShellState]) -> list[ShellState]:
+    """Return one state for all that import from the same place."""
+    groups: dict[object, ShellState] = {}
+    for state in states:
+        key = state.import_settings, state.has_returned
+        groups[key] = groups.get(key, state).merged(state)
+    return list(groups.values())

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from patcher.errors import CannotRun, LaunchRefused
-from patcher.launch.masking import masked
 from patcher.launch.review import Request, Review, review
-from patcher.launch.wrappers import server_invocation
+from patcher.launch.wrappers import route_of
 from patcher.targets.install.locate import locate, python_of
 from patcher.targets.kinds import locked_target
 from patcher.targets.target import TargetOptions
@@ -39,8 +38,8 @@ def start(request: Request, reviewed: Review) -> NoReturn:
 
 def _served_install(request: Request, package: str) -> str | None:
     """Return the name of the install that the server imports, or None if that cannot be told."""
-    server = server_invocation(request.command, request.environ, package)
-    if not server.certain:
+    server, *others = route_of(request.command, request.environ, package).servers
+    if not server.certain or any(other.place != server.place for other in others):
         if request.command[0].endswith(f"/{package}"):
             return python_of(request.command[0])
         return None
@@ -65,7 +64,7 @@ def _become(command: Sequence[str]) -> NoReturn:
         os.execvpe(command[0], list(command), _environment_at_start())
     except OSError as error:
         raise LaunchRefused(
-            f"Cannot start {masked(command)[0]}: {error.strerror}. The patches are in place. "
+            f"Cannot start {command[0]}: {error.strerror}. The patches are in place. "
             "If it is a script, check its first line."
         ) from error
 

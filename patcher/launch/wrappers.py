@@ -1,71 +1,204 @@
-"""Look through a command's wrappers and scripts, to find the Python that runs the server."""
+"""Look through a command's wrappers and scripts, to find what it starts and which is the server."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import takewhile
+from dataclasses import dataclass, replace
 
+from patcher.errors import CannotRun
 from patcher.launch.command import SHELLS, script_index
 from patcher.launch.invocation import PYTHON, Invocation
-from patcher.launch.script import expanded, steps_of
+from patcher.launch.script import WRITES, Shell, TooLong, script_in
+from patcher.syntax.shell_words import UNSURE
 from patcher.targets.install.locate import python_of
+
+PLAIN_WRAPPERS = {"nice", "ionice", "chrt", "taskset", "numactl", "nohup", "setsid", "stdbuf"}
+PLAIN_WRAPPERS |= {"time", "timeout", "tini", "dumb-init"}
+"""These start the rest of their command line with the same folder and variables."""
+
+USER_WRAPPERS = {"sudo", "doas", "gosu", "su-exec", "runuser", "setpriv"}
+"""These start it as another user, whose variables may differ."""
+
+CHOOSERS = {"uv", "uvx", "conda", "mamba", "micromamba", "poetry", "pipenv", "pixi", "pdm", "hatch"}
+CHOOSERS |= {"pipx", "docker", "podman", "apptainer", "singularity", "chroot", "ssh"}
+"""These start it in an environment of their own choice."""
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _ENV_OPTION = re.compile(r"(-[uCS]|--unset|--chdir|--split-string)=?(.*)", re.DOTALL)
-
-_PLAIN_WRAPPERS = {"exec", "nice", "ionice", "chrt", "taskset", "numactl", "nohup", "setsid"}
-_PLAIN_WRAPPERS |= {"stdbuf", "time", "timeout", "tini", "dumb-init"}
-"""These start the rest of their command line with the same folder and variables."""
-
-_UNCLEAR_STEPS = {".", "source", "eval", "conda", "mamba", "micromamba", "module", "declare"}
-_UNCLEAR_STEPS |= {"cd", "pushd", "popd", "unset", "shift", "for", "case", "else", "elif"}
-_UNCLEAR_STEPS |= {"readonly", "typeset", "builtin"}
-"""These may change a script's folder or variables in a way that cannot be followed."""
-
-_LARGEST_SCRIPT = 2**16
+_AFTER_THE_SERVER = (WRITES, "tee", "cat", "tail", "rm")
 
 
-def server_invocation(
-    command: Iterable[str], environ: Mapping[str, str], package: str
-) -> Invocation:
-    """Return the Python that a command ends in. If that cannot be told, return a guess."""
-    server = _unwrap(Invocation(tuple(command), os.getcwd(), dict(environ)), package)
-    if PYTHON.fullmatch(server.program) or server.is_ray_start:
-        return server
-    guess = replace(server, certain=False, is_guess=True)
-    if guess.which(package):
-        return _unwrap(guess.running([package]), package)
+@dataclass(frozen=True)
+class Route:
+    """What a command may start."""
+
+    steps: Sequence[Invocation]
+    """Every program, without its wrappers."""
+    servers: Sequence[Invocation]
+    """The server, once for each way to it. Where none is seen, this holds a guess."""
+
+
+def route_of(command: Iterable[str], environ: Mapping[str, str], package: str) -> Route:
+    """Follow a command without running it."""
+    call = Invocation(tuple(command), os.getcwd(), dict(environ))
+    steps = _Follower(package).steps_of(call)
+    servers = _servers(steps, package) or [_guess(steps[-1] if steps else call, package)]
+    return Route(steps, [_with_known_path(server) for server in servers])
+
+
+def _servers(steps: Sequence[Invocation], package: str) -> list[Invocation]:
+    """Return the steps that serve, else those that run the package, else a last that is Python."""
+    own = [step for step in steps if step.runs(package)]
+    serving = [step for step in own if re.search(r"serve|launch", " ".join(step.words[1:4]))]
+    nodes = [step for step in steps if step.is_ray_start]
+    if found := serving or nodes or own:
+        return found
+    programs = [step for step in steps if step.program not in _AFTER_THE_SERVER]
+    if programs and PYTHON.fullmatch(programs[-1].program):
+        return [step for step in programs if step.words == programs[-1].words]
+    return []
+
+
+def _guess(last: Invocation, package: str) -> Invocation:
+    """Return the package's command on PATH, to stand in for a server that is not seen."""
+    guess = replace(last.unclear(), is_guess=True)
+    if UNSURE in last.program or last.program in CHOOSERS:
+        guess = guess.unclear(last.program if last.program in CHOOSERS else "a command's output")
+    steps = _Follower(package).steps_of(guess.running([package])) if guess.which(package) else []
+    if steps and steps[-1].runs(package):
+        return steps[-1]
     return guess.running(["python3", "-m", package])
 
 
-def _unwrap(call: Invocation, package: str) -> Invocation:
-    """Follow a command for as long as it can be told what it starts."""
-    if not call.words or PYTHON.fullmatch(call.program):
-        return call
-    if match := _ASSIGNMENT.fullmatch(call.words[0]):
-        return _unwrap(call.setting(match[1], match[2]).running(call.words[1:]), package)
-    if call.program == "env":
-        return _unwrap(_after_env(call), package)
-    if index := script_index(call.words):
+def _with_known_path(server: Invocation) -> Invocation:
+    """Mark a server as unclear if a part of its import path is not known."""
+    if UNSURE in server.environ.get("PYTHONPATH", ""):
+        return server.unclear("PYTHONPATH")
+    if UNSURE in server.environ.get("PATH", ""):
+        return server.unclear("PATH")
+    return server
+
+
+class _Follower:
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._steps: list[Invocation] = []
+        self._shell = Shell(self._start)
+
+    def steps_of(self, call: Invocation) -> list[Invocation]:
+        try:
+            self._start(call)
+        except (TooLong, RecursionError):
+            raise CannotRun(
+                "The command's scripts take too many steps to follow. "
+                "Put `patcher run` inside them, directly in front of the server."
+            ) from None
+        return self._steps
+
+    def _start(self, call: Invocation, document: str = "") -> None:
+        """Follow a command for as long as it can be told what it starts."""
+        if not call.words:
+            return
+        if match := _ASSIGNMENT.fullmatch(call.words[0]):
+            self._start(call.setting(match[1], match[2]).running(call.words[1:]), document)
+        elif PYTHON.fullmatch(call.program) or (call.is_ray_start and not _is_python_script(call)):
+            self._steps.append(call)
+        elif call.program == "env":
+            self._start(_after_env(call), document)
+        elif call.program in SHELLS:
+            self._start_shell(call, document)
+        elif inner := self._wrapped(call):
+            self._start(inner, document)
+        elif not self._start_file(call):
+            self._steps.append(call)
+
+    def _start_shell(self, call: Invocation, document: str) -> None:
+        index = script_index(call.words)
+        operands = _after_shell_options(call.words[1:])
         # A login or interactive shell reads files that may set any variable.
-        if any(re.fullmatch(r"-\w*[li]\w*|--login", word) for word in call.words[1:index]):
-            call = replace(call, certain=False)
-        return _in_script(call, call.words[index], call.words[index + 2 :], package)
-    if server := _in_file(call, package):
-        return server
-    for index, word in enumerate(call.words[1:], start=1):
-        inner = call.running(call.words[index:])
-        # The package's name alone, as in `pip show vllm`, starts nothing.
-        is_server = inner.program == package and len(inner.words) > 1
-        is_known = is_server or inner.program in ("ray", "env") or script_index(inner.words)
-        if (is_known or PYTHON.fullmatch(inner.program)) and call.which(word):
-            wrappers = filter(call.which, call.words[1:index])
-            names = {call.program, *map(os.path.basename, wrappers)}
-            return _unwrap(
-                replace(inner, certain=call.certain and names <= _PLAIN_WRAPPERS), package
-            )
-    return call
+        options = call.words[1 : len(call.words) - len(operands)]
+        if any(re.fullmatch(r"-\w*[li]\w*|--login", word) for word in options):
+            call = call.unclear()
+        if index and index <= len(options) + 1:
+            name, *arguments = call.words[index + 1 :] or [call.words[0]]
+            self._shell.follow(call, call.words[index], name, arguments)
+        elif document and not operands:
+            self._shell.follow(call, document, call.words[0], ())
+        elif operands and (text := script_in(os.path.join(call.folder, operands[0]))):
+            self._follow_file(call, text, operands[0], operands[1:])
+        else:
+            self._steps.append(call.unclear())
+
+    def _start_file(self, call: Invocation) -> bool:
+        """Follow a program that is a Python or a shell script. Return whether it is one."""
+        file = call.which(call.words[0])
+        # An earlier step may make a script executable.
+        if file is None and "/" in call.words[0]:
+            file = os.path.join(call.folder, call.words[0])
+        text = script_in(file) if file else None
+        if file is None or text is None:
+            return False
+        arguments = call.words[1:]
+        interpreter = text[2:].partition("\n")[0].split() if text.startswith("#!") else ["sh"]
+        programs = set(map(os.path.basename, interpreter))
+        if any(map(PYTHON.fullmatch, programs)):
+            self._start(call.running([*interpreter, file, *arguments]))
+        # For a long or relocatable path, pip and uv write a script that is both shell and Python.
+        elif "\n'''exec'" in text and (python := python_of(file)):
+            self._start(call.running([python, file, *arguments]))
+        elif programs.isdisjoint(SHELLS):
+            return False
+        else:
+            # A program such as pip counts for what its name says, whatever it is written in.
+            if "/" not in call.words[0]:
+                self._steps.append(call)
+            self._follow_file(call, text, file, arguments)
+        return True
+
+    def _follow_file(
+        self, call: Invocation, text: str, name: str, arguments: Sequence[str]
+    ) -> None:
+        # A script may start itself once more, as it does to change its user.
+        file = os.path.realpath(os.path.join(call.folder, name))
+        if call.scripts.count(file) < 2:
+            self._shell.follow(replace(call, scripts=(*call.scripts, file)), text, name, arguments)
+
+    def _wrapped(self, call: Invocation) -> Invocation | None:
+        """Return the command that a wrapper starts, if this is one."""
+        is_wrapper = call.program in PLAIN_WRAPPERS | USER_WRAPPERS
+        if not is_wrapper and call.program not in CHOOSERS and _is_script(call):
+            return None
+        for index, word in enumerate(call.words[1:], start=1):
+            inner = call.running(call.words[index:])
+            if word == "install" and not is_wrapper:
+                return None
+            if call.program in USER_WRAPPERS and _ASSIGNMENT.fullmatch(word):
+                return inner.unclear()
+            if not (call.which(word) and (is_wrapper or self._is_known(inner))):
+                continue
+            if call.program in PLAIN_WRAPPERS:
+                return inner
+            return inner.unclear(call.program if call.program in CHOOSERS else "")
+        return None
+
+    def _is_known(self, call: Invocation) -> bool:
+        """Return whether words among the arguments of an unknown program read as a command."""
+        if call.program == self._package:
+            return call.words[1:2] == ("serve",)
+        is_known = call.program in ("ray", "env", *SHELLS) or PYTHON.fullmatch(call.program)
+        return bool(is_known) and len(call.words) > 1
+
+
+def _text_of_program(call: Invocation) -> str:
+    return script_in(call.which(call.words[0]) or "") or ""
+
+
+def _is_script(call: Invocation) -> bool:
+    return bool(re.match(rf"#!.*\b({'|'.join(SHELLS)}|python)", _text_of_program(call)))
+
+
+def _is_python_script(call: Invocation) -> bool:
+    return bool(re.match(r"#!.*(python|\n'''exec')", _text_of_program(call)))
 
 
 def _after_env(call: Invocation) -> Invocation:
@@ -87,138 +220,17 @@ def _after_env(call: Invocation) -> Invocation:
             else:
                 words[:0] = value.split()
                 if re.search(r"""["'$\\]""", value):
-                    call = replace(call, certain=False)
+                    call = call.unclear("env -S")
         elif word != "--":
-            call = replace(call, certain=False)
+            call = call.unclear()
     return call.running(words)
 
 
-def _in_file(call: Invocation, package: str) -> Invocation | None:
-    """Return the Python that runs a Python script, or the server that a shell script starts."""
-    file = call.which(call.words[0])
-    arguments = call.words[1:]
-    is_given_to_shell = call.program in SHELLS and bool(arguments)
-    if is_given_to_shell:
-        name, *rest = _after_shell_options(arguments) or [""]
-        file = os.path.join(call.folder, name)
-        arguments = tuple(rest)
-    if not (file and os.path.isfile(file) and os.access(file, os.R_OK)) or file in call.scripts:
-        return None
-    with open(file, "rb") as stream:
-        text = os.fsdecode(stream.read(_LARGEST_SCRIPT))
-
-    interpreter = []
-    if text.startswith("#!"):
-        interpreter = text[2:].partition("\n")[0].split()
-    programs = set(map(os.path.basename, interpreter))
-    if any(map(PYTHON.fullmatch, programs)):
-        return _unwrap(call.running([*interpreter, file, *arguments]), package)
-    # For a long or relocatable path, pip and uv write a script that is both shell and Python.
-    if "\n'''exec'" in text and (python := python_of(file)):
-        return call.running([python, file, *arguments])
-    if is_given_to_shell or not programs.isdisjoint(SHELLS):
-        shell = replace(call, scripts=(*call.scripts, file))
-        server = _in_script(shell, text, arguments, package)
-        if _names_package(server, package) or (server.is_ray_start and not call.is_ray_start):
-            return server
-    return None
-
-
 def _after_shell_options(arguments: Sequence[str]) -> list[str]:
-    """Return a shell's arguments from its script's file on."""
+    """Return a shell's arguments from its script on."""
     words = list(arguments)
     while words and words[0].startswith(("-", "+")):
         # An option that ends in `o`, as in `-euo pipefail`, takes the next word.
         if re.fullmatch(r"[-+][a-z]*[oO]", words.pop(0)):
             del words[:1]
     return words
-
-
-def _in_script(
-    shell: Invocation, script: str, arguments: Sequence[str], package: str
-) -> Invocation:
-    """Return the last step of a script that runs the server, or else its last step."""
-    # The lines of a function or a here-document are not run where they stand.
-    if re.search(r"<<|\(\)", script):
-        shell = replace(shell, certain=False)
-    server: Invocation | None = None
-    last = shell.running(())
-    outer_shells = []
-    for step in steps_of(script):
-        if step.words == ["("]:
-            outer_shells.append(shell)
-        elif step.words == [")"] and outer_shells:
-            shell = outer_shells.pop()
-        else:
-            words = expanded(step.words, {**shell.environ, "PWD": shell.folder}, arguments)
-            if _has_unknown_value(words):
-                shell = replace(shell, certain=False)
-            last = _unwrap(shell.running(words), package)
-            if _names_package(last, package):
-                # Only one server is checked, which vouches for another only in the same place.
-                if server and not (server.certain and _same_place(server, last)):
-                    last = replace(last, certain=False)
-                server = last
-            before = shell
-            shell = _after_step(shell, words, package)
-            if step.is_conditional and _import_settings(shell) != _import_settings(before):
-                shell = replace(shell, certain=False)
-    return server or last
-
-
-def _after_step(shell: Invocation, words: list[str], package: str) -> Invocation:
-    """Return the shell's folder and variables after one step of its script."""
-    if not words:
-        return shell
-    program, *arguments = words
-    if program in ("cd", "pushd") and arguments:
-        folder = os.path.join(shell.folder, arguments[0])
-        if os.path.isdir(folder):
-            return replace(shell, folder=folder)
-    if program in (".", "source") and arguments and arguments[0].endswith("/bin/activate"):
-        programs = os.path.dirname(os.path.join(shell.folder, arguments[0]))
-        return shell.setting("PATH", os.pathsep.join([programs, *os.get_exec_path(shell.environ)]))
-    if program == "export" or all(map(_ASSIGNMENT.fullmatch, words)):
-        # A variable that a script sets is taken to be exported, as those that matter here are.
-        for match in filter(None, map(_ASSIGNMENT.fullmatch, words)):
-            shell = shell.setting(match[1], match[2])
-    if _installs(words, package):
-        return replace(shell, reinstalls=True)
-    appends_to_path = any(word.startswith(("PATH+=", "PYTHONPATH+=")) for word in words)
-    if program in _UNCLEAR_STEPS or appends_to_path:
-        return replace(shell, certain=False)
-    return shell
-
-
-def _import_settings(shell: Invocation) -> tuple[str | None, ...]:
-    """Return the folder and the variables that decide what a later step imports."""
-    return shell.folder, shell.environ.get("PATH"), shell.environ.get("PYTHONPATH")
-
-
-def _installs(words: list[str], package: str) -> bool:
-    """Return whether a step is one such as `pip install -U vllm`."""
-    if "install" not in words:
-        return False
-    requirement = re.compile(rf"(.*/)?{package}(-\d.*\.whl|\.git.*|[\[=<>~!@ ].*)?", re.IGNORECASE)
-    return any(map(requirement.fullmatch, words[words.index("install") :]))
-
-
-def _has_unknown_value(words: list[str]) -> bool:
-    """Return whether a word before the server's own arguments could not be expanded."""
-    before = takewhile(lambda word: word != "serve" and not word.startswith("--"), words)
-    return any(re.search(r"[$`]", word) for word in before)
-
-
-def _same_place(one: Invocation, other: Invocation) -> bool:
-    """Return whether two Pythons import from the same folders."""
-    if one.environ.get("PYTHONPATH") != other.environ.get("PYTHONPATH"):
-        return False
-    return (one.python, one.first_on_path) == (other.python, other.first_on_path)
-
-
-def _names_package(call: Invocation, package: str) -> bool:
-    """Return whether a Python runs the package's own command or one of its modules."""
-    if not PYTHON.fullmatch(call.program):
-        return False
-    _, entry = call.python_arguments()
-    return os.path.basename(entry).split(".")[0] == package

@@ -3,7 +3,6 @@
 import shlex
 import sys
 
-from patcher.launch.masking import masked
 from patcher.launch.review import Review
 from patcher.report.console import Line, Prose, show, warning_line
 from patcher.report.machine import plan_json, print_json, warnings_json
@@ -18,7 +17,7 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
     diagnoses = diagnoses_for(plan)
     if as_json:
         launch = {
-            "command": masked(review.command),
+            "command": review.shown_command,
             "refusals": review.refusals,
             "warnings": [*review.warnings, *warnings_json(plan)],
             "min_available": review.floor,
@@ -38,7 +37,7 @@ def print_launch(review: Review, setup: Setup, *, dry_run: bool, as_json: bool) 
         floor = format_size(review.floor)
         lines.append(f"Guard: kills the server under {floor} of available memory")
 
-    command = shlex.join(masked(review.command))
+    command = shlex.join(review.shown_command)
     if review.refusals:
         show(
             [*lines, "The command was not started.", *_advice(review, diagnoses, setup)], sys.stderr

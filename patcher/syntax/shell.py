@@ -43,9 +43,12 @@ class Subshell:
 
 @dataclass(frozen=True)
 class Choice:
-    """An `if`, a `case`, a `while`, or what follows `&&` or `||`. One of the branches runs."""
+    """An `if`, a `case`, a `while`, or what follows `&&`, `||` or `!`. One branch runs."""
 
     branches: tuple["Script", ...]
+    first_if: bool | None = None
+    """The first of two branches runs if the last command succeeded (True), or failed (False)."""
+    repeats: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,15 +120,16 @@ class _Parser:
 
     def _chain(self) -> Script:
         """Read pipelines that `&&` and `||` join."""
-        first = self._pipeline()
-        if self.next not in ("&&", "||"):
-            return first
-        self._take()
-        self._skip("\n")
-        return (*first, Choice((self._chain(), ())))
+        nodes = list(self._pipeline())
+        while self.next in ("&&", "||"):
+            after_success = self._take().text == "&&"
+            self._skip("\n")
+            nodes.append(Choice((self._pipeline(), ()), first_if=after_success))
+        return tuple(nodes)
 
     def _pipeline(self) -> Script:
-        self._skip("!")
+        if self._accept("!"):
+            return (Choice((self._pipeline(),)),)
         parts = [self._command()]
         while self.next in ("|", "|&"):
             self._take()
@@ -153,7 +157,7 @@ class _Parser:
         if self._accept("if"):
             return self._if()
         if self._accept("while") or self._accept("until"):
-            return (*self._until("do"), Choice((self._until("done"), ())))
+            return (*self._until("do"), Choice((self._until("done"), ()), repeats=True))
         if self._accept("for") or self._accept("select"):
             return (self._for(),)
         if self._accept("case"):
@@ -174,7 +178,7 @@ class _Parser:
         else:
             self._accept("else")
             other = self._until("fi")
-        return (*condition, Choice((taken, other)))
+        return (*condition, Choice((taken, other), first_if=True))
 
     def _for(self) -> Loop:
         name = self._take().text

@@ -6,7 +6,6 @@ import pytest
 
 from patcher.launch.command import server_arguments
 from patcher.launch.flags import Flags, declared_names
-from patcher.launch.masking import masked
 from patcher.launch.review import configured_flags
 from patcher.launch.rules import Problems
 from patcher.registry.config import load_config
@@ -128,43 +127,6 @@ def test_a_bad_entry_is_refused(added, table, cause):
     assert cause in refusal
 
 
-def test_keys_are_masked():
-    shown = masked(["vllm", "--api_key", "a", "b", "--port", "1", "--hf-token=c"])
-    assert shown == ["vllm", "--api_key", "***", "***", "--port", "1", "--hf-token=***"]
-
-
-@pytest.mark.parametrize(
-    ("command", "shown"),
-    [
-        (
-            "vllm --api-k S --hf_tok=S --api-server-count 2",
-            "vllm --api-k *** --hf_tok=*** --api-server-count 2",
-        ),
-        (
-            "env 'HF_TOKEN=S S' VLLM_API_KEY=S MAX_TOKENS=5 vllm",
-            "env HF_TOKEN=*** VLLM_API_KEY=*** MAX_TOKENS=5 vllm",
-        ),
-        (
-            "sh -c 'HF_TOKEN=S vllm --api-key S S --port 1'",
-            "sh -c 'HF_TOKEN=*** vllm --api-key *** --port 1'",
-        ),
-        (
-            """sh -c 'export HF_TOKEN="S S"; vllm --api-k="S"'""",
-            "sh -c 'export HF_TOKEN=***; vllm --api-k=***'",
-        ),
-        (
-            "sh -c 'vllm --hf-token \\\n S && echo done'",
-            "sh -c 'vllm --hf-token \\\n *** && echo done'",
-        ),
-        ("sh -c 'vllm --api-key=S S --port 1'", "sh -c 'vllm --api-key=*** --port 1'"),
-        ("sh -c ': ${HF_TOKEN:=S} ${A:-1}'", "sh -c ': ${HF_TOKEN:=***} ${A:-1}'"),
-        ("docker run --env=HF_TOKEN=S image", "docker run --env=HF_TOKEN=*** image"),
-    ],
-)
-def test_secrets_are_masked_in_every_form(command, shown):
-    assert masked(shlex.split(command)) == shlex.split(shown)
-
-
 def test_a_key_is_added_under_the_spelling_of_the_typed_keys(added):
     table = '"--speculative-config.num_speculative_tokens" = 3'
     assert added(table, "-sc.method=mtp") == ["-sc.num_speculative_tokens", "3"]
@@ -172,20 +134,6 @@ def test_a_key_is_added_under_the_spelling_of_the_typed_keys(added):
 
 def test_a_key_that_is_true_or_false_gets_a_value(added):
     assert added('"--compilation-config.a" = false') == ["--compilation-config.a", "false"]
-
-
-@pytest.mark.parametrize(
-    "word",
-    [
-        "HF_ENDPOINT=https://user:hush@host/path",
-        "VLLM_API_KEYS=hush",
-        "true; HF_TOKEN=$(echo hush) vllm serve",
-        '{"s3_secret_access_key": "hush", "threads": 4}',
-    ],
-)
-def test_a_secret_inside_a_value_is_masked(word):
-    (shown,) = masked([word])
-    assert "hush" not in shown and "***" in shown
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from patcher.launch.wrappers import server_invocation
+from patcher.launch.wrappers import route_of
 from tests.launch.tree import MAMBA, write_tree
 
 PRINTS_ITS_FOLDER = "import vllm; print(vllm.__path__[0])\n"
@@ -26,6 +26,7 @@ def site(container):
     container.write("venv/bin/vllm", script).chmod(0o755)
     start = '#!/bin/sh\n. venv/bin/activate\ncd "$1"\nexec python -m vllm.serve\n'
     container.write("start.sh", start).chmod(0o755)
+    container.write("variables", "PYTHONPATH=checkout\n")
     return site
 
 
@@ -60,6 +61,17 @@ def site(container):
         (".", "sh -e start.sh checkout"),
         (".", "bash -eo pipefail start.sh checkout"),
         (".", "sh -c 'if true; then A=1; fi; cd checkout || exit; python -m vllm.serve'"),
+        (".", "timeout 60 ./start.sh checkout"),
+        (".", "sh -c 'PYTHONPATH=checkout; vllm serve M'"),
+        (".", "sh -c 'set -a; . ./variables; set +a; vllm serve M'"),
+        (".", "sh -c 'eval export PYTHONPATH=checkout; vllm serve M'"),
+        (".", "sh -c 'up() { export PYTHONPATH=$1; }; up checkout; vllm serve M'"),
+        (".", "sh -c 'down() { cd checkout; }; python -m vllm.serve'"),
+        (".", "sh -c '[ -z \"$A\" ] && cd checkout || cd venv; python -m vllm.serve'"),
+        (".", "sh -c '[ -n \"$A\" ] && cd venv || cd checkout; python -m vllm.serve'"),
+        (".", "sh -c 'cd $(dirname $0); $(command -v python) -m vllm.serve' checkout/x"),
+        (".", "bash -c 'export PYTHONPATH+=checkout; a=(vllm serve); \"${a[@]}\"'"),
+        (".", "bash -c 'sh <<E\ncd checkout\npython -m vllm.serve\nE'"),
     ],
 )
 def test_finds_the_vllm_that_the_command_imports(container, site, monkeypatch, folder, command):
@@ -67,7 +79,7 @@ def test_finds_the_vllm_that_the_command_imports(container, site, monkeypatch, f
     environ = {"PATH": f"{container.folder}/venv/bin:/usr/bin:/bin"}
     words = shlex.split(command.replace("\\\n", ""))
     really = subprocess.check_output(words, env=environ, text=True).strip()
-    server = server_invocation(words, environ, "vllm")
+    (server,) = route_of(words, environ, "vllm").servers
     assert server.certain
     assert server.imported_folders(["vllm"]) == {"vllm": really}
 
@@ -98,11 +110,64 @@ def test_pythonpath_that_hides_another_patched_package_is_refused(container, sit
     assert f"would import extra from {container.folder}/overlay/extra" in said
 
 
-def test_a_script_that_cannot_be_followed_draws_a_warning(container, site):
-    container.write("start.sh", '#!/bin/sh\neval :\nexec vllm serve M "$@"\n').chmod(0o755)
-    ended = container.run(command=["./start.sh"], PATH=f"{container.folder}/venv/bin")
-    assert ended.code == 0
-    assert f"the command imports vLLM from {site}/vllm" in ended.err
+@pytest.mark.parametrize(
+    "step",
+    [
+        "export PYTHONPATH=checkout",
+        "if test -e a; then export PYTHONPATH=checkout; fi",
+        "case $1 in a) ;; *) . ./variables; export PYTHONPATH;; esac",
+        "while test -e a; do export PYTHONPATH=checkout; done",
+        ". /no/such/file; export PYTHONPATH=checkout",
+        "conda activate serving; export PYTHONPATH=checkout",
+    ],
+)
+def test_a_script_that_may_lead_to_another_vllm_is_refused(container, site, step):
+    container.write("start.sh", f'#!/bin/sh\n{step}\nexec vllm serve M "$@"\n').chmod(0o755)
+    variables = {"PATH": f"{container.folder}/venv/bin", "PATCHER_TARGET": str(site)}
+    said = container.refusal(command=["./start.sh"], **variables)
+    assert f"would import vLLM from {container.folder}/checkout/vllm" in said
+    assert "directly in front of the server" in said
+
+
+@pytest.mark.parametrize(
+    "start", ["uv run", "conda activate serving;", "PYTHONPATH=$(cat file)", "PATH=`a`:$PATH"]
+)
+def test_a_python_that_something_else_chooses_must_be_named(container, site, start):
+    container.write("venv/bin/uv", "#!/bin/sh\n").chmod(0o755)
+    command = ["/bin/sh", "-c", f'{start} vllm serve M "$@"', "sh"]
+    path = f"{container.folder}/venv/bin"
+    assert "cannot be followed" in container.refusal(command=command, PATH=path, PATCHER_TARGET="")
+    ended = container.run(command=command, PATH=path, PATCHER_TARGET=str(site))
+    assert (ended.code, "may start another vLLM" in ended.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "script", ['exec unknown-wrapper "$@"', 'exec sudo -E vllm "$@"', '. /none; env -i vllm "$@"']
+)
+def test_rules_see_patchers_variables_where_the_servers_are_unknown(container, script):
+    container.write("serve", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    settings = {"command": ["./serve", "serve", "M"], "options": ["--skip", "memory-cap"]}
+    assert "nothing would" in container.refusal(**settings, TORCH_MEM_FRACTION="0.95")
+
+
+def test_rules_see_the_flags_that_a_script_adds(container):
+    script = '#!/bin/sh\nexec vllm serve M "$@" --enable-prefix-caching\n'
+    container.write("serve", script).chmod(0o755)
+    settings = {"command": ["./serve"], "ONE_SPARK_MAMBA_SEED_FIX": "0", "ONE_SPARK_APC": "0"}
+    assert "wrong mamba state" in container.refusal(**settings)
+
+
+def test_configured_flags_that_a_script_drops_are_refused(container):
+    container.write("serve", "#!/bin/sh\nexec vllm serve M\n").chmod(0o755)
+    assert "would not reach the server" in container.refusal(command=["./serve"])
+
+
+def test_a_script_that_sorts_its_arguments_is_taken_to_pass_them_on(container):
+    loop = 'while [ $# -gt 0 ]; do case $1 in -q) ;; *) args+=("$1");; esac; shift; done'
+    script = f'#!/bin/bash\n{loop}\nexec vllm serve M "${{args[@]}}"\n'
+    container.write("serve", script).chmod(0o755)
+    ended = container.run(command=["./serve"], ONE_SPARK_MAMBA_SEED_FIX="0", ONE_SPARK_APC="0")
+    assert (ended.code, ended.arguments[-1]) == (0, "--no-enable-prefix-caching")
 
 
 def test_rules_see_the_variables_that_env_sets(container):
@@ -126,39 +191,15 @@ def test_a_server_after_ray_start_is_judged(container):
 
 
 @pytest.mark.parametrize(
-    ("requirement", "refused"),
-    [
-        ("-U vllm", True),
-        ("'vllm[audio]==0.31.0'", True),
-        ("/w/vllm-1-py3.whl", True),
-        ("vllm-plugin", False),
-    ],
-)
-def test_a_script_that_installs_vllm_anew_is_refused(container, requirement, refused):
-    command = ["sh", "-c", f"pip install {requirement} && vllm serve M"]
-    ended = container.run(command=command, options=["--dry-run"])
-    assert (ended.code == 97, "would drop the patches" in ended.err) == (refused, refused)
-
-
-def test_a_wrapper_that_may_choose_another_python_draws_a_warning(container):
-    container.write("bin/uv", "#!/bin/sh\n").chmod(0o755)
-    assert "uv may start another vLLM" in container.run(command=["uv", "run", "vllm", "serve"]).err
-
-
-@pytest.mark.parametrize(
     "script",
     [
-        "cd checkout; python -m vllm.serve; cd ..; vllm serve M",
         "export PYTHONPATH=$(cat file); vllm serve M",
-        'cd "$(dirname "$0")"; python -m vllm.serve',
-        ". ./variables; vllm serve M",
-        "if test -e a; then cd venv; else cd checkout; fi; python -m vllm.serve",
+        'cd "$(cat file)"; python -m vllm.serve',
+        ". ./missing; vllm serve M",
+        'eval "$(cat file)"; vllm serve M',
         "./again.sh",
-        "if test -e a; then export PYTHONPATH=checkout; fi; vllm serve M",
-        "[ -e a ] && cd checkout; python -m vllm.serve",
-        "cd checkout || cd ..; python -m vllm.serve",
-        "export PYTHONPATH+=:checkout; vllm serve M",
-        "readonly PYTHONPATH=checkout; vllm serve M",
+        "f() { f; }; f; vllm serve M",
+        "vllm serve 'M",
         """env -S 'PYTHONPATH="checkout" vllm' serve M""",
     ],
 )
@@ -166,4 +207,10 @@ def test_what_cannot_be_followed_is_not_called_certain(container, site, monkeypa
     container.write("again.sh", "#!/bin/sh\n./again.sh\n").chmod(0o755)
     monkeypatch.chdir(container.folder)
     environ = {"PATH": f"{container.folder}/venv/bin:/usr/bin:/bin"}
-    assert not server_invocation(["sh", "-c", script], environ, "vllm").certain
+    (server,) = route_of(["sh", "-c", script], environ, "vllm").servers
+    assert not server.certain
+
+
+def test_a_script_of_too_many_steps_is_refused(container):
+    script = "f() { f; f; f; }; f; vllm serve M"
+    assert "too many steps" in container.refusal(command=["sh", "-c", script])

@@ -111,8 +111,8 @@ def test_memory_is_unified_where_a_gpu_reports_none(monkeypatch, gpus, reporting
     assert has_unified_memory() is unified
 
 
-def test_flags_that_vllm_would_not_get_draw_a_warning(reviewed):
-    assert "Write `--config FILE`" in reviewed("--config=x.yaml").warnings[0]
+def test_flags_that_vllm_would_not_get_are_refused(reviewed):
+    assert "Write `--config FILE`" in reviewed("--config=x.yaml").refusals[0]
 
 
 @pytest.fixture
