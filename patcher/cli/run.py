@@ -9,6 +9,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from patcher.cli import options
+from patcher.cli.pin import beside_pin
+from patcher.engine.target import Target
 from patcher.errors import LaunchRefused
 from patcher.launch.review import Request
 from patcher.launch.start import prepare, start
@@ -59,7 +61,12 @@ def run(
         rootfs=rootfs,
         target=target,
     )
-    review = prepare(request, setup.target_options)
+
+    def compare_with_pin(install: Target) -> None:
+        nonlocal setup
+        setup = beside_pin(setup, install, target, strict=strict)
+
+    review = prepare(request, setup.target_options, compare_with_pin)
     print_launch(review, setup, dry_run=dry_run, as_json=as_json)
     if review.refusals:
         raise Exit(LaunchRefused.exit_code)

@@ -15,4 +15,4 @@ def has_unified_memory() -> bool:
     answer = os.environ.get(VARIABLE)
     if answer in ("0", "1"):
         return answer == "1"
-    return len(pressure.nvidia_gauges()) < pressure.nvidia_count()
+    return pressure.has_nvidia_gpu_without_memory()

@@ -76,6 +76,8 @@ def review(request: Request, target: OpenTarget) -> Review:
     selection = _select(request, request.config.patches.keys() - misconfigured)
     selection = replace(selection, strict=request.strict, type_check=request.type_check)
     planned = checked_plan(target, selection)
+    # The plan has left out the default patches that do not fit, and the rules must know that.
+    selection = planned.selection
     if not misconfigured and not any(outcome.managed for outcome in planned.outcomes):
         problems.refuse("No patch is selected. Switch one on, or start the server without patcher.")
     for outcome in planned.outcomes:

@@ -96,18 +96,22 @@ class Shell:
         return self._choice(node, state)
 
     def _choice(self, choice: Choice, state: ShellState) -> list[ShellState]:
-        states = []
-        for index, branch in enumerate(choice.branches):
-            if choice.first_if is None:
-                after = self._script(branch, [state])
-                states += [replace(it, succeeded=None) for it in after]
-                continue
-            succeeded = choice.first_if == (index == 0)
-            if state.succeeded in (None, succeeded):
-                states += self._script(branch, [replace(state, succeeded=succeeded)])
-        if not choice.repeats:
+        states = [state]
+        for operator, pipeline in choice.links:
+            branches = (pipeline, ()) if operator == "&&" else ((), pipeline)
+            states = self._script((Choice(branches, "if"),), states)
+        if choice.links:
             return states
-        # What one round changes is a guess in the next, which may so take other branches.
+        if choice.keyword == "if":
+            states = []
+            for succeeded, branch in zip((True, False), choice.branches, strict=True):
+                if state.succeeded in (None, succeeded):
+                    states += self._script(branch, [replace(state, succeeded=succeeded)])
+            return states
+        states = [it for branch in choice.branches for it in self._script(branch, [state])]
+        if choice.keyword == "case":
+            return [replace(it, succeeded=None) for it in states]
+        # What one round of a `while` changes is a guess in the next, which may take other branches.
         guesses = _merged(states)
         return _merged([*guesses, *self._script(choice.branches[0], guesses)])
 

@@ -76,6 +76,8 @@ def after_built_in(state: ShellState, words: Sequence[str]) -> ShellState | None
     """Return the state after a command that the shell carries out itself, or else None."""
     program, *arguments = words
     operands = [word for word in arguments if not word.startswith("-")]
+    if program == "!":
+        return replace(state, succeeded=None if state.succeeded is None else not state.succeeded)
     state = replace(state, succeeded=True)
     if program in (":", "true", "echo", "printf", "sleep", "trap", "ulimit", "umask"):
         return state

@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from patcher.engine.target import Target
 from patcher.errors import CannotRun, LaunchRefused
 from patcher.launch.review import Request, Review, review
 from patcher.launch.wrappers import route_of
@@ -18,10 +19,11 @@ from patcher.targets.target import TargetOptions
 from patcher.watchdog.guard import fork_under_guard
 
 
-def prepare(request: Request, options: TargetOptions) -> Review:
+def prepare(request: Request, options: TargetOptions, on_open: Callable[[Target], None]) -> Review:
     """Review the launch, and write its patches unless it is refused or a dry run."""
     spec = request.target or _served_install(request, options.package)
     with locked_target(spec, options, writing=not request.dry_run) as target:
+        on_open(target)
         reviewed = review(request, target)
         if request.dry_run or reviewed.refusals:
             return reviewed

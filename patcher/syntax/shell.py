@@ -43,12 +43,13 @@ class Subshell:
 
 @dataclass(frozen=True)
 class Choice:
-    """An `if`, a `case`, a `while`, or what follows `&&`, `||` or `!`. One branch runs."""
+    """An `if`, a `case`, a `while`, or what follows `&&` or `||`. One of the branches runs."""
 
     branches: tuple["Script", ...]
-    first_if: bool | None = None
-    """The first of two branches runs if the last command succeeded (True), or failed (False)."""
-    repeats: bool = False
+    keyword: str = ""
+    """This is `if`, `while` or `case`. The condition of the first two is the node before."""
+    links: tuple[tuple[str, "Script"], ...] = ()
+    """These are the `&&` and `||` from here on, each with the pipeline after it."""
 
 
 @dataclass(frozen=True)
@@ -120,16 +121,21 @@ class _Parser:
 
     def _chain(self) -> Script:
         """Read pipelines that `&&` and `||` join."""
-        nodes = list(self._pipeline())
+        first = self._pipeline()
+        links = []
         while self.next in ("&&", "||"):
-            after_success = self._take().text == "&&"
+            operator = self._take().text
             self._skip("\n")
-            nodes.append(Choice((self._pipeline(), ()), first_if=after_success))
-        return tuple(nodes)
+            links.append((operator, self._pipeline()))
+        rest: Script = ()
+        for index in reversed(range(len(links))):
+            rest = (Choice(((*links[index][1], *rest), ()), links=tuple(links[index:])),)
+        return (*first, *rest)
 
     def _pipeline(self) -> Script:
+        """Read a pipeline. A `!` before it becomes a command after it."""
         if self._accept("!"):
-            return (Choice((self._pipeline(),)),)
+            return (*self._pipeline(), Command(("!",)))
         parts = [self._command()]
         while self.next in ("|", "|&"):
             self._take()
@@ -157,7 +163,7 @@ class _Parser:
         if self._accept("if"):
             return self._if()
         if self._accept("while") or self._accept("until"):
-            return (*self._until("do"), Choice((self._until("done"), ()), repeats=True))
+            return (*self._until("do"), Choice((self._until("done"), ()), "while"))
         if self._accept("for") or self._accept("select"):
             return (self._for(),)
         if self._accept("case"):
@@ -178,7 +184,7 @@ class _Parser:
         else:
             self._accept("else")
             other = self._until("fi")
-        return (*condition, Choice((taken, other), first_if=True))
+        return (*condition, Choice((taken, other), "if"))
 
     def _for(self) -> Loop:
         name = self._take().text
@@ -200,7 +206,7 @@ class _Parser:
                 pass
             branches.insert(-1, self.sequence())
             self._skip("\n", ";;", ";&", ";;&")
-        return Choice(tuple(branches))
+        return Choice(tuple(branches), "case")
 
     def _simple(self) -> Command:
         words = []

@@ -14,6 +14,7 @@ from pathlib import Path
 from patcher.errors import CannotRun
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
+NVML_NOT_SUPPORTED = 3
 HOST_MEMORY = "host memory"
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
@@ -153,6 +154,20 @@ def nvidia_gauges() -> list[Gauge]:
     return gauges
 
 
+def has_nvidia_gpu_without_memory() -> bool:
+    """Return whether an NVIDIA GPU says that it has no memory of its own to report.
+
+    Any other error says nothing of the kind: a GPU that MIG has split answers "no permission".
+    """
+    for index in range(nvidia_count()):
+        try:
+            _read_nvidia(index)
+        except OSError as error:
+            if isinstance(error, _NvmlError) and error.status == NVML_NOT_SUPPORTED:
+                return True
+    return False
+
+
 def _read_nvidia(index: int) -> tuple[int, int]:
     device = ctypes.c_void_p()
     _call_nvml("nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(device))
@@ -162,9 +177,15 @@ def _read_nvidia(index: int) -> tuple[int, int]:
     return used, total
 
 
+class _NvmlError(OSError):
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"{function} failed with NVML error {status}")
+        self.status = status
+
+
 def _call_nvml(function: str, *arguments: object) -> None:
     if status := getattr(ctypes.CDLL(NVML_LIBRARY), function)(*arguments):
-        raise OSError(f"{function} failed with NVML error {status}")
+        raise _NvmlError(function, status)
 
 
 def _amdgpu_cards(root: Path) -> dict[str, list[Gauge]]:

@@ -69,6 +69,7 @@ def site(container):
         (".", "sh -c 'down() { cd checkout; }; python -m vllm.serve'"),
         (".", "sh -c '[ -z \"$A\" ] && cd checkout || cd venv; python -m vllm.serve'"),
         (".", "sh -c '[ -n \"$A\" ] && cd venv || cd checkout; python -m vllm.serve'"),
+        (".", "sh -c 'if ! [ a = b ]; then cd checkout; fi; python -m vllm.serve'"),
         (".", "sh -c 'cd $(dirname $0); $(command -v python) -m vllm.serve' checkout/x"),
         (".", "bash -c 'export PYTHONPATH+=checkout; a=(vllm serve); \"${a[@]}\"'"),
         (".", "bash -c 'sh <<E\ncd checkout\npython -m vllm.serve\nE'"),

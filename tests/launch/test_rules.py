@@ -5,12 +5,10 @@ import shlex
 
 import pytest
 
-from patcher.launch.host import has_unified_memory
 from patcher.launch.review import Request, review
 from patcher.registry.config import Config
 from patcher.registry.discovery import BUILT_IN, discover
 from patcher.targets.install.locate import locate
-from patcher.watchdog import pressure
 from tests.launch.tree import MAMBA, rewrite
 
 
@@ -99,16 +97,6 @@ def test_a_starved_unified_memory_host_gets_a_warning(reviewed, flags, cap, left
     assert not problems.refusals
     assert [f"host {left} of" in warning for warning in problems.warnings] == [True] * bool(left)
     assert not reviewed(flags, TORCH_MEM_FRACTION=cap).warnings
-
-
-@pytest.mark.parametrize(
-    ("gpus", "reporting", "unified"), [(0, 0, False), (1, 1, False), (1, 0, True)]
-)
-def test_memory_is_unified_where_a_gpu_reports_none(monkeypatch, gpus, reporting, unified):
-    monkeypatch.setattr(pressure, "nvidia_count", lambda: gpus)
-    monkeypatch.setattr(pressure, "nvidia_gauges", lambda: dict.fromkeys(range(reporting)))
-    monkeypatch.delenv("PATCHER_UNIFIED_MEMORY", raising=False)
-    assert has_unified_memory() is unified
 
 
 def test_flags_that_vllm_would_not_get_are_refused(reviewed):

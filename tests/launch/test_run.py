@@ -175,3 +175,32 @@ def test_a_broken_config_file_is_not_quoted(container):
     said = container.refusal("--config", "vllm.yaml")
     assert "line 2" in said
     assert "sekret" not in said
+
+
+def test_an_unsure_patch_is_refused_with_its_doubt_until_it_is_accepted(
+    container, cli, monkeypatch
+):
+    # Python may not read a .pth file in a folder that `pip install --target` has filled.
+    container.write("site/vllm-0.31.0.dist-info/METADATA", "Version: 0.31.0\n")
+    container.write("patches/mine/hook.pth", "import sys\n")
+    file = '[[file]]\npath = "hook.pth"\nsource = "hook.pth"'
+    container.write("patches/mine/patch.toml", f"format = 1\n{file}")
+    said = container.refusal()
+    assert "mine cannot be applied: its state is unsure" in said
+    assert "hook.pth" in said and "patcher accept mine" in said
+    monkeypatch.chdir(container.folder)
+    assert cli("accept", "mine", "--target", "site").code == 0
+    assert container.run().code == 0
+
+
+def test_rules_know_of_a_default_patch_that_is_left_out_because_it_does_not_fit(container):
+    container.write("patcher.toml", 'format = 1\nselect = ["mamba-*"]\n')
+    rewrite(container.site, "vllm/v1/worker/gpu_worker.py", "set_device_index", "choose")
+    assert "nothing would enforce it" in container.refusal(TORCH_MEM_FRACTION="0.95")
+
+
+def test_an_install_that_is_not_the_pinned_release_draws_a_warning(container):
+    container.write("patcher.toml", 'format = 1\npin = "vllm==0.32.0"\n')
+    assert "The pin is vllm==0.32.0" in container.refusal(options=["--strict"])
+    ended = container.run()
+    assert (ended.code, "The pin is vllm==0.32.0" in ended.err) == (0, True)

@@ -4,10 +4,11 @@ import subprocess
 import pytest
 
 from patcher.errors import CannotRun
+from patcher.launch.host import has_unified_memory
 from patcher.watchdog.pressure import Kind, Unreadable, find_gauges, nvidia_gauges, read_all
 from tests.watchdog.watching import GIB, Machine
 
-# GPU 1 answers as a GB10 does: "not supported".
+# GPU 1 answers as a GB10 does: "not supported". GPU 3 answers as under MIG: "no permission".
 DRIVER = """
 int nvmlInit_v2(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = COUNT; return 0; }
@@ -16,7 +17,7 @@ int nvmlDeviceGetMemoryInfo(long device, unsigned long long *total_free_used) {
     total_free_used[0] = 80ULL << 30;
     total_free_used[2] = (20ULL + 20 * device) << 30;
     total_free_used[1] = total_free_used[0] - total_free_used[2];
-    return device == 1 ? 3 : 0;
+    return device == 1 ? 3 : device == 3 ? 4 : 0;
 }
 """
 
@@ -62,6 +63,14 @@ def test_nvidia_reads_the_fullest_gpu_or_the_named_one(machine, driver):
     assert read(machine) == ("gpu2", 0.75)
     assert read(machine, card="gpu0") == ("gpu0", 0.25)
     assert read(machine, card="card0") == ("card0", 0.5)
+
+
+@pytest.mark.parametrize(("gpu", "unified"), [(None, False), (0, False), (1, True), (3, False)])
+def test_memory_is_unified_only_where_a_gpu_has_none_to_report(driver, monkeypatch, gpu, unified):
+    monkeypatch.delenv("PATCHER_UNIFIED_MEMORY", raising=False)
+    if gpu is not None:
+        driver(first=gpu, count=1)
+    assert has_unified_memory() is unified
 
 
 def test_a_gpu_with_unified_memory_is_watched_through_the_host(tmp_path, driver):
