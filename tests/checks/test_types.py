@@ -37,7 +37,7 @@ LIBRARY = source("""
         def run(self, a): ...
 
     class Child(Base):
-        only_in_child = 1
+        only_in_child = also_in_child = 1
         def run(self, a, fast=False): ...
 
     class Layer(nn.Module):
@@ -154,8 +154,9 @@ def test_a_certain_error_that_the_code_would_swallow_is_a_doubt():
     assert found.detail.endswith("an `except` would hide the error")
 
 
-def test_the_same_warning_is_given_once():
-    assert len(with_code("base.only_in_child\nprint(base.only_in_child)").warnings) == 1
+def test_one_cause_gives_one_warning_that_shows_every_line():
+    (warning,) = with_code("base.only_in_child\nbase.also_in_child\nbase.only_in_child").warnings
+    assert warning.lines == (FILE, "  base.only_in_child", "  base.also_in_child")
 
 
 def test_code_that_works_passes_without_a_word():

@@ -38,11 +38,6 @@ class Place:
         return self.nodes[-1]
 
     @property
-    def lines(self) -> tuple[str, ...]:
-        """The file and the line of code, as a report shows them."""
-        return self.source.path, f"  {self.source.lines[self.row].strip()}"
-
-    @property
     def call(self) -> ast.Call | None:
         """The innermost call that holds the place."""
         for node in reversed(self.nodes):
