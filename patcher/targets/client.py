@@ -6,7 +6,8 @@ import ssl
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from math import inf
 from typing import TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -41,6 +42,8 @@ class Client(ABC):
 
     network_advice: str
     certificate_advice: str
+    waits_out_rate_limits = False
+    """Whether an HTTP 429 that does not say how long to wait gets more than the usual retries."""
 
     def __init__(self, network: Network) -> None:
         self._retries = network.retries
@@ -75,18 +78,27 @@ class Client(ABC):
         headers: Mapping[str, str],
         read: Callable[[httpx.Response], T],
         form: Mapping[str, str] | None = None,
+        *,
+        open_until: ExitStack | None = None,
     ) -> T:
         """Return what `read` makes of a good response. With a form, the request is a POST.
 
+        With `open_until`, the response can be read until that stack is closed.
         The loop is here and not in a transport, since most cuts come while the body is read.
         """
         method = "POST" if form else "GET"
         retry = Retry(self._retries, status_forcelist=_BUSY, backoff_factor=_FIRST_PAUSE)
+        patience = self.patient_pauses()
         while True:
             pause = min(retry.backoff_strategy(), 4)
+            is_rate_limit = False
             try:
-                with self._http.stream(method, url, headers=headers, data=form) as response:
+                with ExitStack() as stack:
+                    request = self._http.stream(method, url, headers=headers, data=form)
+                    response = stack.enter_context(request)
                     if response.is_success:
+                        if open_until:
+                            open_until.push(stack.pop_all())
                         return read(response)
                     cause = f"HTTP {response.status_code}"
                     if response.status_code == httpx.codes.PROXY_AUTHENTICATION_REQUIRED:
@@ -96,8 +108,10 @@ class Client(ABC):
                         )
                     if not retry.is_retryable_status_code(response.status_code):
                         raise self.refusal(url, response)
+                    is_rate_limit = response.status_code == httpx.codes.TOO_MANY_REQUESTS
                     with suppress(KeyError, ValueError):
                         pause = retry.parse_retry_after(response.headers["Retry-After"])
+                        is_rate_limit = False
                         cause += f", and asked to wait {pause:.0f} s"
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError, CutShort) as error:
                 cause = str(error).rstrip(".") or type(error).__name__
@@ -106,12 +120,22 @@ class Client(ABC):
                         f"The certificate of {redact(url)} is not trusted: {cause}. "
                         f"{self.certificate_advice}"
                     ) from None
-            if retry.is_exhausted() or pause > _LONGEST_PAUSE:
+            if is_rate_limit and self.waits_out_rate_limits:
+                pause = next(patience, inf)
+            elif retry.is_exhausted():
+                pause = inf
+            else:
+                retry = retry.increment()
+            if pause > _LONGEST_PAUSE:
                 raise Unreachable(f"Cannot get {redact(url)}: {cause}. {self.network_advice}")
             if pause > 4:
                 note(f"{redact(url)} answered {cause}.")
             self._pause(pause)
-            retry = retry.increment()
+
+    @staticmethod
+    def patient_pauses() -> Iterator[float]:
+        """Yield the seconds to wait before each try, for a trouble that may last two minutes."""
+        return (_FIRST_PAUSE * 2**power for power in range(9))
 
     def chunks(self, response: httpx.Response) -> Iterator[bytes]:
         """Yield a response's body, and fail once the client is cancelled."""

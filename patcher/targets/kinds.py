@@ -69,7 +69,7 @@ def _names_dockerfile(spec: str, options: TargetOptions) -> bool:
 
 
 def _open_dockerfile(spec: str, options: TargetOptions) -> OpenTarget:
-    from patcher.targets.image.forms import open_dockerfile
+    from patcher.targets.dockerfile.target import open_dockerfile
 
     return open_dockerfile(spec, options)
 

@@ -88,7 +88,7 @@ def test_the_cache_lists_and_clears_every_form(forms, cli, home):
 
     listed = cli("cache", "list").out
     assert listed.startswith(forms["image"])
-    assert "0 releases, 1 layer, 1 commit, 1 wheel, 0.0 MB" in listed
+    assert "0 releases, 1 layer, 2 manifests, 1 commit, 1 wheel, 0.0 MB" in listed
     assert counts("clear", "vllm") == [0, 0, 0]
     assert counts("clear", "docker://") == [1, 0, 0]
     assert counts("list") == counts("clear") == [0, 1, 1]

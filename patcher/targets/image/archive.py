@@ -61,10 +61,13 @@ class _Archive:
         self._path = path
 
     def manifest(self, digest: str) -> bytes:
-        return self.read_blob(digest, whole_document)
+        return self.config(Descriptor(digest=digest))
 
-    def read_blob(self, digest: str, consume: Callable[[Iterator[bytes]], T]) -> T:
-        member = self.members.get(digest, f"blobs/{digest.replace(':', '/')}")
+    def config(self, blob: Descriptor) -> bytes:
+        return self.read_blob(blob, whole_document)
+
+    def read_blob(self, blob: Descriptor, consume: Callable[[Iterator[bytes]], T]) -> T:
+        member = self.members.get(blob.digest, f"blobs/{blob.digest.replace(':', '/')}")
         return consume(self._chunks(member))
 
     def document(self, member: str) -> bytes:

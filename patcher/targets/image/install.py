@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from patcher.engine.target import Target
+from patcher.engine.target import Target, TargetDoubt
 from patcher.errors import CannotRun
-from patcher.targets.image.manifest import Image, Process
+from patcher.targets.image.manifest import Process
 from patcher.targets.image.overlay import Overlay
 from patcher.targets.install.environment import Environment
 from patcher.targets.install.sites import Package, find_package, inherits_sites
@@ -16,12 +16,13 @@ from patcher.targets.record import matching_paths, rows_of
 from patcher.targets.target import TargetOptions, title_of
 
 _SITE = re.compile(r"(.*)/lib(?:64)?/(python[^/]*)/((?:site|dist)-packages)")
-_SYSTEM_PREFIXES = ("/root/.local", "/usr/local", "/usr", "")
+SYSTEM_PREFIXES = ("/root/.local", "/usr/local", "/usr", "")
 """The prefixes whose sites the system's Python imports from, in its order."""
 _TOOLKIT = re.compile(
     r"/(usr/local|opt)/(nvidia|cuda|rocm|mpi|ucx|hpcx|amazon|tensorrt)\b|.*/\.cargo$"
 )
 """Prefixes that base images put on PATH and that hold no Python."""
+_RUNS_MODULE = re.compile(r"\bpython[\d.]*(?: -[uBOEs]+)* -m")
 
 
 class ImageInstall(Environment):
@@ -32,11 +33,15 @@ class ImageInstall(Environment):
         self._overlay = overlay
         self._location = location
         self._python = python
+        self.found_doubts: list[TargetDoubt] = []
         self._others: dict[str, Package | None] = {main.name: main}
 
     @property
     def location(self) -> str:
         return self._location
+
+    def doubts(self) -> Sequence[TargetDoubt]:
+        return self.found_doubts
 
     def find(self, name: str) -> Package | None:
         """Return a package, after reading as many more layers as it takes to have it whole."""
@@ -84,10 +89,10 @@ class _Python:
     def sites(self) -> list[str]:
         """Return the folders that it imports from, as far as the layers read so far show them."""
         prefixes = [self.prefix]
-        if self.prefix in _SYSTEM_PREFIXES:
-            prefixes = list(_SYSTEM_PREFIXES)
+        if self.prefix in SYSTEM_PREFIXES:
+            prefixes = list(SYSTEM_PREFIXES)
         elif inherits_sites(self.prefix, self.overlay):
-            prefixes += _SYSTEM_PREFIXES
+            prefixes += SYSTEM_PREFIXES
         sites = list(self.python_path)
         for prefix in prefixes:
             for name in dict.fromkeys([self.site_name, "site-packages", "dist-packages"]):
@@ -97,7 +102,7 @@ class _Python:
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Candidate:
     python: _Python
     package: Package
     is_named: bool
@@ -106,20 +111,12 @@ class _Candidate:
     """Whether it is where Python looks first, so that no lower layer can hide it."""
 
 
-def find_install(image: Image, folder: str, options: TargetOptions) -> ImageInstall:
+def find_install(
+    overlay: Overlay, process: Process, location: str, folder: str, options: TargetOptions
+) -> ImageInstall:
     """Return the image's install of the main package, or the one under `folder` if that is set."""
-    overlay = Overlay(image)
-    process = image.config.config or Process.model_validate({})
-    candidates: list[_Candidate] = []
-    while overlay.read_next_layer():
-        candidates = _candidates(overlay, process, folder, options.package)
-        if candidates and candidates[0].is_first and _is_whole(candidates[0].package, overlay):
-            break
-    else:
-        # Following a link may have read the last layers.
-        candidates = _candidates(overlay, process, folder, options.package)
-    chosen = _the_one(candidates, image.store.name, folder, options.package)
-    location = f"{image.store.name}@{image.digest} ({image.config})"
+    candidates = search(overlay, process, folder, options.package)
+    chosen = _the_one(candidates, overlay.name, folder, options.package)
     if folder:
         location += f" at {chosen.package.folder}"
     install = ImageInstall(overlay, location, chosen.package, chosen.python)
@@ -129,9 +126,48 @@ def find_install(image: Image, folder: str, options: TargetOptions) -> ImageInst
     return install
 
 
-def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> list[_Candidate]:
+def search(overlay: Overlay, process: Process, folder: str, name: str) -> list[Candidate]:
+    """Return each install, after reading layers until the one that would be imported is whole."""
+    while True:
+        candidates = _candidates(overlay, process, folder, name)
+        if candidates and candidates[0].is_first and _is_whole(candidates[0].package, overlay):
+            return candidates
+        if not overlay.read_next_layer():
+            # Following a link may have read the last layers.
+            return _candidates(overlay, process, folder, name)
+
+
+def doubts_of_start(overlay: Overlay, process: Process, main: Package) -> list[TargetDoubt]:
+    """Return a doubt if the image starts as `python -m` beside a checkout, which then serves."""
+    command = " ".join([*(process.entrypoint or []), *(process.command or [])])
+    if not _RUNS_MODULE.search(command) or process.variables.get("PYTHONSAFEPATH"):
+        return []
+    checkout = posixpath.join("/", process.working_folder or "", main.name)
+    while not overlay.is_decided(f"{checkout}/__init__.py") and overlay.read_next_layer():
+        pass
+    is_another = overlay.real_path(checkout) != overlay.real_path(main.folder)
+    if not is_another or not overlay.is_file(f"{checkout}/__init__.py"):
+        return []
+    message = f"the image starts with `python -m`, which imports {checkout} and not {main.folder}"
+    advice = (
+        f"To check that code, add #{checkout} to the target's name, and patch it with "
+        f"`patcher apply --target {checkout}`. Or start the image in another folder."
+    )
+    return [TargetDoubt(message, (advice,), subject=(checkout,))]
+
+
+def sites_under(overlay: Overlay, prefix: str) -> list[str]:
+    """Return the site folders of the Pythons that are installed at a prefix."""
+    sites = []
+    for version in overlay.names_in(f"{prefix}/lib"):
+        if version.startswith("python"):
+            sites += [f"{prefix}/lib/{version}/{name}-packages" for name in ("site", "dist")]
+    return list(filter(overlay.is_folder, sites))
+
+
+def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> list[Candidate]:
     """Return each install in the layers read so far. The one that would be imported is first."""
-    variables = dict(setting.partition("=")[::2] for setting in process.env or [])
+    variables = process.variables
     python_path = _python_path(process, variables.get("PYTHONPATH", ""))
     prefixes = _named_prefixes(process, variables.get("PATH", ""))
     if folder:
@@ -141,17 +177,21 @@ def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> l
     def rank(python: _Python) -> int:
         if python.prefix in prefixes:
             return prefixes.index(python.prefix)
-        return len(prefixes) + (python.prefix not in _SYSTEM_PREFIXES)
+        return len(prefixes) + (python.prefix not in SYSTEM_PREFIXES)
 
+    # What a Dockerfile copies is not searched, so the likely places are tried too.
+    sites = overlay.folders_named("site-packages", "dist-packages")
+    for prefix in filter(None, (*prefixes, "/usr/local", folder)):
+        sites += sites_under(overlay, prefix)
     pythons = []
-    for site in overlay.folders_named("site-packages", "dist-packages"):
+    for site in dict.fromkeys(sites):
         if found := _SITE.fullmatch(site):
             pythons.append(_Python(overlay, found[1], found[2], found[3], python_path))
     pythons.sort(key=rank)
     if not pythons:
         pythons.append(_Python(overlay, "/usr", "python3", "dist-packages", python_path))
     first_prefix = [*prefixes, "/usr/local"][0]
-    candidates: dict[str, _Candidate] = {}
+    candidates: dict[str, Candidate] = {}
     for python in pythons:
         package = find_package(name, python.sites(), overlay)
         if package is None or not package.has_init:
@@ -163,7 +203,7 @@ def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> l
         is_named = python.prefix in prefixes or package.site in python_path
         # A folder on PYTHONPATH may be in any layer, and outranks every site.
         is_first = package.site.startswith(f"{first_prefix}/lib") and not python_path
-        candidates.setdefault(real, _Candidate(python, package, is_named, is_first or bool(folder)))
+        candidates.setdefault(real, Candidate(python, package, is_named, is_first or bool(folder)))
     return list(candidates.values())
 
 
@@ -182,16 +222,21 @@ def _named_prefixes(process: Process, path: str) -> list[str]:
     command = [*(process.entrypoint or []), *(process.command or [])]
     if command and re.fullmatch(r"/.*/bin/[^/]+", command[0]):
         own = posixpath.dirname(command[0])
-        if posixpath.dirname(own) not in _SYSTEM_PREFIXES:
+        if posixpath.dirname(own) not in SYSTEM_PREFIXES:
             folders.insert(0, own)
         elif posixpath.basename(command[0]).startswith("python"):
             return []  # The command names the system's Python, whatever PATH says.
+    return prefixes_on(":".join(folders))
+
+
+def prefixes_on(path: str) -> list[str]:
+    """Return the prefixes that a PATH puts ahead of the system's Python."""
     prefixes = []
-    for folder in map(posixpath.normpath, folders):
+    for folder in map(posixpath.normpath, path.split(":")):
         if folder in ("/usr/bin", "/bin"):
             break
         prefix, _, name = folder.rpartition("/")
-        if name == "bin" and prefix not in _SYSTEM_PREFIXES and not _TOOLKIT.match(prefix):
+        if name == "bin" and prefix not in SYSTEM_PREFIXES and not _TOOLKIT.match(prefix):
             prefixes.append(prefix)
     return prefixes
 
@@ -212,7 +257,7 @@ def _is_whole(package: Package | None, overlay: Overlay) -> bool:
     return all(map(overlay.is_decided, [f"{dist_info}/METADATA", *paths]))
 
 
-def _the_one(candidates: Sequence[_Candidate], image: str, folder: str, name: str) -> _Candidate:
+def _the_one(candidates: Sequence[Candidate], image: str, folder: str, name: str) -> Candidate:
     title = title_of(name)
     if not candidates and folder:
         raise CannotRun(f"{image} has no {title} under {folder}. Check the folder after the `#`.")

@@ -10,6 +10,8 @@ import os
 import posixpath
 import tarfile
 import weakref
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import IO
 
 import zstandard
@@ -62,6 +64,12 @@ class Layer:
     def entry(self, folder: str, name: str) -> str | None:
         return self.index.get(folder, {}).get(name)
 
+    def entries_in(self, folder: str) -> Mapping[str, str]:
+        return self.index.get(folder, {})
+
+    def folders(self) -> Iterable[str]:
+        return self.index
+
     def read(self, entry: str, path: str) -> bytes:
         """Return a file's bytes. For a binary file, that takes the whole layer once more."""
         start, size = map(int, entry[1:].split(":"))
@@ -96,13 +104,7 @@ class Layer:
     def _fetch(self) -> None:
         try:
             with cache.new_file(self._path, self._image.store.name) as file:
-                start = file.tell()
-
-                def write(tar: Tar) -> Index:
-                    file.seek(start)  # An earlier attempt may have been cut short.
-                    file.truncate()
-                    return _write_layer(tar, file)
-
+                write = partial(_write_layer, file=file)
                 self.index = stream_layer(self._image, self._descriptor, self._label, write)
                 self._keep_open(file)
         except OSError as error:
@@ -138,34 +140,34 @@ def _write_layer(tar: Tar, file: IO[bytes]) -> Index:
     for member in members(tar):
         names += 1
         check_limit(names, MAX_NAMES, "files")
-        path = _rooted(member.name)
+        path = rooted(member.name)
         folder, _, name = path.rpartition("/")
         if not name or name.endswith(".pyc") or "/__pycache__" in path:
             continue
         if name.startswith(_WHITEOUT) and name != OPAQUE:
             _add_whiteout(index, folder, name.removeprefix(_WHITEOUT))
         elif member.isdir():
-            _add_folder(index, path)
+            add_folder(index, path)
         elif member.issym():
-            _add_folder(index, folder)[name] = SYMLINK + member.linkname
+            add_folder(index, folder)[name] = SYMLINK + member.linkname
         elif member.islnk():
-            linked = _rooted(member.linkname)
+            linked = rooted(member.linkname)
             linked_folder, _, linked_name = linked.rpartition("/")
             own = index.get(linked_folder, {}).get(linked_name)
             if own == FOLDER:  # No file system has a hard link to a folder.
                 own = SPECIAL
-            _add_folder(index, folder)[name] = own or HARDLINK + linked
+            add_folder(index, folder)[name] = own or HARDLINK + linked
         elif member.isfile():
-            _add_folder(index, folder)[name] = file_entry(member, path)
+            add_folder(index, folder)[name] = file_entry(member, path)
         else:
-            _add_folder(index, folder)[name] = SPECIAL
+            add_folder(index, folder)[name] = SPECIAL
     start = file.tell()
     file.write(compressor.compress(json.dumps(index, separators=(",", ":")).encode()))
     file.write(start.to_bytes(8, "big"))
     return index
 
 
-def _add_folder(index: Index, path: str) -> dict[str, str]:
+def add_folder(index: Index, path: str) -> dict[str, str]:
     """Return a folder's entries, after adding it and its parents if the layer has not."""
     entries = index.setdefault(path, {})
     while path:
@@ -184,10 +186,10 @@ def _add_folder(index: Index, path: str) -> dict[str, str]:
 
 def _add_whiteout(index: Index, folder: str, name: str) -> None:
     """Hide a name in the lower layers. A whiteout never hides what its own layer has."""
-    if _add_folder(index, folder).setdefault(name, DELETED) == FOLDER:
+    if add_folder(index, folder).setdefault(name, DELETED) == FOLDER:
         index[f"{folder}/{name}"][OPAQUE] = SPECIAL
 
 
-def _rooted(name: str) -> str:
+def rooted(name: str) -> str:
     """Return a name as a path from the image's root, which no `..` can leave."""
     return posixpath.normpath("/" + name.lstrip("/")).rstrip("/")

@@ -58,6 +58,12 @@ class Process(BaseModel):
     entrypoint: list[str] | None = Field(None, alias="Entrypoint")
     command: list[str] | None = Field(None, alias="Cmd")
     working_folder: str | None = Field(None, alias="WorkingDir")
+    shell: list[str] | None = Field(None, alias="Shell")
+    triggers: list[str] | None = Field(None, alias="OnBuild")
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(setting.partition("=")[::2] for setting in self.env or [])
 
 
 class RootFolder(BaseModel):
@@ -78,8 +84,11 @@ class Store(Protocol):
     def manifest(self, digest: str) -> bytes:
         """Return the manifest or the index that has a digest."""
 
-    def read_blob(self, digest: str, consume: Callable[[Iterator[bytes]], T]) -> T:
-        """Return what `consume` makes of a blob's chunks. It is called again after a cut."""
+    def config(self, blob: Descriptor) -> bytes:
+        """Return an image's configuration."""
+
+    def read_blob(self, blob: Descriptor, consume: Callable[[Iterator[bytes]], T]) -> T:
+        """Return what `consume` makes of a blob's chunks."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,14 @@ class Image:
     """The layers, lowest first."""
     digests_are_of_tars: bool = False
     """Whether a layer's digest is that of its unpacked tar, as in an archive of `docker save`."""
+
+    @property
+    def location(self) -> str:
+        return f"{self.store.name}@{self.digest} ({self.config})"
+
+    @property
+    def process(self) -> Process:
+        return self.config.config or Process.model_validate({})
 
 
 def choose_image(store: Store, digest: str, top: bytes, wanted: str | None) -> Image:
@@ -110,7 +127,7 @@ def choose_image(store: Store, digest: str, top: bytes, wanted: str | None) -> I
             f"{store.name} is not an OCI or a Docker image of schema 2. Check the name, "
             "or convert it with `skopeo copy --format oci`."
         )
-    content = store.read_blob(manifest.config.digest, whole_document)
+    content = store.config(manifest.config)
     config = parse(Config, verify(content, manifest.config.digest, store.name), store.name)
     check_platform(config, wanted, store.name)
     return Image(store, digest, config, manifest.layers or [])

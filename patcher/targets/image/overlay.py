@@ -1,8 +1,10 @@
 """An image's layers as one disk. They are read from the top down, and only as far as needed."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Protocol
 
 from patcher.errors import CannotRun
 from patcher.targets.image import layer as entries
@@ -11,6 +13,19 @@ from patcher.targets.image.manifest import Image
 from patcher.targets.install.disk import too_large
 
 _MAX_LINKS = 40
+
+
+class Stackable(Protocol):
+    """A layer of an image, or what a step of a Dockerfile would add to one."""
+
+    def entry(self, folder: str, name: str) -> str | None: ...
+
+    def entries_in(self, folder: str) -> Mapping[str, str]: ...
+
+    def folders(self) -> Iterable[str]:
+        """Return the folders that are known without a search."""
+
+    def read(self, entry: str, path: str) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -30,17 +45,32 @@ class _Found:
 class Overlay:
     """A `Disk` of the layers that have been read so far, stacked as a container would see them."""
 
-    def __init__(self, image: Image) -> None:
-        self._image = image
-        self._layers: list[Layer] = []
-        self._unread = list(image.layers)
+    def __init__(
+        self,
+        name: str,
+        layers: Sequence[Stackable] = (),
+        unread: Sequence[Callable[[], Stackable]] = (),
+    ) -> None:
+        """`layers` start with the topmost. `unread` fetch the rest, and start with the lowest."""
+        self.name = name
+        self._layers = list(layers)
+        self._unread = list(unread)
         self._showing: dict[str, tuple[list[int], bool]] = {}
+
+    @classmethod
+    def of(cls, image: Image) -> "Overlay":
+        unread = [cache(partial(Layer, image, descriptor)) for descriptor in image.layers]
+        return cls(image.store.name, unread=unread)
+
+    def under(self, layers: Sequence[Stackable]) -> "Overlay":
+        """Return another disk, which has more layers on top. The topmost comes first."""
+        return Overlay(self.name, [*layers, *self._layers], self._unread)
 
     def read_next_layer(self) -> bool:
         """Add the next layer down, and return whether there was one."""
         if not self._unread:
             return False
-        self._layers.append(Layer(self._image, self._unread.pop()))
+        self._layers.append(self._unread.pop()())
         self._showing.clear()
         return True
 
@@ -59,8 +89,26 @@ class Overlay:
         endings = tuple(f"/{name}" for name in names)
         folders: set[str] = set()
         for layer in self._layers:
-            folders.update(folder for folder in layer.index if folder.endswith(endings))
+            folders.update(folder for folder in layer.folders() if folder.endswith(endings))
         return sorted(filter(self.is_folder, folders))
+
+    def entry_at(self, path: str) -> str | None:
+        """Return the entry that has a name. If that is a symlink, it is not followed."""
+        folder, _, name = path.rpartition("/")
+        parent = self._resolve(folder)
+        found = parent and self._lookup(parent.path, name)
+        if found is None or found.kind == entries.DELETED:
+            return None
+        if found.kind == entries.HARDLINK:
+            return self._hardlinked(found).entry
+        return found.entry
+
+    def holder_of(self, path: str) -> tuple[Stackable, str] | None:
+        """Return the layer that has a file, and the file's entry there."""
+        found = self._resolve(path)
+        if found is None or found.kind == entries.FOLDER:
+            return None
+        return self._layers[found.layer], found.entry
 
     def is_binary(self, path: str) -> bool:
         found = self._resolve(path)
@@ -69,13 +117,13 @@ class Overlay:
     def read_file(self, file: str) -> bytes | None:
         found = self._resolve(file)
         if found is None and self.exists(file):
-            raise CannotRun(f"{file} is a broken symlink in {self._image.store.name}.")
+            raise CannotRun(f"{file} is a broken symlink in {self.name}.")
         if found is None or found.kind == entries.FOLDER:
             return None
         if found.kind == entries.HUGE:
             raise too_large(file)
         if found.kind == entries.SPECIAL:
-            raise CannotRun(f"{file} is not a regular file in {self._image.store.name}.")
+            raise CannotRun(f"{file} is not a regular file in {self.name}.")
         return self._layers[found.layer].read(found.entry, file)
 
     def text_of(self, file: str) -> str:
@@ -98,10 +146,7 @@ class Overlay:
                 yield name, entry == entries.FOLDER
 
     def exists(self, path: str) -> bool:
-        folder, _, name = path.rpartition("/")
-        parent = self._resolve(folder)
-        found = parent and self._lookup(parent.path, name)
-        return found is not None and found.kind != entries.DELETED
+        return self.entry_at(path) is not None
 
     def is_folder(self, path: str) -> bool:
         found = self._resolve(path)
@@ -172,7 +217,7 @@ class Overlay:
     def _entries_in(self, folder: str) -> dict[str, str]:
         merged: dict[str, str] = {}
         for position in reversed(self._layers_in(folder)[0]):
-            merged |= self._layers[position].index[folder]
+            merged |= self._layers[position].entries_in(folder)
         merged.pop(entries.OPAQUE, None)
         return {name: entry for name, entry in merged.items() if entry != entries.DELETED}
 
@@ -192,7 +237,7 @@ class Overlay:
                 continue
             if entry == entries.FOLDER:
                 showing.append(position)
-            if entry != entries.FOLDER or entries.OPAQUE in layer.index[folder]:
+            if entry != entries.FOLDER or layer.entry(folder, entries.OPAQUE):
                 is_closed = True
                 break
         self._showing[folder] = showing, is_closed

@@ -7,18 +7,28 @@ import re
 import socket
 import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import httpx
 
 from patcher.errors import CannotRun
-from patcher.targets.client import Client, basic_login, origin_of
-from patcher.targets.image.login import DOCKER_HUB, HUB_HOSTS, Login, config_path, login_for
-from patcher.targets.image.manifest import DIGEST, Image, choose_image, digest_of, whole_document
+from patcher.targets import cache
+from patcher.targets.client import Client, Unreachable, basic_login, origin_of
+from patcher.targets.image.login import DOCKER_HUB, HUB_HOSTS, Login, logins_for
+from patcher.targets.image.manifest import (
+    DIGEST,
+    Descriptor,
+    Image,
+    choose_image,
+    digest_of,
+    verify,
+    whole_document,
+)
+from patcher.targets.image.resume import resumed
 from patcher.targets.network import Network, redact
 
 T = TypeVar("T")
@@ -107,58 +117,114 @@ class _Registry:
     def __init__(self, reference: Reference) -> None:
         self.name = str(reference)
         self._reference = reference
+        self._login: Login | None = None
         self._authorization: str | None = None
         self._network = Network(timeout=_TIMEOUT_SECONDS)
         certificate = f"{_CERTIFICATES}/{reference.host}/ca.crt"
         if os.path.isfile(certificate):
             self._network = replace(self._network, cert=certificate)
-        origin = f"https://{reference.server}"
-        if _is_loopback(origin):
+        self._origin = f"https://{reference.server}"
+        if _is_loopback(self._origin):
             # As for Docker, a registry on this machine needs no proxy, certificate or TLS.
-            hosts = (urlsplit(origin).hostname or "",)
+            hosts = (urlsplit(self._origin).hostname or "",)
             self._network = replace(self._network, unproxied_hosts=hosts, trusted_hosts=hosts)
-            if not _speaks_tls(origin):
-                origin = f"http://{reference.server}"
-        self._base = f"{origin}/v2/{reference.repository}"
+
+    @cached_property
+    def _base(self) -> str:
+        origin = self._origin
+        if _is_loopback(origin) and not _speaks_tls(origin):
+            origin = f"http://{self._reference.server}"
+        return f"{origin}/v2/{self._reference.repository}"
 
     def top(self) -> tuple[str, bytes]:
         """Return the digest that the name stands for, and its manifest or index."""
         if self._reference.digest:
             return self._reference.digest, self.manifest(self._reference.digest)
-        stated, content = self._manifest(self._reference.tag or "")
-        if re.fullmatch(DIGEST, stated):
-            return stated, content
-        return digest_of(content), content
+        try:
+            stated, content = self._manifest(self._reference.tag or "")
+        except Unreachable as error:
+            if self._reference.host != "localhost":  # That is podman's name for its own images.
+                raise
+            raise Unreachable(f"{error}{self._advice_if_never_pushed()}") from None
+        digest = stated if re.fullmatch(DIGEST, stated) else digest_of(content)
+        return digest, self._cached(digest, lambda: content)
 
     def manifest(self, digest: str) -> bytes:
-        return self._manifest(digest)[1]
+        return self._cached(digest, lambda: self._manifest(digest)[1])
 
-    def read_blob(self, digest: str, consume: Callable[[Iterator[bytes]], T]) -> T:
+    def config(self, blob: Descriptor) -> bytes:
+        return self._cached(blob.digest, lambda: self.read_blob(blob, whole_document))
+
+    def read_blob(self, blob: Descriptor, consume: Callable[[Iterator[bytes]], T]) -> T:
+        with closing(resumed(partial(self._blob_from, blob.digest), blob.size)) as chunks:
+            return consume(chunks)
+
+    @contextmanager
+    def _blob_from(self, digest: str, start: int) -> Iterator[httpx.Response]:
         headers = {"Accept-Encoding": "identity"}
-        return self._get(f"blobs/{digest}", headers, lambda answer: consume(answer.iter_bytes()))
+        if start:
+            headers["Range"] = f"bytes={start}-"
+        with ExitStack() as stack:
+            yield self._get(f"blobs/{digest}", headers, lambda answer: answer, stack)
+
+    def _cached(self, digest: str, fetch: Callable[[], bytes]) -> bytes:
+        """Return the document that has a digest, from the cache if it is there."""
+        path = cache.path_of("manifest", digest.replace(":", "-"))
+        content = cache.read(path)
+        if content is None or digest_of(content, digest.partition(":")[0]) != digest:
+            content = verify(fetch(), digest, self.name)
+            cache.write(path, self.name, content)
+        return content
 
     def _manifest(self, name: str) -> tuple[str, bytes]:
         def read(answer: httpx.Response) -> tuple[str, bytes]:
             stated = answer.headers.get("Docker-Content-Digest", "")
             return stated, whole_document(answer.iter_bytes())
 
-        return self._get(f"manifests/{name}", {"Accept": ", ".join(_MANIFEST_TYPES)}, read)
+        with ExitStack() as stack:
+            return self._get(
+                f"manifests/{name}", {"Accept": ", ".join(_MANIFEST_TYPES)}, read, stack
+            )
 
-    def _get(self, path: str, headers: Mapping[str, str], read: Callable[[httpx.Response], T]) -> T:
-        """Make a request, and once more if it is challenged: a token lasts only minutes."""
+    def _get(
+        self,
+        path: str,
+        headers: Mapping[str, str],
+        read: Callable[[httpx.Response], T],
+        stack: ExitStack,
+    ) -> T:
+        """Make a request, and answer a challenge with each login. A token lasts only minutes."""
         url = f"{self._base}/{path}"
+
+        def request() -> T:
+            client = stack.enter_context(closing(self._client(url, self._authorization)))
+            return client.get(url, headers, read, open_until=stack)
+
         try:
-            with closing(self._client(url, self._authorization)) as client:
-                return client.get(url, headers, read)
-        except _Challenge as challenge:
-            if challenge.scheme == "bearer":
-                self._authorization = f"Bearer {self._token(challenge.parameters)}"
-            elif challenge.scheme == "basic" and self._login:
-                self._authorization = basic_login(self._login.user, self._login.secret)
-            else:
-                raise
-        with closing(self._client(url, self._authorization)) as client:
-            return client.get(url, headers, read)
+            return request()
+        except _Challenge as error:
+            challenge = error
+        refusals = []
+        for login in self._logins():
+            self._login = login
+            try:
+                if challenge.scheme == "bearer":
+                    self._authorization = f"Bearer {self._token(challenge.parameters)}"
+                elif challenge.scheme == "basic" and login:
+                    self._authorization = basic_login(login.user, login.secret)
+                else:
+                    continue
+                return request()
+            except _Challenge as error:
+                refusals.append(error)
+        raise [*refusals, challenge][0]
+
+    def _logins(self) -> Iterator[Login | None]:
+        """Yield the login that has worked, each that is kept here, and then none at all."""
+        if self._login:
+            yield self._login
+        yield from logins_for(self._reference.host, self._reference.repository)
+        yield None
 
     def _token(self, challenge: Mapping[str, str]) -> str:
         realm = challenge.get("realm", "")
@@ -186,12 +252,15 @@ class _Registry:
                 return token
         raise CannotRun(f"{redact(realm)} gave no token for {self.name}. Check the name.")
 
-    @cached_property
-    def _login(self) -> Login | None:
-        return login_for(self._reference.host)
-
     def _client(self, url: str, authorization: str | None) -> Client:
         return _RegistryClient(self._network, url, authorization, self._refusal)
+
+    def _advice_if_never_pushed(self) -> str:
+        name = self.name.removeprefix("docker://").removeprefix(f"{DOCKER_HUB}/")
+        return (
+            f"\nIf it was built here and never pushed, run `docker save -o image.tar {name}`, and "
+            "name docker-archive:image.tar in its place: as --target, or in the ARG of a FROM."
+        )
 
     def _refusal(self, url: str, response: httpx.Response) -> CannotRun:
         host, status = self._reference.host, response.status_code
@@ -202,10 +271,11 @@ class _Registry:
             )
         if status in (401, 403):
             if self._login:
-                cause = f"{host} refused the login from {config_path()} for {self.name}"
+                cause = f"{host} refused the login from {self._login.source} for {self.name}"
             else:
                 cause = f"{self.name} needs a login, or does not exist"
             message = f"{cause} (HTTP {status}). Check the name, and run `docker login {host}`."
+            message += self._advice_if_never_pushed()
             return _Challenge(message, response.headers.get("WWW-Authenticate", ""))
         if status == 404 and "/manifests/" in url:
             missing = url.rpartition("/")[2]
@@ -213,6 +283,7 @@ class _Registry:
             return CannotRun(
                 f"{host} has no {kind} {missing} of {self._reference.repository}. "
                 "Check the name; nightly images are often deleted after some weeks."
+                + self._advice_if_never_pushed()
             )
         return CannotRun(
             f"{redact(url)} answered HTTP {status}. Check that {host} is a registry, "
@@ -225,6 +296,7 @@ class _RegistryClient(Client):
 
     network_advice = "Check the name, the network and HTTPS_PROXY; after HTTP 429, log in or wait."
     certificate_advice = f"Put its authority in SSL_CERT_FILE, or in {_CERTIFICATES}/HOST/ca.crt."
+    waits_out_rate_limits = True
 
     def __init__(
         self,

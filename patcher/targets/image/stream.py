@@ -52,7 +52,7 @@ def stream_layer(image: Image, descriptor: Descriptor, label: str, take: Callabl
         check_limit(descriptor.size, MAX_LAYER_BYTES, "bytes")
         with transferring(label) as transfer:
             transfer.expect(descriptor.size)
-            taken = image.store.read_blob(descriptor.digest, consume)
+            taken = image.store.read_blob(descriptor, consume)
             transfer.whole_size = descriptor.size or transfer.moved
         return taken
     except _OverLimit as error:

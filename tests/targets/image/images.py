@@ -113,6 +113,8 @@ class Registry(_Server, Blobs):
         self.token = "t0ken"
         self.blobs_at = None  # another origin, to redirect layers to
         self.faults = []  # one for each request for a layer, until they run out
+        self.serves_ranges = True
+        self.bytes_sent = 0
 
     def push(self, tag, *layers, **settings):
         self.tags[tag] = self.image(*layers, **settings)
@@ -166,6 +168,17 @@ class _RegistryHandler(_Handler):
         fault = registry.faults.pop(0) if registry.faults else None
         if isinstance(fault, int):
             return self.answer(429, headers={"Retry-After": fault})
-        if fault == "token expires":
+        if fault in ("token expires", "cut as the token expires"):
             registry.token += "2"
-        return self.answer(200, data, cut=fault == "cut")
+        if fault == "limit":
+            return self.answer(429)
+        status, headers = 200, {}
+        if self.headers["Range"] and registry.serves_ranges:
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            status, headers = 206, {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}
+            data = data[start:]
+        if fault == "cut quietly":
+            headers["Content-Length"] = None
+        is_cut = fault in ("cut", "cut quietly", "cut as the token expires")
+        registry.bytes_sent += len(data) // 2 if is_cut else len(data)
+        return self.answer(status, data, headers, cut=is_cut)

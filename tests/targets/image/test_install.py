@@ -139,3 +139,19 @@ def test_path_does_not_choose_a_venv_when_the_command_names_the_systems_python(i
     layers = installed("1.0"), installed("2.0", site=VENV)
     with pytest.raises(CannotRun, match="Found more than one vLLM"):
         image(*layers, Env=ON_PATH, Entrypoint=["/usr/bin/python3", "-m", "vllm"])
+
+
+@pytest.mark.parametrize(
+    ("command", "is_doubted"),
+    [
+        (["python3", "-m", "vllm.a"], True),
+        (["sh", "-c", "python -u -m a"], True),
+        (["vllm"], False),
+    ],
+)
+def test_a_checkout_that_python_m_would_import_is_a_doubt(image, command, is_doubted):
+    layers = {"work/vllm/__init__.py": ""}, installed("1.0")
+    settings = {"WorkingDir": "/work", "Entrypoint": command}
+
+    assert bool(image(*layers, **settings).doubts()) == is_doubted
+    assert not image(*layers, folder="#/work", **settings).doubts()

@@ -10,10 +10,11 @@ import trustme
 from patcher.errors import CannotRun
 from patcher.targets import cache
 from patcher.targets.client import Client
-from patcher.targets.image.login import login_for
+from patcher.targets.image.login import logins_for
 from patcher.targets.image.registry import parse_reference
-from tests.targets.image.images import SITE, Registry, installed, opened
+from tests.targets.image.images import SITE, Registry, digest_of, installed, opened, tar
 from tests.targets.releases.servers import basic
+from tests.targets.trees import lay_out
 
 VLLM = installed("1.0")
 DIGEST = "sha256:" + "0" * 64
@@ -82,8 +83,61 @@ def test_a_bad_name_is_refused(text):
 def test_docker_hubs_login_is_found_under_its_old_address(docker_config):
     docker_config({"auths": {"https://index.docker.io/v1/": {"auth": "bWU6cHc="}}})
 
-    assert login_for(parse_reference("vllm/vllm-openai").host).secret == "pw"
-    assert login_for("a.test") is None
+    [login] = logins_for(parse_reference("vllm/vllm-openai").host, "vllm/vllm-openai")
+    assert login.secret == "pw"
+    assert list(logins_for("a.test", "b")) == []
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["DOCKER_AUTH_CONFIG", "REGISTRY_AUTH_FILE", "CI_REGISTRY", "run", ".config"],
+)
+def test_the_logins_of_other_tools_are_found(registry, log_in, home, monkeypatch, place):
+    registry.login = "me:s3cret"
+    log_in(b"me:stale")
+    saved = {"username": "me", "password": "s3cret"}
+    config = json.dumps({"auths": {f"{registry.host}/lab": saved}})
+    lay_out(home, {f"{place}/containers/auth.json": config})
+    variables = {
+        "DOCKER_AUTH_CONFIG": config,
+        "REGISTRY_AUTH_FILE": str(home / place / "containers/auth.json"),
+        "CI_REGISTRY": registry.host,
+    }
+    monkeypatch.setenv(place, variables.get(place, ""))
+    monkeypatch.setenv("CI_REGISTRY_USER", "me")
+    monkeypatch.setenv("CI_REGISTRY_PASSWORD", "s3cret")
+
+    assert opened(registry.push("1", VLLM)).version("vllm") == "1.0"
+
+
+def test_a_login_is_only_for_its_own_registry_and_namespace(docker_config, monkeypatch):
+    docker_config({"auths": {"a.test/lab": {"auth": "bWU6cHc="}}})
+    monkeypatch.setenv("GITHUB_TOKEN", "t0ken")
+
+    assert list(logins_for("a.test", "laboratory/vllm")) == []
+    assert [login.source for login in logins_for("ghcr.io", "a/b")] == ["GITHUB_TOKEN"]
+
+
+def test_a_pinned_image_that_is_cached_needs_no_registry(registry):
+    registry.tags["1"] = registry.index(registry.image(VLLM))
+    opened(registry.name("1"))
+    registry.stop()
+
+    assert opened(f"{registry.name('1')}@{registry.tags['1']['digest']}").version("vllm") == "1.0"
+
+
+def test_the_advice_for_an_image_that_was_never_pushed_works(registry, refusal, home):
+    (home / "Dockerfile").write_text(f"ARG BASE={registry.host}/lab/vllm:local\nFROM $BASE\n")
+    assert f"`docker save -o image.tar {registry.host}/lab/vllm:local`" in refusal("Dockerfile")
+
+    layer = tar(VLLM)
+    config = json.dumps({"os": "linux", "rootfs": {"diff_ids": [digest_of(layer)]}})
+    name = digest_of(config.encode()).removeprefix("sha256:") + ".json"
+    manifest = json.dumps([{"Config": name, "Layers": ["layer.tar"]}])
+    saved = {"manifest.json": manifest, name: config, "layer.tar": layer}
+    (home / "image.tar").write_bytes(tar(saved))
+    target = opened("Dockerfile", build_args=("BASE=docker-archive:image.tar",))
+    assert target.version("vllm") == "1.0"
 
 
 def test_no_layer_is_fetched_twice_and_a_tag_is_looked_up_again(registry):
@@ -144,7 +198,7 @@ def test_a_login_comes_from_dockers_config(registry, log_in, refusal, home, with
 
     log_in(registry.login.encode())
     assert opened(name).version("vllm") == "1.0"
-    assert b"s3cret" not in cache.items()[0].path.read_bytes()
+    assert not any(b"s3cret" in item.path.read_bytes() for item in cache.items())
 
 
 def test_a_public_image_needs_only_a_token_which_is_renewed(registry):
@@ -229,14 +283,37 @@ def test_retry_after_is_waited_out_unless_it_is_too_long(registry, refusal, monk
     assert pauses == [7, 9]
 
 
-def test_a_cut_layer_is_fetched_again_and_never_cached_in_part(registry, refusal, home):
+def test_a_rate_limit_with_no_retry_after_is_waited_out(registry, refusal, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("patcher.targets.client._FIRST_PAUSE", 0.25)
+    monkeypatch.setattr(Client, "_pause", lambda _, seconds: pauses.append(seconds))
     name = registry.push("1", VLLM)
-    registry.faults = ["cut"] * 4
-    assert "Cannot get" in refusal(name)
-    assert list((home / "cache").rglob("*.*")) == []
+
+    registry.faults = ["limit"] * 10
+    assert "HTTP 429" in refusal(name)
+    assert 120 < sum(pauses) < 130
+
+    registry.faults = ["limit"] * 9
+    assert opened(name).version("vllm") == "1.0"
+
+
+@pytest.mark.parametrize("fault", ["cut", "cut quietly", "cut as the token expires"])
+def test_a_cut_layer_is_resumed_however_often(registry, fault):
+    name = registry.push("1", {"large.so": os.urandom(100_000)} | VLLM)
+    registry.realm, registry.faults = f"{registry.origin}/token", [fault] * 14
+
+    assert opened(name).read("vllm/core.py") == b"VERSION = '1.0'\n"
+    assert registry.faults == []
+    assert registry.bytes_sent == max(map(len, registry.blobs.values()))
+
+
+def test_with_no_ranges_a_cut_layer_starts_again_and_is_never_cached_in_part(registry, refusal):
+    name = registry.push("1", VLLM)
+    registry.serves_ranges, registry.faults = False, ["cut"] * 11
+    assert "Cannot get past byte" in refusal(name)
+    assert list(cache.root().glob("layers*/*")) == []
 
     registry.faults = ["cut"]
-    opened(name)
     assert opened(name).read("vllm/core.py") == b"VERSION = '1.0'\n"
 
 
@@ -253,7 +330,7 @@ def test_every_digest_is_verified(registry, refusal, part):
     registry.blobs[good[part]["digest"]] = registry.blobs[other[part]["digest"]]
 
     assert "does not have its digest" in refusal(registry.name("1"))
-    assert cache.items() == []
+    assert cache.items("layer") == []
 
 
 def test_a_layer_that_is_said_to_be_too_large_is_refused_before_it_is_asked_for(registry, refusal):

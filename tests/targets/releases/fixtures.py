@@ -8,7 +8,9 @@ import pytest
 
 from tests.targets.releases.servers import Index
 
-_SETTING = re.compile(r"PIP_|UV_|SSL_|XDG_|GITHUB_|DOCKER_|.*_PROXY$|.*_CA_BUNDLE$", re.IGNORECASE)
+_SETTING = re.compile(
+    r"PIP_|UV_|SSL_|XDG_|GITHUB_|DOCKER_|CI_|REGISTRY_|.*_PROXY$|.*_CA_BUNDLE$", re.IGNORECASE
+)
 
 
 @pytest.fixture
@@ -21,6 +23,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.setattr(sys, "prefix", str(home / "venv"))
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(home / "run"))
     monkeypatch.setenv("NETRC", str(home / ".netrc"))
     monkeypatch.setenv("PATCHER_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

@@ -1,0 +1,1 @@
+"""A Dockerfile as a target: the install that `patcher apply` would meet in its build."""

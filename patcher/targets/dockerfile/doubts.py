@@ -1,0 +1,115 @@
+"""The doubts about a Dockerfile: steps that may change what is checked, and cannot be followed."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from patcher.engine.target import TargetDoubt
+from patcher.syntax.shell_words import best_guess
+from patcher.targets.dockerfile.changes import Change, Files, Unknown, Written
+from patcher.targets.dockerfile.context import Context
+from patcher.targets.dockerfile.instructions import Instruction
+from patcher.targets.dockerfile.patterns import is_under, overlaps
+from patcher.targets.install.disk import read_file
+from patcher.targets.network import without_secrets
+
+_QUOTED_LINES = 6
+_QUOTED_WIDTH = 300
+_ADDRESS = re.compile(r"https?://[^\s\"']+")
+_BUILT_IMAGE = "build the image, and give --target that"
+
+
+def doubts_of(unknowns: Iterable[Unknown]) -> list[TargetDoubt]:
+    """Return one doubt for each step."""
+    by_step: dict[Instruction, list[Unknown]] = {}
+    for unknown in sorted(unknowns, key=lambda unknown: unknown.step.line):
+        by_step.setdefault(unknown.step, []).append(unknown)
+    doubts = []
+    for step, own in by_step.items():
+        message = f"{step.path.name}:{step.line} {own[-1].reason}"
+        subject = sorted({text for unknown in own for text in unknown.subject})
+        doubts.append(TargetDoubt(message, (*quoted(step), advice_for(own)), tuple(subject)))
+    return doubts
+
+
+def quoted(step: Instruction) -> list[str]:
+    """Return the first lines of a step, with no login in any URL."""
+    text = _ADDRESS.sub(lambda address: without_secrets(address[0]), step.text)
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    shown = [line[:_QUOTED_WIDTH] + "…" * (len(line) > _QUOTED_WIDTH) for line in lines]
+    return [f"  {line}" for line in shown[:_QUOTED_LINES] + ["…"] * (len(shown) > _QUOTED_LINES)]
+
+
+def advice_for(unknowns: Sequence[Unknown]) -> str:
+    """Return a sentence that names a better target than the Dockerfile."""
+    for unknown in unknowns:
+        origin = without_secrets(best_guess(unknown.origin))
+        if origin.endswith("==VERSION"):
+            return f"Pin it as {origin}, which patcher follows."
+        if origin.startswith("git+") or origin.endswith(".whl"):
+            return f"To check what it installs, give --target {origin}."
+    return f"patcher runs no step. To check what this one leaves, {_BUILT_IMAGE}."
+
+
+def later_changes(before: Files, after: Files, paths: Sequence[str]) -> Iterator[Unknown]:
+    """Yield the steps after `patcher apply` that change any of some paths."""
+    earlier = set(before.changes)
+    for change in after.changes:
+        if change in earlier or isinstance(change, Unknown):
+            continue
+        if any(change.touches(path) for path in paths):
+            yield Unknown(change.step, change.path, "changes the code after it has been patched")
+
+
+def stray_copies(files: Files, package: str, folder: str) -> Iterator[Unknown]:
+    """Yield the steps that write into a package of this name, but not into the one in `folder`.
+
+    The path may be that of another Python, or that of a Python which was only guessed at.
+    """
+    inside = re.compile(rf".*/(site|dist)-packages/{package}(?=/|$)")
+    for change in files.changes:
+        other = inside.match(change.path)
+        if other and not _only_deletes(change) and files.resolved(other[0]) != folder:
+            reason = f"writes to {other[0]}, but the install is in {folder}"
+            if not overlaps(other[0], folder):
+                yield Unknown(change.step, change.path, reason)
+
+
+def _only_deletes(change: Change) -> bool:
+    return isinstance(change, Written) and change.settles(change.path)
+
+
+def ignored_patches(context: Context) -> Iterator[TargetDoubt]:
+    """Yield a doubt if `.dockerignore` keeps patches from the build, which then applies fewer."""
+    if context.ignore_file is None:
+        return
+    paths = [context.folder / "patcher.toml", *sorted(context.folder.glob("patches/**/*"))]
+    hidden = []
+    for path in paths:
+        name = path.relative_to(context.folder).as_posix()
+        is_patch = path.suffix in (".diff", ".patch", ".toml") or path.name == "series"
+        if is_patch and path.is_file() and context.exclusions.hide(name):
+            hidden.append(name)
+    if hidden:
+        message = f"{context.ignore_file.name} keeps {hidden[0]} out of the build"
+        advice = (
+            f"Add the line `!{hidden[0].partition('/')[0]}` to the end of {context.ignore_file}."
+        )
+        yield TargetDoubt(message, (advice,), tuple(hidden))
+
+
+def rival_contexts(contexts: Sequence[Context], copied: Iterable[str]) -> Iterator[TargetDoubt]:
+    """Yield a doubt if a copied file differs between two folders that could each be the context."""
+    if len(contexts) < 2:
+        return
+    first, second = (context.folder for context in contexts)
+    for file in copied:
+        if not is_under(file, str(first)):
+            continue
+        other = second / os.path.relpath(file, first)
+        if other.is_file() and read_file(str(other)) != read_file(file):
+            message = f"the build's context may be {first.name}/ or the folder above it"
+            lines = (f"{file} was checked, and {other} differs.", "Delete or rename one of them.")
+            yield TargetDoubt(message, lines, (Path(file).name,))
+            return

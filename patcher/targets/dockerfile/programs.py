@@ -1,0 +1,207 @@
+"""What each program does to a stage's files. One that is not listed here may do anything."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from patcher.syntax.shell_words import UNSURE, best_guess
+from patcher.targets.dockerfile import file_commands, pip, pythons
+from patcher.targets.dockerfile.call import Call, Patching, arguments_of
+from patcher.targets.dockerfile.inline_python import only_reads
+
+_HARMLESS = """
+    : [ addgroup adduser alias alternatives apk apt-cache apt-key apt-mark add-apt-repository arch
+    base64 basename cat ccache chgrp chmod chown chpasswd chsh cmp command cut date
+    debconf-set-selections df diff dirname dnf dpkg dpkg-query dpkg-reconfigure du echo egrep false
+    fc-cache fc-list file free getent gpg grep groupadd groupmod hash head hf hostname
+    huggingface-cli id jq ldconfig ldd locale locale-gen ls lsb_release md5sum microdnf mktemp
+    modelscope nproc npm nvcc nvidia-smi passwd printenv printf pwd readlink realpath rmdir rpm
+    rustup seq set sha1sum sha256sum sha512sum shift shopt sleep sort ssh-keygen ssh-keyscan stat
+    sync tail tdnf test tr tree true type ulimit umask uname uniq update-alternatives
+    update-ca-certificates update-ca-trust update-locale useradd userdel usermod vllm wait wc which
+    whoami yum zypper
+    """.split()  # noqa: SIM905
+"""Programs that leave the code of Python's packages alone, but for what a `>` makes of them."""
+
+_WRAPPERS = {
+    "env": ("-u",),
+    "exec": (),
+    "nice": ("-n",),
+    "nohup": (),
+    "sudo": ("-u", "-g"),
+    "time": (),
+    "timeout": ("-s", "-k"),
+    "uvx": ("--from", "--with", "--python", "-p"),
+    "xargs": ("-I", "-n", "-P", "-d", "-L"),
+}
+"""Programs that start another, with their options that take a value."""
+
+_PYTHON = re.compile(r"python[\d.]*")
+_HARMLESS_MODULES = (
+    "compileall",
+    "ensurepip",
+    "json.tool",
+    "nltk.downloader",
+    "py_compile",
+    "site",
+)
+_INSTALLERS = re.compile(
+    r"https://(astral\.sh/uv/([\d.]+/)?install\.sh|bootstrap\.pypa\.io/get-pip\.py|sh\.rustup\.rs)"
+)
+"""The scripts that install uv, pip and Rust."""
+_ADDRESS = re.compile(r"https?://[^\s\"'|;)]+")
+
+
+def unwrapped(call: Call) -> Call:
+    """Return the command that `sudo`, `env` and their like start. It may have no words."""
+    while call.words:
+        name, *words = call.program, *call.words[1:]
+        if [name, *words[:1]] in (["pipx", "run"], ["conda", "run"]):
+            options: tuple[str, ...] = ("--spec", "--python", "-n", "--name", "-p", "--prefix")
+            del words[0]
+        elif name in _WRAPPERS or (name == "command" and words[:1] not in (["-v"], ["-V"])):
+            options = _WRAPPERS.get(name, ())
+        else:
+            break
+        variables = dict(call.variables)
+        while words and re.match(r"-|\w+=(?!=)|[\d.]+[smh]?$", words[0]):
+            word = words.pop(0)
+            if word in options:
+                del words[:1]
+            elif "=" in word:
+                variables.update([word.partition("=")[::2]])
+        if name == "xargs" and words:
+            words = [word.replace("{}", f"{UNSURE}$_") for word in [*words, "{}"]]
+        call = replace(call, words=words, variables=variables)
+    return call
+
+
+def follow(call: Call) -> None:
+    """Record what a command does."""
+    name = re.sub(r"(?<=^pip)[\d.]+$|(?<=patcher)[=@].*", "", call.program)
+    is_installed = "/" not in call.words[0] or re.search(r"/s?bin/[^/]+$", call.words[0])
+    if _PYTHON.fullmatch(name):
+        _python(call)
+    elif is_installed and name in _PROGRAMS:
+        _PROGRAMS[name](call)
+    elif not (is_installed and name in _HARMLESS) and not _only_answers(call):
+        _unknown(call)
+
+
+def _only_answers(call: Call) -> bool:
+    return "/" not in call.words[0] and list(call.words[1:]) in (["--version"], ["--help"])
+
+
+def _unknown(call: Call) -> None:
+    if not _runs_an_installer(call):
+        shown = " ".join(call.words[: 2 if re.fullmatch(r"(ba)?sh|source|\.", call.program) else 1])
+        call.doubt("", f"runs `{best_guess(shown)[:60]}`")
+
+
+def _runs_an_installer(call: Call) -> bool:
+    """Return whether an interpreter gets a well-known installer, from a pipe or a download."""
+    if not re.fullmatch(r"(ba)?sh|python[\d.]*", call.program):
+        return False
+    words = list(call.words[1:])
+    if words and not words[0].startswith("-"):
+        makers = call.unknown_inputs(call.path(words[0]))
+        return bool(makers) and all(_INSTALLERS.fullmatch(maker.origin) for maker in makers)
+    # A pipe's other end is not known, so the step must have one pipe into an interpreter.
+    pipes = re.findall(
+        r"([^|;&\n]*)\|\s*(?:\w+=\S* |env |sudo )*\S*(?:sh|python|\$)", call.run.step.body
+    )
+    sources = [_ADDRESS.findall(pipe) or [""] for pipe in pipes]
+    is_known = all(_INSTALLERS.match(address) for each in sources for address in each)
+    return bool(pipes) and is_known and call.stdin is None and words[:1] != ["-c"]
+
+
+def _python(call: Call) -> None:
+    words = list(call.words[1:])
+    while words and re.fullmatch(r"-[BEIOPSqsu]+|-[WX].*", words[0]):
+        del words[: 2 if words[0] in ("-W", "-X") else 1]
+    if words and words[0].startswith("-m"):
+        module, *rest = [words[0][2:], *words[1:]] if words[0] != "-m" else words[1:] or [""]
+        if module in ("pip", "uv", "patcher", "venv", "virtualenv"):
+            _PROGRAMS[module](call.of([call.words[0], *rest]))
+        elif module not in _HARMLESS_MODULES and [module, *rest[:1]] != ["spacy", "download"]:
+            call.doubt("", f"runs the module `{best_guess(module)}`")
+        return
+    code = None
+    if words[:1] == ["-c"]:
+        code = "".join(words[1:2])
+    elif words[:1] in ([], ["-"]):
+        code = call.stdin
+    if code is not None:
+        if not only_reads(code, call):
+            call.doubt("", "runs Python code that may write files")
+    elif words not in (["-V"], ["--version"]) and not _runs_an_installer(call):
+        call.doubt("", f"runs `{best_guess(' '.join([call.program, *words[:1]]))[:60]}`")
+
+
+def _patcher(call: Call) -> None:
+    arguments = arguments_of(call.words[1:], ("--target",))
+    command = "".join(arguments.operands[:1])
+    if arguments.has("--dry-run", "--help"):
+        return
+    if command in ("revert", "run") or UNSURE in command:
+        call.doubt("", f"runs `patcher {best_guess(command)}`")
+    elif command == "apply" and call.run.patching is None:
+        folder = ""
+        if target := arguments.value("--target"):
+            folder = pythons.folder_of_target(call, target)
+        elif call.prefix and pythons.installed_at(call, call.prefix):
+            folder = call.prefix
+        is_certain = not call.may_not_run and (not target or call.is_known(target))
+        call.run.patching = Patching(call.run.step, call.files, call.variables, folder, is_certain)
+
+
+def _find(call: Call) -> None:
+    words = list(call.words[1:])
+    starts = []
+    while words and not words[0].startswith(("-", "(", "!")):
+        starts.append(words.pop(0))
+    names = {words[index + 1] for index, word in enumerate(words[:-1]) if word == "-name"}
+    if names and names <= {"__pycache__", "*.pyc", "*.pyo"} and not {"!", "-not"} & set(words):
+        return
+    if "-delete" in words:
+        call.may_write(starts or ["."])
+    for index, word in enumerate(words):
+        if word not in ("-exec", "-execdir"):
+            continue
+        command = words[index + 1 :]
+        end = min((command.index(mark) for mark in ";+" if mark in command), default=None)
+        for start in starts or ["."]:
+            found = [each.replace("{}", f"{start}/{UNSURE}$_") for each in command[:end]]
+            if found:
+                follow(replace(call, words=found, may_not_run=True))
+
+
+def _awk(call: Call) -> None:
+    if any(re.search(r"inplace|system|>|\|", word) for word in call.words):
+        _unknown(call)
+
+
+def _conda(call: Call) -> None:
+    package = call.run.options.package
+    arguments = arguments_of(call.words[1:])
+    names_it = any(word.startswith(package) for word in arguments.operands)
+    if "clean" not in arguments.operands and (names_it or arguments.has("-f", "--file", "--all")):
+        _unknown(call)
+
+
+_PROGRAMS: dict[str, Callable[[Call], None]] = {
+    **file_commands.PROGRAMS,
+    "apt": pythons.apt,
+    "apt-get": pythons.apt,
+    "awk": _awk,
+    "conda": _conda,
+    "find": _find,
+    "mamba": _conda,
+    "micromamba": _conda,
+    "patcher": _patcher,
+    "pip": pip.pip,
+    "uv": pip.uv,
+    "venv": pythons.make_venv,
+    "virtualenv": pythons.make_venv,
+    "vllm-patcher": _patcher,
+}
