@@ -1,14 +1,16 @@
 """What some patches change in Python files, and so which of them may have caused an error."""
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Collection
 
 from patcher.checks.modules import Modules
 from patcher.checks.types.interface import breaks, users_of
+from patcher.checks.types.rewording import functions_at
 from patcher.engine.draft import Draft
 from patcher.engine.plan import Plan
-from patcher.syntax.source import Source
+from patcher.syntax.source import Source, row_below
 from patcher.syntax.text import is_python
 
 
@@ -63,10 +65,24 @@ class Changes:
             self.old[path] = None
             return
         old = self.old[path] = Source(path, baseline)
+        if new and self._only_adds_steps(draft, new):  # This saves parsing the old file.
+            return
         for broken in breaks(old, new):
             member = broken.member
             self._breakers[member.spelling] |= _who_removes(member.name, draft) or authors
             self.users.update(users_of(broken, self._modules))
+
+    def _only_adds_steps(self, draft: Draft, new: Source) -> bool:
+        """Say whether the patches only add imports, and lines in the bodies of functions."""
+        if not new.parses or any(b.old for b in draft.blocks if b.patch in self.patches):
+            return False
+        rows = {row for row in self.new_rows(draft.path) if new.lines[row].strip()}
+        for function in functions_at(new, rows):
+            rows -= set(range(new.row(new.header_end(function.body[0])) + 1, row_below(function)))
+        for statement in new.tree.body:
+            if isinstance(statement, (ast.Import, ast.ImportFrom)):
+                rows -= set(new.rows(statement))
+        return not rows
 
 
 def _who_removes(name: str, draft: Draft) -> set[str]:

@@ -47,7 +47,9 @@ def reworded(source: Source, rows: Collection[int], fields: set[str]) -> str:
     return text
 
 
-def functions_at(source: Source, rows: Iterable[int]) -> Iterator[ast.stmt]:
+def functions_at(
+    source: Source, rows: Iterable[int]
+) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
     """Yield the outermost functions that hold one of some rows."""
     wanted = set(rows)
     waiting: list[ast.AST] = [source.tree]
