@@ -7,7 +7,7 @@ import pytest
 
 from patcher.targets.releases.fetch import fetch_release
 from tests.rig.engine import Rig
-from tests.rig.environment import environment
+from tests.rig.environment import NotPrepared, environment
 
 PINNED_RELEASE = "0.31.0"
 # The newest release that the rig knows whose default model runner is V1.
@@ -56,7 +56,10 @@ def build(version, device):
         pytest.skip("there is no NVIDIA GPU")
     if version == "newest":
         version = fetch_release("vllm").version("vllm")
-    return environment(version, gpu=device == "gpu")
+    try:
+        return environment(version, gpu=device == "gpu")
+    except NotPrepared as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session", params=on_both_devices(releases()))

@@ -18,10 +18,17 @@ import httpx
 
 from tests.rig.environment import INSIDE, Environment
 
-PATCHER = Path(sys.executable).with_name("patcher")
+PATCHER = [sys.executable, "-m", "patcher"]
 FAKE_DEVICE_BYTES = 512 << 20
 # Long enough for a loaded machine: reaching it means a hang.
 TIMEOUT = 1200
+
+VLLM_SCRIPT = """\
+from vllm.entrypoints.cli.main import main
+
+if __name__ == "__main__":
+    main()
+"""
 
 OPTIONS = {
     "dtype": "float32",
@@ -83,6 +90,11 @@ class Rig:
         rig = cls(environment, folder)
         # Linking is safe, since patcher replaces a file and never writes into it.
         shutil.copytree(environment.release, rig.tree, copy_function=_link_or_copy)
+        # The script names the Python that installed it, which may be another machine's.
+        script = rig.tree / "bin" / "vllm"
+        script.unlink()
+        script.write_text(f"#!{environment.python}\n{VLLM_SCRIPT}")
+        script.chmod(0o755)
         plugin = folder / "plugin" / "fake_device-0.dist-info"
         plugin.mkdir(parents=True)
         (plugin / "METADATA").write_text("Name: fake-device\nVersion: 0\n")
@@ -106,7 +118,7 @@ class Rig:
         # The runner has imported the old code, so the next run needs a new one.
         if runner := vars(self).pop("_runner", None):
             runner.communicate()
-        command = [PATCHER, subcommand, "--target", self.tree, *arguments]
+        command = [*PATCHER, subcommand, "--target", self.tree, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return self
@@ -120,7 +132,7 @@ class Rig:
 
     def environ(self, variables=None):
         """Return the environment in which `vllm` is this tree's, on the rig's device."""
-        paths = [self.tree, INSIDE]
+        paths = [self.tree, INSIDE, *self.environment.import_path]
         ours = {
             "PATH": f"{self.tree / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "VLLM_CACHE_ROOT": f"{self.environment.release}.cache",
