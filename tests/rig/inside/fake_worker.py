@@ -11,8 +11,9 @@ import fake_triton
 import torch
 from fake_device import memory, nothing
 from rig_worker import RigWorker
+from vllm.platforms.interface import Platform
 from vllm.v1.sample.ops import topk_topp_sampler
-from vllm.v1.worker import gpu_worker
+from vllm.v1.worker import gpu_worker, utils
 from vllm.v1.worker.gpu import buffer_utils
 
 fake_generator.install()
@@ -26,6 +27,9 @@ gpu_worker.vmm_unavailable_reason = nothing
 topk_topp_sampler.HAS_TRITON = False
 buffer_utils.is_uva_available = lambda: True
 buffer_utils.get_accelerator_view_from_cpu_tensor = lambda tensor: tensor
+if not hasattr(Platform, "check_runner_kv_caches_multi_layer"):
+    # Older releases let a drafter's layer have the number of another only on platforms they know.
+    utils.current_platform = mock.Mock(wraps=utils.current_platform, is_cpu=lambda: True)
 
 
 class FakeWorker(RigWorker):
