@@ -254,9 +254,15 @@ def test_a_patch_to_another_package_does_not_warn(run):
     assert warnings(run("apply", "other-package")) == []
 
 
-def test_an_edit_that_does_not_fit_stops_nothing_and_names_its_folder(run, site):
+def test_an_edit_that_does_not_fit_is_a_doubt_where_the_patch_was_chosen(cli, site):
     write(site, {REGISTRY: "class Renamed:\n    pass\n"})
-    ran = run("apply", ID, "scale")
+    ran = cli("apply", ID, "scale", "--target", site, "--json")
+    assert (ran.code, ran.states["scale"]) == (1, "unsure")
+
+
+def test_an_edit_that_does_not_fit_stops_nothing_where_it_was_brought_along(run, site):
+    write(site, {REGISTRY: "class Renamed:\n    pass\n"})
+    ran = run("apply", "scale")
     assert ran.states == {ID: "applied", "scale": "applied"}
     assert any("does not fit" in text and "delete modelinfos in" in text for text in warnings(ran))
 
@@ -266,6 +272,6 @@ def test_a_users_overlay_of_the_same_file_stops_nothing(run, site, tmp_path):
     toml = f'format = 1\n[[file]]\npath = "{REGISTRY}"\nsource = "new.py"\nbase = "{base}"\n'
     overlay = INSTALL[REGISTRY].replace("cls_name", "name")
     write(tmp_path / "patches" / "overlay", {"patch.toml": toml, "new.py": overlay})
-    ran = run("apply", ID, "overlay")
+    ran = run("apply", "overlay")
     assert ran.states == {ID: "applied", "overlay": "applied"}
     assert any("delete modelinfos in" in text for text in warnings(ran))

@@ -17,17 +17,23 @@ after = "model.model.layers[0].input_layernorm.variance_epsilon = 100.0"
 """
 
 
-@pytest.mark.sample
-@pytest.mark.usefixtures("first_release_only")
-def test_a_users_patch_and_its_revert_take_effect_on_a_warm_cache(built, tmp_path):
-    cache = tmp_path / "cache"
+def compiled_with_a_cache(cache, **compilation):
+    """Return the options and variables of an engine that compiles, and keeps the result."""
     options, variables = STEPS["compiled"]
-    options = options | {"compilation_config": {"cudagraph_mode": "NONE"}}
+    options = options | {"compilation_config": {"cudagraph_mode": "NONE", **compilation}}
     variables = variables | {
         "VLLM_DISABLE_COMPILE_CACHE": 0,
         "VLLM_CACHE_ROOT": cache,
         "RIG_SETUP": "caches:let_graphs_be_saved",
     }
+    return options, variables
+
+
+@pytest.mark.sample
+@pytest.mark.usefixtures("first_release_only")
+def test_a_users_patch_and_its_revert_take_effect_on_a_warm_cache(built, tmp_path):
+    cache = tmp_path / "cache"
+    options, variables = compiled_with_a_cache(cache)
 
     def start():
         """Return what the engine gave, whether it compiled, and how many model infos are cached."""
@@ -56,3 +62,13 @@ def test_a_users_patch_and_its_revert_take_effect_on_a_warm_cache(built, tmp_pat
 
     rig.revert("mine")
     assert start() == (stock, False, 2)
+
+
+@pytest.mark.usefixtures("first_release_only")
+def test_the_same_in_a_cache_dir_that_the_user_has_chosen(built, tmp_path):
+    options, variables = compiled_with_a_cache(tmp_path / "cache", cache_dir=f"{tmp_path}/chosen")
+    rig = Rig.create(built, tmp_path / "rig")
+    stock = rig.run("memory:generate", options=options, variables=variables)
+    write(rig.folder / "patches" / "mine", {"patch.toml": USERS_PATCH})
+    changed = rig.patch("mine").run("memory:generate", options=options, variables=variables)
+    assert changed.result["tokens"] != stock.result["tokens"]
