@@ -98,7 +98,9 @@ class DiffOnBase:
         came_from: dict[str, str] = {}
         files = [file for file in dict.fromkeys(failing) if self.kinds.get(file) == "change"]
         for file in files:  # The list grows where code has moved into another file of the diff.
-            merged = merge_with_anchors(Homes(file, self.base, target), self._changes(file))
+            # Anchors are slow, and cannot save a diff that has a conflict in another file.
+            merge_one = merge_file if carried.conflicts else merge_with_anchors
+            merged = merge_one(Homes(file, self.base, target), self._changes(file))
             carried.conflicts += merged.conflicts
             for path in dict.fromkeys([*merged.carried, *merged.undoing]):
                 changes[path] += merged.carried.get(path, {}).values()
@@ -144,7 +146,7 @@ def _with_conflicts_anchored(
     homes: Homes, changes: Sequence[LineChange], merged: FileMerge
 ) -> FileMerge | None:
     """Return a merge with no conflicts, if anchors find a place for each one's change."""
-    if not merged.conflicts or not is_python(homes.old.path):
+    if not merged.conflicts or not is_python(homes.old.path) or homes.is_lost:
         return None
     if any(conflict.may_be_fix for conflict in merged.conflicts):
         return None

@@ -122,6 +122,7 @@ def _merging_release(planned: Plan, past: Past, diff: DiffOnBase | None) -> str:
         for version, files in past.later:
             if diff.is_in(files):
                 return version
+        return ""  # Hunks can read as upstream where a line that they remove has only moved.
     return past.merging_release()
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
@@ -25,11 +25,23 @@ class Stack:
     others: tuple[Patch, ...] = ()
 
 
+@dataclass(frozen=True)
 class _Unmarked(Snapshot):
     """Sources that are known to have no markers, so that no plan searches them for any."""
 
+    _listed: dict[str, Sequence[str]] = field(default_factory=dict)
+
+    def files(self, package: str) -> Sequence[str]:
+        if package not in self._listed:
+            self._listed[package] = super().files(package)
+        return self._listed[package]
+
     def patched_packages(self) -> Sequence[str]:
         return ()
+
+
+def _inventory_of(text: Target) -> Inventory:
+    return Inventory(text if isinstance(text, _Unmarked) else _Unmarked(text, {}))
 
 
 def by_itself(patch: Patch) -> Patch:
@@ -43,7 +55,7 @@ def unchecked_plan(target: Target, *patches: Patch) -> Plan:
     No check runs, since new code may need other patches, or names that only another release has.
     """
     selection = Selection(tuple(map(by_itself, patches)))
-    return plan(Inventory(_Unmarked(target, {})), selection, lambda _: ())
+    return plan(_inventory_of(target), selection, lambda _: ())
 
 
 def fitting_plan(target: Target, patch: Patch) -> Plan | None:
@@ -61,7 +73,7 @@ def _may_fit(target: Target, patch: Patch) -> bool:
     """Rule out a diff by its hunks alone. A plan would also parse every file in which it fits."""
     if patch.merged or patch.unaffected:
         return True
-    return has_fitting_text(patch, Drafts(Inventory(_Unmarked(target, {}))))
+    return has_fitting_text(patch, Drafts(_inventory_of(target)))
 
 
 def lower_first(patches: Iterable[Patch]) -> list[Patch]:
@@ -93,7 +105,7 @@ class Stacked:
         """The patches by their IDs. One may be replaced by its mended self."""
         self._layers = arrange(Selection(tuple(self.patches.values())), ()).layers
         self._inventory = Inventory(target, self.patches.values())
-        self.bare = without_blocks(self._inventory)
+        self.bare: Snapshot = _Unmarked(target, without_blocks(self._inventory).replaced)
         self._texts: dict[tuple[Patch, ...], Snapshot] = {}
 
     def below(self, patch: Patch, without: Collection[str] = ()) -> Snapshot:
@@ -128,4 +140,4 @@ class Stacked:
         while not made.ok:
             fitting = [patch for patch in fitting if not made.by_id[patch.id].fails]
             made = unchecked_plan(text, *fitting)
-        return Snapshot(self.target, {**text.replaced, **result_of(made).replaced})
+        return _Unmarked(self.target, {**text.replaced, **result_of(made).replaced})

@@ -1,9 +1,12 @@
 """Find the file of a target that each change belongs in, where upstream has moved code."""
 
+import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
+from patcher.drift.branches import DEFINITION
 from patcher.drift.likeness import overlap
 from patcher.drift.merge import scope_of
 from patcher.drift.scopes import defined
@@ -32,6 +35,7 @@ class Homes:
         self.old = source_of(base, path)
         self.is_deleted = target.read(path) is None
         self._sources: dict[str, Source] = {}
+        self._home_of = cache(self._find_home)
 
     def source(self, path: str) -> Source:
         if path not in self._sources:
@@ -42,23 +46,39 @@ class Homes:
         """Return the changes by the file that has their code now, or else by their own."""
         found = defaultdict(list)
         for change in changes:
-            found[self._home_of(scope_of(change, self.old))].append(change)
+            scope = scope_of(change, self.old) or self._defined_below(change)
+            found[self._home_of(scope)].append(change)
         return dict(found)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the file is deleted, and none of its definitions is in another."""
+        return self.is_deleted and not self._heir and not self._other_homes()
 
     def fate(self) -> str:
         """Return what became of a deleted file, with the files that have its code now."""
-        names = [name for node in self._top_level() if (name := getattr(node, "name", ""))]
-        homes = sorted({self._home_of(name) for name in names} - {self.old.path})
+        homes = self._other_homes()
         if not homes:
-            return "upstream deleted this file, and its code is in no other"
+            return "upstream deleted this file, and its code was found in no other"
         return f"upstream deleted this file, and its code went to {', '.join(homes)}"
 
-    def _top_level(self) -> Sequence[object]:
+    def _other_homes(self) -> list[str]:
+        names = [name for node in self._top_level() if (name := getattr(node, "name", ""))]
+        return sorted({self._home_of(name) for name in names} - {self.old.path})
+
+    def _defined_below(self, change: LineChange) -> str:
+        """Return the definition that a new one is put above, since it goes where that has gone."""
+        if change.start < change.stop or not any(map(DEFINITION.match, change.lines)):
+            return ""
+        below = (node for node in self._top_level() if node.lineno > change.start)
+        return getattr(next(below, None), "name", "")
+
+    def _top_level(self) -> Sequence[ast.stmt]:
         if is_python(self.old.path) and self.old.parses:
             return self.old.tree.body
         return ()
 
-    def _home_of(self, scope: str) -> str:
+    def _find_home(self, scope: str) -> str:
         if not self.is_deleted and (not scope or defined(self.source(self.old.path), scope)):
             return self.old.path
         if self._heir and (not scope or defined(self.source(self._heir), scope)):
@@ -80,13 +100,12 @@ class Homes:
         """The one new file that a deleted file was renamed to, if there is such a file."""
         if not self.is_deleted:
             return ""
-        lines = set(map(str.strip, self.old.lines))
+        had = set(self.base.files(package_of(self.old.path, self.base.package)))
+        lines = _stripped_lines(self.base, self.old.path)
         heirs = []
         for path in self._python_files:
-            if self.base.read(path) is None:
-                now = set(map(str.strip, source_of(self.target, path).lines))
-                if overlap(lines, now) >= _SAME_CODE:
-                    heirs.append(path)
+            if path not in had and overlap(lines, _stripped_lines(self.target, path)) >= _SAME_CODE:
+                heirs.append(path)
         return heirs[0] if len(heirs) == 1 else ""
 
     def _new_files_with(self, scope: str) -> Iterator[str]:
@@ -95,14 +114,18 @@ class Homes:
         if not had:
             return
         top = scope.partition(".")[0]
-        headers = [f"def {top}(".encode(), f"class {top}(".encode(), f"class {top}:".encode()]
+        name, header = top.encode(), re.compile(rf"(def|class) {top}\b".encode())
         for path in self._python_files:
             data = self.target.read(path) or b""
-            if not any(header in data for header in headers):
+            if name not in data or not header.search(data):
                 continue
             is_new = not defined(source_of(self.base, path), scope)
             if is_new and overlap(had, _lines_of(self.source(path), scope)) >= _SAME_CODE / 2:
                 yield path
+
+
+def _stripped_lines(target: Target, path: str) -> set[str]:
+    return set(map(str.strip, (target.read(path) or b"").decode(errors="replace").splitlines()))
 
 
 def _lines_of(source: Source, scope: str) -> set[str]:

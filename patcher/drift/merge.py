@@ -6,7 +6,7 @@ It may touch a change of upstream's, which `git merge-file` does not allow.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -31,6 +31,7 @@ _TELLING = 12
 """A shorter line, such as `return None`, says little about who wrote it."""
 _IMPORT = re.compile(r"(import|from) ")
 _KEYWORD_ALONE = re.compile(r"\W*(else|try|finally|pass|break|continue|return|raise)?\W*")
+_MEMBER = re.compile(r"""([A-Z][A-Za-z0-9_]*) = (-?\d\w*|1 << \d+|"[^"]*"|'[^']*')( *#.*)?""")
 _LEAVES = re.compile(r"\b(return|yield)\b")
 
 
@@ -233,6 +234,9 @@ class _Merger:
         """Return the change on the rows of the target, or the conflict that it is in."""
         if reason := self._why_it_may_be_fixed(change):
             return replace(self.conflict(change, reason), may_be_fix=True)
+        if rival := self._rival_member(change):
+            reason = f"upstream has given the value of a new member to `{rival}`"
+            return replace(self.conflict(change, reason), may_be_fix=True)
         if self._has_company(change):
             return self.conflict(change, "upstream added lines at the same point")
         sure = list(filter(self._is_unique, self.pairing.holding(change)))
@@ -249,6 +253,18 @@ class _Merger:
         if self._has_changed_sides(change, placed):
             return self.conflict(change, "a line next to it has moved to its other side")
         return placed
+
+    def _rival_member(self, change: LineChange) -> str:
+        """Return the member of an enumeration that has come to share a value with a new one."""
+        added = _members(line.strip() for line in change.lines)
+        if not added or not (scope := scope_of(change, self.base)):
+            return ""
+        had, has = (_members(_code_in(side, scope)) for side in (self.base, self.target))
+        # Constants that shared values before are no enumeration.
+        if len(set(had.values())) < len(had):
+            return ""
+        values = set(added.values()) - set(had.values())
+        return next((name for name in sorted(has.keys() - added.keys()) if has[name] in values), "")
 
     def _has_company(self, change: LineChange) -> bool:
         """Return whether upstream too has added lines where a change does, in whatever order."""
@@ -388,6 +404,11 @@ def _code(lines: Sequence[str]) -> list[str]:
     """Return the stripped lines that say something: no comment, bracket or bare keyword."""
     stripped = [line.strip() for line in lines if not _KEYWORD_ALONE.fullmatch(line)]
     return [line for line in stripped if not line.startswith("# ")]
+
+
+def _members(stripped_lines: Iterable[str]) -> dict[str, str]:
+    """Return the constants that some lines give a number or a text, with their values."""
+    return {found[1]: found[2] for found in map(_MEMBER.fullmatch, stripped_lines) if found}
 
 
 def _code_in(source: Source, scope: str) -> Counter[str]:

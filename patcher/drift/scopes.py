@@ -20,6 +20,7 @@ from patcher.syntax.text import is_python
 TOO_REMOTE = 6.0
 
 _CODE = re.compile(r"\w")
+_DEFINED_NAME = re.compile(r"\bdef \w+")
 _NEARBY = 8
 _NAMESAKE = 0.55
 """A scope whose name is this much alike is searched for changed code too."""
@@ -63,7 +64,10 @@ def namesakes(source: Source, scope: str) -> list[str]:
 
 
 def surroundings(source: Source, row: int) -> frozenset[str]:
-    """Return the lines of code of the outermost function around a row, or else those nearby."""
+    """Return the lines of code of the outermost function around a row, or else those nearby.
+
+    The names of functions are left out, so that a renamed one is known by the rest.
+    """
     spans = []
     for _, node in _scopes(source):
         if not isinstance(node, ast.ClassDef) and row in source.rows(node):
@@ -72,7 +76,7 @@ def surroundings(source: Source, row: int) -> frozenset[str]:
     lines = set()
     for at in max(spans, key=len, default=nearby):
         if _CODE.search(source.masked, source.starts[at], source.starts[at + 1]):
-            lines.add(source.lines[at].strip())
+            lines.add(_DEFINED_NAME.sub("def ", source.lines[at].strip()))
     return frozenset(lines)
 
 

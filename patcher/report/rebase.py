@@ -49,7 +49,8 @@ class RebaseReport:
             report = plan_json(planned, rebased.ok, rebased.diagnoses) | self.setup.as_json()
             print_json(report | self._json(rebased))
             return
-        show([*heading(rebased.plan.target, self.setup), Prose(_base_line(rebased), "dim"), ""])
+        base = [Prose(line, "dim") for line in [_base_line(rebased)] if line]
+        show([*heading(rebased.plan.target, self.setup), *base, ""])
         _show_change(rebased)
         show([*_proof(rebased), *self._hints(rebased), ""])
         for function in rebased.beneath:
@@ -239,13 +240,15 @@ def _remark(rebased: Rebased) -> str:
 
 
 def _title(rebased: Rebased) -> Line:
-    return [(rebased.patch.id, "bold"), (f"  {_base_line(rebased)}", "dim")]
+    return [(rebased.patch.id, "bold"), (f"  {_base_line(rebased)}".rstrip(), "dim")]
 
 
 def _base_line(rebased: Rebased) -> str:
     if rebased.past.base:
         return f"base: {rebased.past.base.target.location}"
-    return f"base: none. {rebased.past.why_no_base}".strip(". ")
+    if rebased.past.why_no_base:
+        return f"base: none. {rebased.past.why_no_base}".strip(". ")
+    return ""
 
 
 def _diff(rebased: Rebased) -> str:
