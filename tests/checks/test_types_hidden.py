@@ -86,6 +86,16 @@ def test_a_library_s_base_class_or_decorator_hides_no_error(code, message):
     assert found.detail.startswith(f"the new code {message}")
 
 
+def test_an_annotation_that_may_mean_a_class_does_not_forbid_a_call():
+    body = "def exporter() -> Settings: ...\npass"
+    assert with_code("exporter()(prefix=1)", body).detail == ""
+
+
+def test_a_field_that_holds_an_object_is_not_a_getter():
+    body = "class Holder:\n    settings: Settings\npass"
+    assert with_code("Holder().settings()", body).state == "drifted"
+
+
 def test_what_those_libraries_provide_passes():
     found = with_code(
         source("""

@@ -35,11 +35,18 @@ def call_fault(finding: Finding, place: Place, classes: Classes) -> Fault | None
     return fault_at(place, f"calls `{callee}` wrongly: {reason}", "TypeError", excuse)
 
 
-def not_callable_fault(finding: Finding, place: Place) -> Fault | None:
+def not_callable_fault(finding: Finding, place: Place, classes: Classes) -> Fault | None:
     """Return what it means that ty takes a called value for no function."""
     if place.call is None or _VAGUE_TYPE.search(finding.message.replace(" | None", "")):
         return None
     kind = "".join(re.findall(r"`[^`]+`", finding.message)[:1])
+    # An annotation often names a class where it means `type[...]` of it. A method that has
+    # become a property is called on an object, and with no arguments.
+    is_like_getter = isinstance(place.call.func, ast.Attribute) and not (
+        place.call.args or place.call.keywords
+    )
+    if kind.strip("`").removesuffix(" | None") in classes and not is_like_getter:
+        return None
     message = f"calls `{ast.unparse(place.call.func)}`, which is no function but of type {kind}"
     return fault_at(place, message, "TypeError")
 

@@ -24,7 +24,7 @@ def fault_of(finding: ty.Finding, place: Place, classes: Classes) -> Fault | Non
     if finding.rule in ty.CALL_RULES:
         return call_fault(finding, place, classes)
     if finding.rule == ty.NOT_CALLABLE_RULE:
-        return not_callable_fault(finding, place)
+        return not_callable_fault(finding, place, classes)
     if finding.rule == ty.ATTRIBUTE_RULE and finding.message.startswith("Module "):
         return _module_fault(finding, place, classes)
     if finding.rule == ty.ATTRIBUTE_RULE:
