@@ -33,7 +33,7 @@ from patcher.errors import PatcherError
 from patcher.registry.diff import parse_diff
 from patcher.syntax.pattern import BadPattern, parse_pattern
 from patcher.targets import cache
-from patcher.targets.image.dockerfile import base_of
+from patcher.targets.dockerfile.stages import Dockerfile
 from patcher.targets.image.layer import BINARY, TEXT, Layer
 from patcher.targets.image.manifest import Config, Descriptor, Image
 from patcher.targets.target import TargetOptions
@@ -185,7 +185,7 @@ class _OneBlob:
     data: bytes
     name: str = "fuzz"
 
-    def read_blob(self, digest: str, consume: Callable[[Iterator[bytes]], object]) -> object:
+    def read_blob(self, blob: Descriptor, consume: Callable[[Iterator[bytes]], object]) -> object:
         return consume(iter([self.data]))
 
 
@@ -205,7 +205,7 @@ def read_layer(data: bytes) -> None:
 def read_dockerfile(data: bytes) -> None:
     with tempfile.NamedTemporaryFile(buffering=0) as file, redirect_stderr(io.StringIO()):
         file.write(data)
-        base_of(Path(file.name), TargetOptions("vllm"))
+        Dockerfile(Path(file.name), TargetOptions("vllm")).chosen_stage(None)
 
 
 @dataclass(frozen=True)

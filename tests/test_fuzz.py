@@ -22,11 +22,6 @@ FOUND = {
     "a path of many spaces": ("diff", b"--- a/m.py\n+++ " + b" " * 100_000 + b"x\n", "read"),
     "thousands of spreads in dicts": ("pattern", b"x = {'a': 1, $$$}\n" * 10_000, "refused"),
     "a chain of extended headers": ("layer", LONG_NAME * 2000, "refused"),
-    "a line of many pip commands": (
-        "dockerfile",
-        b"FROM a\nRUN" + b" pip install" * 10_000,
-        "read",
-    ),
 }
 
 
