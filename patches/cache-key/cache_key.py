@@ -15,6 +15,7 @@ from typing import NamedTuple
 BUILT_IN = {
     b"cache-key",
     b"drafter-compact-block",
+    b"indexer-pool-align",
     b"mamba-chunk-align",
     b"mamba-seed-fix",
     b"memory-cap",

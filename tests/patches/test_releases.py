@@ -23,6 +23,7 @@ def expected(version):
     minor = Version(version).minor
     states = {
         "cache-key": "applied",
+        "indexer-pool-align": "applied",
         "mamba-chunk-align": "applied",
         "mamba-seed-fix": "applied",
         "memory-cap": "applied",
@@ -38,6 +39,8 @@ def expected(version):
         del states["queue-spin-wait"]
     if minor < 25:
         states["mamba-seed-fix"] = "unaffected"
+    if minor < 30:
+        states["indexer-pool-align"] = "unaffected"
     if minor >= 32:
         states["mamba-seed-fix"] = "upstream"
     if minor >= 35:

@@ -75,6 +75,12 @@ def first_release_only(built):
         pytest.skip("set RIG_THOROUGH=1 to run this on every release")
 
 
+@pytest.fixture
+def faked_device_only(built):
+    if built.gpu:
+        pytest.skip("this test looks inside a kernel that the rig has replaced")
+
+
 @pytest.fixture(scope="session", params=on_both_devices([V1_RELEASE]))
 def built_v1(request):
     return build(*request.param)
@@ -88,6 +94,11 @@ def built_older(request):
 @pytest.fixture(scope="session")
 def unpatched(built, tmp_path_factory):
     return Rig.create(built, tmp_path_factory.mktemp("unpatched"))
+
+
+@pytest.fixture(scope="session")
+def patched_by_default(built, tmp_path_factory):
+    return Rig.create(built, tmp_path_factory.mktemp("default")).patch()
 
 
 @pytest.fixture(scope="session")

@@ -44,8 +44,8 @@ def assert_a_right_hit(rig, **scenario):
 
 
 @pytest.mark.sample
-def test_by_default_a_hit_gives_the_tokens_of_a_miss(patched):
-    assert_a_right_hit(patched)
+def test_by_default_a_hit_gives_the_tokens_of_a_miss(patched_by_default):
+    assert_a_right_hit(patched_by_default)
 
 
 def test_the_same_under_a_select_that_names_only_a_users_patch(built, tmp_path):
