@@ -1,6 +1,6 @@
 """Expand a shell's word: take off its quotes, and fill in its variables."""
 
-import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, MutableMapping
 
@@ -122,7 +122,7 @@ class _Expansion:
         if operator == ":":
             return value[int(operand[:9]) - 1 :] if name == "@" and value is not None else None
         if operator == "%/*":
-            return os.path.dirname(value) if isinstance(value, str) and not operand else None
+            return posixpath.dirname(value) if isinstance(value, str) and not operand else None
         return value or ""
 
     def _chosen_operand(self, piece: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import runpy
 import sys
 import tempfile
 import traceback
@@ -87,6 +88,9 @@ class Commands:
     def check_applied(self):
         return ["check", "--applied", *self._selection]
 
+    def export(self, file):
+        return ["export", str(file), "--no-type-check", *self._selection]
+
     @property
     def revert(self):
         return ["revert", "--target", str(self.target)]
@@ -97,7 +101,10 @@ class Commands:
 
 
 def start(arguments, prepare=lambda: None):
-    """Fork rather than spawn: these tests make hundreds of runs, and imports are most of one."""
+    """Start a command of patcher's, or an exported file if that is the first argument.
+
+    Fork rather than spawn: these tests make hundreds of runs, and imports are most of one.
+    """
     log = tempfile.TemporaryFile()  # noqa: SIM115
     if pid := os.fork():
         return Child(pid, log)
@@ -108,9 +115,19 @@ def start(arguments, prepare=lambda: None):
         os.dup2(log.fileno(), 2)
         sys.stdout = sys.stderr = os.fdopen(1, "w", buffering=1)
         prepare()
-        code = invoke([str(argument) for argument in arguments])
+        words = [str(argument) for argument in arguments]
+        code = _run_file(words) if words[0].endswith(".py") else invoke(words)
     except BaseException:
         traceback.print_exc()
     finally:
         sys.stdout.flush()
         os._exit(code)
+
+
+def _run_file(words):
+    sys.argv = words
+    sys.path.insert(0, os.path.dirname(words[0]))
+    try:
+        runpy.run_path(words[0], run_name="__main__")
+    except SystemExit as ended:
+        return ended.code

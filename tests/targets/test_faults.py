@@ -1,4 +1,4 @@
-"""Disturb each file operation of an `apply` and of a `revert` in turn, through the command line."""
+"""Disturb each file operation of `apply`, `revert` and an exported file in turn."""
 
 import errno
 import itertools
@@ -21,7 +21,7 @@ EVERY = READS | CHANGES | {"create", "fsync"}
 FAULT = "(fault injected)"
 
 pytestmark = [
-    pytest.mark.parametrize("command", ["apply", "revert"]),
+    pytest.mark.parametrize("command", ["apply", "revert", "exported"]),
     pytest.mark.parametrize(
         "events",
         [
@@ -81,11 +81,16 @@ def trial(cli, site, commands, tmp_path, command, events):
     states = {"revert": snapshot(site)}
     assert cli(*commands.apply).code == 0
     states["apply"] = snapshot(site)
-    if command == "apply":
+    if command != "revert":
         assert cli(*commands.revert).code == 0
+    runs = {"apply": commands.apply, "revert": commands.revert}
+    if command == "exported":
+        assert cli(*commands.export(tmp_path / "exported.py")).code == 0
+        runs["exported"] = [tmp_path / "exported.py", site]
+        states["exported"] = states["apply"]
     compile_unchecked(site)
     copy_over(site, tmp_path / "origin")
-    return Trial(site, tmp_path / "origin", getattr(commands, command), events, states)
+    return Trial(site, tmp_path / "origin", runs[command], events, states)
 
 
 def test_an_error_leaves_every_file_as_it_was(trial):
@@ -110,7 +115,7 @@ def test_a_signal_rolls_back(trial, command, number):
             assert snapshot(trial.site, bytecode=False) == trial.states[command]
 
 
-def test_after_a_kill_files_are_whole_and_either_command_finishes(cli, trial, commands, tmp_path):
+def test_after_a_kill_files_are_whole_and_any_command_finishes(cli, trial, commands, tmp_path):
     # A kill at a read leaves the disk as one at the next change does.
     for result in trial.disturbed_runs(lambda: os.kill(os.getpid(), signal.SIGKILL), sparing=READS):
         assert result.code == -signal.SIGKILL
@@ -120,7 +125,10 @@ def test_after_a_kill_files_are_whole_and_either_command_finishes(cli, trial, co
         copy_over(trial.site, tmp_path / "killed")
         for finisher, state in trial.states.items():
             copy_over(tmp_path / "killed", trial.site)
-            assert cli(*getattr(commands, finisher)).code == 0
+            if finisher == "exported":
+                assert start(trial.arguments).wait().code == 0
+            else:
+                assert cli(*getattr(commands, finisher)).code == 0
             assert snapshot(trial.site, bytecode=False) == state, (finisher, result.output)
             assert not list(trial.site.rglob(".patcher-*"))
 

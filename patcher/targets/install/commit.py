@@ -2,6 +2,9 @@
 
 A journal names the paths that a run is changing. It stays until the run has cleaned up, so the
 next run can finish the work of one that was killed.
+
+An exported file carries `lock`, `commit` and all that they use. So that code must run on
+Python 3.9, with the standard library alone.
 """
 
 import errno
@@ -16,8 +19,8 @@ from contextlib import ExitStack, contextmanager
 from patcher.blocks.document import Write
 from patcher.errors import CannotRun
 from patcher.targets.install.disk import text_of
-from patcher.targets.install.environment import Environment
 from patcher.targets.install.footprint import Footprint, footprint_of
+from patcher.targets.install.layout import Layout
 from patcher.targets.install.swap import Swap, remove_scratch, sync_folder
 
 _JOURNAL_FORMAT = 1
@@ -35,74 +38,70 @@ _ADVICE: dict[int | None, str] = {
 }
 
 
-class Install(Environment):
-    """An environment on this machine, which can be locked and written."""
-
-    @contextmanager
-    def locked(self, on_wait: Callable[[], None], *, shared: bool) -> Iterator[None]:
-        """Lock the package's folder. That needs no write access, and ends with the process."""
-        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        with ExitStack() as stack:
+@contextmanager
+def lock(install: Layout, on_wait: Callable[[], None], *, shared: bool) -> Iterator[None]:
+    """Lock the package's folder. That needs no write access, and ends with the process."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(install.location, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
             try:
-                descriptor = os.open(self.location, os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, descriptor)
-                try:
-                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    on_wait()
-                    fcntl.flock(descriptor, mode)
-            except OSError as error:
-                # Where there are no locks, no run can be writing.
-                if not (shared and error.errno in _NO_LOCKS):
-                    raise CannotRun(
-                        f"Cannot lock {self.location}: {error.strerror}. "
-                        "It must be readable, and on a file system that supports flock."
-                    ) from error
-            yield
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait()
+                fcntl.flock(descriptor, mode)
+        except OSError as error:
+            # Where there are no locks, no run can be writing.
+            if not (shared and error.errno in _NO_LOCKS):
+                raise CannotRun(
+                    f"Cannot lock {install.location}: {error.strerror}. "
+                    "It must be readable, and on a file system that supports flock."
+                ) from error
+        yield
 
-    def folder_of(self, package: str) -> str | None:
-        if found := self.find(package):
-            return found.folder
-        return None
 
-    def write(self, writes: Sequence[Write]) -> None:
-        """Make the writes in order, and clean up after any killed run."""
-        follows_killed_run = self.has_unfinished_run()
-        if not writes and not follows_killed_run:
-            return
-        with _changing(self.location):
-            paths = sorted(_noted_paths(self.journal) | {write.path for write in writes})
-            footprint = footprint_of(self, writes, paths)
-        landed: list[Swap] = []
-        with deferred_signals() as checkpoint:
+def commit(install: Layout, writes: Sequence[Write]) -> None:
+    """Make the writes in order, and clean up after any killed run."""
+    follows_killed_run = install.has_unfinished_run()
+    if not writes and not follows_killed_run:
+        return
+    with _changing(install.location):
+        paths = sorted(_noted_paths(install.journal) | {write.path for write in writes})
+        footprint = footprint_of(install, writes, paths)
+    landed: list[Swap] = []
+    with deferred_signals() as checkpoint:
+        try:
+            with _changing(install.location):
+                _note_paths(install.journal, paths)
+                _land(footprint, landed, checkpoint)
+                _tidy(footprint)
+                checkpoint()
+                os.unlink(install.journal)
+        except BaseException as failure:
             try:
-                with _changing(self.location):
-                    _note_paths(self.journal, paths)
-                    _land(footprint, landed, checkpoint)
-                    _tidy(footprint)
-                    checkpoint()
-                    os.unlink(self.journal)
-            except BaseException as failure:
-                try:
-                    self._roll_back(footprint, landed, keep_journal=follows_killed_run)
-                except CannotRun as second:
-                    raise CannotRun(
-                        f"{failure}\nRolling back failed too: {second}\n"
-                        "Every file is whole. Run `patcher apply` or `patcher revert` to finish."
-                    ) from second
-                if isinstance(failure, CannotRun):
-                    raise CannotRun(f"{failure}\nNothing was changed.") from failure
-                raise
+                _roll_back(install, footprint, landed, keep_journal=follows_killed_run)
+            except CannotRun as second:
+                raise CannotRun(
+                    f"{failure}\nRolling back failed too: {second}\n"
+                    "Every file is whole. Run the same command again to finish."
+                ) from second
+            if isinstance(failure, CannotRun):
+                raise CannotRun(f"{failure}\nNothing was changed.") from failure
+            raise
 
-    def _roll_back(self, footprint: Footprint, landed: list[Swap], *, keep_journal: bool) -> None:
-        # Going backwards and stopping at a failure leaves a prefix of the swaps, which is safe.
-        for swap in reversed(landed):
-            with _changing(swap.file):
-                swap.take_back()
-        with _changing(self.location):
-            _tidy(footprint)
-            if not keep_journal and self.has_unfinished_run():
-                os.unlink(self.journal)
+
+def _roll_back(
+    install: Layout, footprint: Footprint, landed: list[Swap], *, keep_journal: bool
+) -> None:
+    # Going backwards and stopping at a failure leaves a prefix of the swaps, which is safe.
+    for swap in reversed(landed):
+        with _changing(swap.file):
+            swap.take_back()
+    with _changing(install.location):
+        _tidy(footprint)
+        if not keep_journal and install.has_unfinished_run():
+            os.unlink(install.journal)
 
 
 def _land(footprint: Footprint, landed: list[Swap], checkpoint: Callable[[], None]) -> None:

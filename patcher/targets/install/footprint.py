@@ -11,7 +11,7 @@ from patcher.blocks.document import Write
 from patcher.errors import CannotRun
 from patcher.registry.paths import package_of
 from patcher.targets.install.disk import names_in, read_file
-from patcher.targets.install.environment import Environment
+from patcher.targets.install.layout import Layout
 from patcher.targets.install.swap import Swap
 from patcher.targets.record import with_rows, without_rows
 
@@ -28,7 +28,7 @@ class Footprint:
     """The folders to remove if they end up empty, deepest first."""
 
 
-def footprint_of(install: Environment, writes: Sequence[Write], paths: Sequence[str]) -> Footprint:
+def footprint_of(install: Layout, writes: Sequence[Write], paths: Sequence[str]) -> Footprint:
     """Return the footprint of the writes. `paths` holds theirs, and those of any killed run."""
     files: dict[str, str] = {}
     caches: dict[str, list[str]] = {}
@@ -83,7 +83,7 @@ def footprint_of(install: Environment, writes: Sequence[Write], paths: Sequence[
     return Footprint(swaps, sorted(folders), sorted(removable, reverse=True))
 
 
-def _model_for(install: Environment, write: Write) -> str:
+def _model_for(install: Layout, write: Write) -> str:
     """Return the file whose mode and owner a write's result takes. The umask has no say."""
     package = package_of(write.path, install.package)
     for path in filter(None, [write.path, write.like, f"{package}/__init__.py"]):
@@ -131,12 +131,12 @@ def _bytecode_of(source: str, caches: list[str]) -> Iterator[str]:
         for name in filter(tagged.fullmatch, names_in(cache)):
             bytecode = os.path.join(cache, name)
             # Bytecode that notices a changed source may stay where it cannot be removed.
-            if os.access(cache, os.W_OK) or _ignores_its_source(bytecode):
+            if os.access(cache, os.W_OK) or ignores_its_source(bytecode):
                 yield bytecode
     # Python imports this one when the source is gone.
     if os.path.isfile(source + "c"):
         yield source + "c"
 
 
-def _ignores_its_source(bytecode: str) -> bool:
+def ignores_its_source(bytecode: str) -> bool:
     return (read_file(bytecode) or b"")[4:8] == _UNCHECKED_HASH_FLAGS

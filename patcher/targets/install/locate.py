@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from patcher.errors import CannotRun
-from patcher.targets.install.commit import Install
-from patcher.targets.install.sites import Package, find_package, inherits_sites
+from patcher.targets.install.sites import find_package, imported_package, inherits_sites
+from patcher.targets.install.writable import Install
 from patcher.targets.network import redact
 from patcher.targets.target import title_of
 
@@ -164,13 +164,8 @@ def _python_named(spec: str, path: str) -> str | None:
 
 def _of_python(python: str, package: str) -> Install | None:
     origin, sites = _ask(python, package)
-    folder, name = os.path.split(origin or "")
-    if name != "__init__.py":
-        return None
-    main = find_package(package, sites)
-    if main is None or not os.path.samefile(main.folder, folder):
-        main = Package(package, folder, os.path.dirname(folder))
-    return Install(main, sites)
+    main = imported_package(package, origin, sites)
+    return Install(main, sites) if main else None
 
 
 def _ask(python: str, package: str) -> tuple[str | None, list[str]]:

@@ -41,7 +41,7 @@ class Package:
         dist_info = self.dist_info()
         if dist_info and (released := self._released_version(dist_info)):
             return released
-        return self._source_version()
+        return self.source_version()
 
     def dist_info(self) -> str | None:
         """Return the package's dist-info folder, or None if it has none or several."""
@@ -56,7 +56,7 @@ class Package:
         folders = named or list(filter(self._was_installed_by, others))
         if len(folders) > 1:
             # An upgrade by COPY leaves the old dist-info, whose version must excuse nothing.
-            version = self._source_version()
+            version = self.source_version()
             folders = [folder for folder in folders if self._released_version(folder) == version]
         if len(folders) != 1:
             return None
@@ -74,7 +74,8 @@ class Package:
             return found[1]
         return None
 
-    def _source_version(self) -> str | None:
+    def source_version(self) -> str | None:
+        """Return the version that the package's sources state."""
         for name in VERSION_FILES:
             if version := version_in(self.disk.text_of(os.path.join(self.folder, name))):
                 return version
@@ -102,6 +103,17 @@ def find_package(name: str, sites: Sequence[str], disk: Disk = LOCAL) -> Package
                 return package
             namespace = namespace or package
     return namespace
+
+
+def imported_package(name: str, origin: str | None, sites: Sequence[str]) -> Package | None:
+    """Return the package that a Python with these sites says it imports from the file `origin`."""
+    folder, file = os.path.split(origin or "")
+    if file != "__init__.py":
+        return None
+    found = find_package(name, sites)
+    if found is None or not os.path.samefile(found.folder, folder):
+        return Package(name, folder, os.path.dirname(folder))
+    return found
 
 
 def packages_in(sites: Sequence[str], disk: Disk = LOCAL) -> Iterator[Package]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from patcher.errors import CannotRun
 from patcher.targets.install.disk import names_in, read_file
-from patcher.targets.install.environment import SCRATCH_PREFIX
+from patcher.targets.install.layout import SCRATCH_PREFIX
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}\d+\.(new|old)")
 _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP)

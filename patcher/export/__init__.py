@@ -1,0 +1,1 @@
+"""`patcher export`: one file that patches one build, with a bare Python."""

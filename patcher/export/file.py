@@ -1,0 +1,97 @@
+"""The text of an exported file: what it is for, its plan as data, and the code that writes it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from patcher import __version__
+from patcher.authoring.writer import FileChange, current, write_all
+from patcher.engine.outcome import State
+from patcher.engine.plan import Plan
+from patcher.errors import CannotRun
+from patcher.export.bundle import bundled
+from patcher.export.contents import FORMAT, contents_of
+
+_MARK = "# Made by `patcher export`"
+_WIDTH = 100
+
+_START = """\
+from __future__ import annotations
+
+import sys
+
+# What lies beside this file must not stand in for the install, nor for the standard library.
+if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    del sys.path[0]
+"""
+
+
+def check_destination(file: Path) -> None:
+    """Refuse to overwrite anything but an earlier export."""
+    if file.exists() and not file.is_file():
+        raise CannotRun(f"{file} is not a file. Name the one to write, such as patch_vllm.py.")
+    content = current(file)
+    if content and _MARK.encode() not in content[:200]:
+        raise CannotRun(f"{file} is not an exported file. Give another name, or remove it first.")
+
+
+def write_export(file: Path, plan: Plan, origin: str | None) -> bool:
+    """Write the file for a plan that passes. Return whether that has changed it."""
+    check_destination(file)
+    old, new = current(file), text_of(plan, origin).encode()
+    write_all([FileChange(file, old, new)])
+    return old != new
+
+
+def text_of(plan: Plan, origin: str | None) -> str:
+    """Return the file's text. `origin` names the target, unless that is only a local folder."""
+    parts = [
+        "".join(f"{line}\n" for line in _header(plan, origin)) + _START,
+        f"PLAN = {_literal(contents_of(plan))}\n",
+        bundled("patcher.export.runner", "main"),
+        '\nif __name__ == "__main__":\n    sys.exit(main(PLAN, sys.argv[1:]))\n',
+    ]
+    return "\n".join(parts)
+
+
+def _header(plan: Plan, origin: str | None) -> Iterator[str]:
+    target = plan.target
+    build = f"{target.package} {target.version(target.package) or '(no version)'}"
+    # Python reads an encoding in the first two lines, so those hold no text of the user's.
+    yield "#!/usr/bin/env python3"
+    yield f"{_MARK} (patcher {__version__}, format {FORMAT}). Export again to change it."
+    yield "#"
+    yield _comment(f"For: {build}, from {origin}" if origin else f"For: {build}")
+    yield "# Run: python3 THIS_FILE [SITE-PACKAGES]"
+    yield "# On any other build it exits 1, and writes nothing."
+    yield "#"
+    for outcome in sorted(plan.outcomes, key=lambda outcome: outcome.id):
+        if outcome.state_after is State.APPLIED:
+            summary = outcome.patch.summary if outcome.patch else ""
+            yield _comment(f"Holds {outcome.id}: {summary}".removesuffix(": "))
+        elif outcome.state_after in (State.UPSTREAM, State.UNAFFECTED):
+            yield _comment(f"Needs no {outcome.id}: {outcome.state_after.value}")
+    for name, reason in sorted(plan.left_out.items()):
+        yield _comment(f"Leaves out {name}: {reason}")
+    yield "#"
+    yield "# ruff: noqa"
+    yield "# fmt: off"
+
+
+def _comment(text: str) -> str:
+    """Return one line of comment, whatever the text holds."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return "# " + re.sub(" +", " ", printable).strip()
+
+
+def _literal(value: object, indent: str = "") -> str:
+    """Return data as a Python literal in ASCII. What is too long for a line gets one an item."""
+    short = ascii(value)
+    inner = f"{indent}    "
+    if len(inner + short) <= _WIDTH or not isinstance(value, dict | list | tuple):
+        return short
+    if isinstance(value, dict):
+        items = [f"{key!a}: {_literal(item, inner)}" for key, item in value.items()]
+    else:
+        items = [_literal(item, inner) for item in value]
+    return short[0] + "\n" + "".join(f"{inner}{item},\n" for item in items) + indent + short[-1]
