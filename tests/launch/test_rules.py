@@ -59,7 +59,7 @@ def test_mamba_seed_fix_is_not_needed_before_the_fault(container, reviewed):
 
 def test_a_skipped_patch_that_is_in_place_is_not_left_out(container, reviewed):
     assert container.run().code == 0
-    skip = ["cache-key", "mamba-chunk-align", "mamba-seed-fix", "memory-cap"]
+    skip = ["cache-key", "indexer-pool-align", "mamba-chunk-align", "mamba-seed-fix", "memory-cap"]
     (refusal,) = reviewed(skip=skip, TORCH_MEM_FRACTION="0.95").refusals
     assert "No patch is selected" in refusal
 
