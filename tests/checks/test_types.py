@@ -148,12 +148,6 @@ def test_what_may_fail_is_a_warning(code, doubt):
     assert [warning.message.partition("; but ")[2] for warning in found.warnings] == [doubt]
 
 
-def test_a_certain_error_that_the_code_would_swallow_is_a_doubt():
-    found = with_code("try:\n    self.height\nexcept Exception:\n    print()")
-    assert found.state == "unsure"
-    assert found.detail.endswith("an `except` would hide the error")
-
-
 def test_one_cause_gives_one_warning_that_shows_every_line():
     (warning,) = with_code("base.only_in_child\nbase.also_in_child\nbase.only_in_child").warnings
     assert warning.lines == (FILE, "  base.only_in_child", "  base.also_in_child")

@@ -170,11 +170,11 @@ def test_a_guard_of_upstreams_counts_if_it_names_the_error_or_the_object(body):
     ("handler", "state"),
     [
         ("except Exception as error:\n    raise OSError from error", "drifted"),
-        ("except Exception:\n    if base:\n        return\n    raise", "unsure"),
+        ("except Exception:\n    print()", "drifted"),
         ("except AttributeError:\n    raise OSError('needs a newer release')", "pending"),
     ],
 )
-def test_a_catch_all_that_only_raises_hides_nothing(handler, state):
+def test_only_a_handler_that_names_the_error_expects_it(handler, state):
     assert with_code(f"try:\n    base.gone\n{handler}").state == state
 
 

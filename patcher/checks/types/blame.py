@@ -22,7 +22,7 @@ class Blame:
         if not fault.excuse:
             # An optional edit is left out by its file, so each file of new code gets a problem.
             file = place.source.path if self.is_in_new_code else ""
-            return self.patch, fault.message, fault.is_hidden, file
+            return self.patch, fault.message, file
         used: ast.AST = place.node
         if isinstance(used, ast.Attribute):
             used = used.value
@@ -46,9 +46,6 @@ def _problem(blames: Sequence[Blame]) -> Problem:
         message, file = f"the new code {fault.message}", fault.place.source.path
     if fault.excuse:
         return Problem(patch, Kind.WARNING, f"{message}; but {fault.excuse}", lines)
-    if fault.is_hidden:
-        message += ", and an `except` would hide the error"
-        return Problem(patch, Kind.DOUBT, message, lines, file=file)
     return Problem(patch, Kind.BAD_CODE, message, lines, file=file)
 
 

@@ -8,7 +8,7 @@ from patcher.checks.types.attributes import attribute_fault, module_fault, read_
 from patcher.checks.types.calls import call_fault, not_callable_fault
 from patcher.checks.types.classes import Classes
 from patcher.checks.types.fault import Fault, fault_at
-from patcher.checks.types.place import CATCH_ALL, Place
+from patcher.checks.types.place import Place
 from patcher.syntax.bindings import imported_module
 from patcher.syntax.reads import LATER_BUILTINS
 
@@ -58,7 +58,7 @@ def _is_standard(dotted: str) -> bool:
 
 
 def _import_fault(place: Place, classes: Classes) -> Fault | None:
-    if place.caught() & {"ModuleNotFoundError", *CATCH_ALL}:
+    if place.caught() & {"ModuleNotFoundError", "Exception", "BaseException"}:
         return None
     node, outer = place.node, place.nodes[-2]
     if isinstance(node, ast.ImportFrom):

@@ -17,7 +17,6 @@ from patcher.syntax.reads import caught_by
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import SUITES
 
-CATCH_ALL = {"Exception", "BaseException"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b")
 _PROBE = re.compile(r"hasattr|getattr|signature|version|co_varnames|_fields", re.IGNORECASE)
@@ -132,19 +131,7 @@ class Place:
             elif hasattr(outer, "handlers") or isinstance(outer, ast.With):
                 is_cleanup = inner in getattr(outer, "finalbody", ())
                 if not is_cleanup:
-                    errors.update(self._expected_by(outer, inner))
-        return errors
-
-    def _expected_by(self, outer: ast.AST, inner: ast.AST) -> set[str]:
-        """Return the errors that a `try` or a `with` expects of the code here.
-
-        `except Exception` expects none if upstream wrote it, or if it only raises again.
-        """
-        errors = set(caught_by(outer))
-        catchers = [*getattr(outer, "handlers", ())]
-        catchers += [item.context_expr for item in getattr(outer, "items", ())]
-        if all(map(self._is_upstreams, catchers)) or _always_raises_again(outer, inner):
-            return errors - CATCH_ALL
+                    errors.update(caught_by(outer))
         return errors
 
     def _is_upstreams(self, node: Located) -> bool:
@@ -178,20 +165,6 @@ def _tests_before(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:
     elif isinstance(outer, ast.BoolOp) and isinstance(inner, ast.expr):
         yield from outer.values[: outer.values.index(inner)]
     yield from _tests_that_leave_early(outer, inner)
-
-
-def _always_raises_again(outer: ast.AST, inner: ast.AST) -> bool:
-    """Say whether a statement is in the body of a `try` whose every `except` can only raise."""
-    handlers = getattr(outer, "handlers", ())
-    if not handlers or inner not in getattr(outer, "body", ()):
-        return False
-    for handler in handlers:
-        ways_out = [node for node in ast.walk(handler) if isinstance(node, _LEAVES)]
-        if handler.body[-1] not in ways_out:
-            return False
-        if not all(isinstance(node, ast.Raise) for node in ways_out):
-            return False
-    return True
 
 
 def _tests_that_leave_early(outer: ast.AST, inner: ast.AST) -> Iterator[ast.expr]:
