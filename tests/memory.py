@@ -7,6 +7,8 @@ from textwrap import dedent
 
 from patcher.checks import checked_plan, plan_revert
 from patcher.engine.inventory import Inventory
+from patcher.engine.questions import answers_for
+from patcher.registry.answers import answered
 from patcher.registry.load import parse_patch
 from patcher.registry.patch import Selection
 from patcher.targets.target import OpenTarget
@@ -52,6 +54,11 @@ class Memory(OpenTarget):
     def plan(self, *patches, unwanted=(), others=()):
         selection = Selection(patches, frozenset(unwanted), tuple(others))
         return checked_plan(self, replace(selection, type_check=self.type_check))
+
+    def accept(self, *patches):
+        """The patches, each with a plain answer to every doubt that it has here."""
+        answers = answers_for(self.plan(*patches), everything=True)
+        return [answered(each, answers) for each in patches]
 
     def apply(self, *patches, **selection):
         """Each patch's outcome, as planned."""

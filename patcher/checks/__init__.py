@@ -6,10 +6,14 @@ Commands plan through the functions here, so that no plan is written unchecked.
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
+from patcher.checks.absence import passes_on_absence
 from patcher.checks.bytecode import stale_bytecode
+from patcher.checks.cut_diffs import cut_diffs
 from patcher.checks.cycles import import_cycles
+from patcher.checks.deletions import moved_deletions
 from patcher.checks.duplicates import duplicate_definitions
 from patcher.checks.imports import missing_imports
+from patcher.checks.in_place import broken_by_others
 from patcher.checks.merged import reworded_copies
 from patcher.checks.merged_version import early_merged_versions
 from patcher.checks.missed_sites import missed_sites
@@ -23,8 +27,10 @@ from patcher.checks.shadowed import shadowed_files
 from patcher.checks.stale_caches import stale_caches
 from patcher.checks.startup import unread_pth_files
 from patcher.checks.target import doubts_of_target
+from patcher.checks.twice import inserted_twice
 from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
+from patcher.checks.untaken import untaken_branches
 from patcher.checks.upstream import surviving_anchors
 from patcher.engine.companions import misfits, with_fitting_companions
 from patcher.engine.inventory import Inventory
@@ -43,23 +49,29 @@ FILE_CHECKS: list[FileCheck] = [
     redefined_below,
     overwritten_values,
     unreachable_code,
+    untaken_branches,
 ]
 """These read one changed file. They run while its trees are at hand, since parsing is slow."""
 
 PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
+    cut_diffs,
     missing_imports,
     reworded_copies,
     surviving_anchors,
+    moved_deletions,
+    passes_on_absence,
     missed_sites,
     early_merged_versions,
     prebuilt_kernels,
     unsafe_removals,
     rival_definitions,
+    inserted_twice,
     shadowed_files,
     stale_bytecode,
     unread_pth_files,
     import_cycles,
     type_errors,
+    broken_by_others,
     stale_caches,
     doubts_of_target,
 ]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
+from patcher.engine.subjects import fact
 from patcher.syntax.text import is_python
 
 _UNCHECKED_HASH = b"\x01\x00\x00\x00"
@@ -29,15 +30,18 @@ def stale_bytecode(plan: Plan) -> Iterator[Problem]:
             if header[4:8] != _UNCHECKED_HASH:
                 continue
             if not _hashes_as_we_do(header):
-                kind, message = Kind.WARNING, f"Python runs {cached}, which may be of older code"
+                kind, message = Kind.DOUBT, f"Python runs {cached}, which may be of older code"
             elif _imp.source_hash(int.from_bytes(header[:4], "little"), source) != header[8:]:
                 kind, message = Kind.BAD_CODE, f"Python runs {cached}, which is of other code"
             else:
                 continue
             advice = "That file is never compared with its source. Delete it, or compile it again."
+            about = fact(cached, header.hex(), source.hex())
             for patch in sorted(patches):
                 if plan.by_id[patch].goal is Goal.APPLY:
-                    yield Problem(patch, kind, message, (advice,), file=path, is_final=True)
+                    yield Problem(
+                        patch, kind, message, (advice,), file=path, about=about, is_final=True
+                    )
 
 
 def _bytecode_paths(path: str) -> Iterator[str]:

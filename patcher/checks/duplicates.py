@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from patcher.checks.evidence import SETTLE, side_by_side
+from patcher.checks.evidence import side_by_side, upstream_code_at
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.bindings import FUNCTIONS, imported_module, name_bound_by
@@ -133,6 +133,9 @@ def _is_meant(changed: ChangedFile, ours: _Entry, theirs: _Entry) -> bool:
         return False
     old, new = changed.old, changed.new
     patch = changed.added[ours.row]
+    is_same_import = ours.imported and ours.imported == theirs.imported
+    if is_same_import and _changes_more_than_imports(changed, patch):  # It does no harm twice.
+        return True
     name = re.compile(rf"(?<![\w.]){re.escape(ours.name)}(?!\w)")
     for row, quote in changed.quoted.get(patch, {}).items():
         if old.lines[row] == new.lines[theirs.row] and name.search(quote):
@@ -170,18 +173,8 @@ def _problem(changed: ChangedFile, ours: _Entry, theirs: _Entry) -> Problem:
     patch = changed.added[ours.row]
     message = f"it adds the {ours.what} `{ours.name}`, which {source.path} has already"
     lines = side_by_side(_text(changed, ours), _text(changed, theirs))
-    # A second, equal import is harmless, and a later constant or an earlier branch may override.
-    is_harmless = bool(ours.imported) and ours.imported == theirs.imported
-    overrides = ours.what == "constant" and ours.row > theirs.row
-    overrides |= ours.what == "branch" and ours.row < theirs.row
-    # An earlier constant may have done its work by the time that upstream's takes its name.
-    is_used_up = ours.what == "constant" and _is_read_between(changed, ours, theirs)
-    if overrides or is_used_up or (is_harmless and _changes_more_than_imports(changed, patch)):
-        return Problem(patch, Kind.WARNING, message, lines)
-    lines += (SETTLE,)
-    if ours.is_name:
-        lines += (f'If the second one is meant, add a [[need]] with `binds = "{ours.name}"`.',)
-    return Problem(patch, Kind.MERGED, message, lines)
+    about = upstream_code_at(changed, theirs.row)
+    return Problem(patch, Kind.MERGED, message, (source.path, *lines), about=about)
 
 
 def _text(changed: ChangedFile, entry: _Entry) -> str:

@@ -10,11 +10,12 @@ from textwrap import dedent
 
 from patcher.drift.copies import Concordance, Copy
 from patcher.engine.hunks import pieces
-from patcher.engine.outcome import Kind, Match, Outcome, Problem
+from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.phrases import shortened
 from patcher.engine.plan import Plan
 from patcher.engine.rewrite import ChangedFile
 from patcher.engine.subjects import Subject, code_at
+from patcher.engine.touched import code_of
 from patcher.registry.patch import Anchor, EditShape
 from patcher.syntax.bindings import FUNCTIONS
 from patcher.syntax.flow import suites_of
@@ -24,10 +25,6 @@ from patcher.syntax.source import Source, row_below
 from patcher.syntax.text import is_python
 from patcher.syntax.tree import DEFINITIONS
 
-SETTLE = (
-    'If upstream has merged the patch, name the release: `merged = "X.Y.Z"` in patch.toml, '
-    "or `Applied-Upstream: X.Y.Z` above a diff."
-)
 _MOST_LINES = 5
 _WIDTH = 80
 
@@ -41,7 +38,7 @@ class Evidence:
     match: Match
     concordance: Concordance
     explained: frozenset[int]
-    """The rows that the patch's own anchors and results stand on."""
+    """The rows that the patch's own anchors and results stand on, or that its hunks quote."""
 
     @property
     def source(self) -> Source:
@@ -68,10 +65,15 @@ class Evidence:
     def code_at(self, rows: range) -> str:
         return "".join(self.source.lines[rows.start : rows.stop])
 
-    def problem(self, kind: Kind, message: str, row: int, *lines: str) -> Problem:
-        """Return a problem of this edit, which shows the place of a row above its other lines."""
-        place = self.plan.place(self.outcome.id, self.match.file, row)
-        return Problem(self.outcome.id, kind, message, (place, *lines), self.match.part)
+    def touched_code(self) -> tuple[Subject, ...]:
+        return code_of(self.match, self.source, self.plan)
+
+    def doubt(self, kind: Kind, message: str, rows: range, *lines: str) -> Problem:
+        """Return a doubt about this edit and some rows, which shows their place first."""
+        patch = self.outcome.id
+        place = self.plan.place(patch, self.match.file, rows.start)
+        about = self.touched_code() + code_at(self.source, rows)
+        return Problem(patch, kind, message, (place, *lines), self.match.part, about=about)
 
 
 def evidence_for(plan: Plan, chosen: Callable[[Outcome], list[Match]]) -> Iterator[Evidence]:
@@ -95,6 +97,10 @@ def _explained_rows(outcome: Outcome, path: str) -> frozenset[int]:
     for match in outcome.matches:
         if match.file == path:
             rows += match.covered
+            if match.hunk and match.fit is Fit.RESULT:
+                rows += range(match.rows[0], match.rows[0] + len(match.hunk.new))
+            elif match.hunk:
+                rows += match.quoted
     return frozenset(rows)
 
 
@@ -151,13 +157,16 @@ def upstream_code_at(changed: ChangedFile, *rows: int) -> tuple[Subject, ...]:
 
 def side_by_side(ours: str, theirs: str, label: str = "patch") -> tuple[str, ...]:
     """Return the lines that show the patch's code above the target's."""
-    return (*_labelled(label, ours), *_labelled("found", theirs))
+    return (*labelled(label, ours), *labelled("found", theirs))
 
 
-def _labelled(label: str, code: str) -> Iterator[str]:
+def labelled(label: str, code: str) -> tuple[str, ...]:
+    """Return the first lines of some code, with a label in front of them."""
     lines = dedent(code).strip("\r\n").splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more lines"]
+    shown = []
     for line in lines:
-        yield f"  {label:8}{shortened(line, _WIDTH)}".rstrip()
+        shown.append(f"  {label:8}{shortened(line, _WIDTH)}".rstrip())
         label = ""
+    return tuple(shown)

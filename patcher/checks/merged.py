@@ -1,28 +1,29 @@
 """An edit does not go in again after upstream has merged and then reworded it.
 
 Where another edit of the patch is upstream, the patch was very likely merged as a whole. Each edit
-that still fits is then looked for in its scope, in other words. Where no edit is upstream, a copy
-may be one that the author has seen. It is then only worth a warning, unless the patch says with
-`refuse_copies` that the author saw none.
+that still fits is then looked for in its scope, in other words. An insertion is looked for in any
+case, since its anchor goes on fitting once it is merged.
 """
 
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from textwrap import dedent
 
 from patcher.checks.evidence import (
-    SETTLE,
     Evidence,
     before_and_after,
+    definition_at,
     evidence_for,
     side_by_side,
     text_of,
 )
 from patcher.drift.copies import IS_A_COPY, share_in_order, words_of
+from patcher.drift.verbatim import Verbatim, is_inside_statement
+from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
-from patcher.registry.patch import EditShape
+from patcher.registry.patch import AppendEdit, EditShape
 from patcher.syntax.text import COMMENT, is_python
 
 _IS_A_CLOSE_COPY = 0.9
@@ -34,65 +35,55 @@ _FEWEST_WORDS = 8
 """Shorter code is often repeated in one function."""
 _ASSIGNMENT = re.compile(r"([\w.]+)(?::[^=]+)? = (.*)")
 _TEST_OR_COMMENT = re.compile(r"(?:el)?if .*:$|#(?: +\S+){3,}$")
-_IS_NO_COPY = "If that code is something else, take `refuse_copies` out of patch.toml."
-
-_Search = Callable[[Evidence, str], range | None]
-"""A function that returns the rows of a copy of an edit's new code, if it finds one."""
 
 
 def reworded_copies(plan: Plan) -> Iterator[Problem]:
-    in_part = {outcome for outcome in plan.outcomes if outcome.is_upstream_in_part}
-    for edit in _edits_that_fit(plan, in_part):
-        if edit.outcome in in_part and (problem := _reworded_copy_of(edit)):
+    for edit in evidence_for(plan, _edits_to_be_made):
+        if edit.outcome.is_upstream_in_part and (problem := _reworded_copy_of(edit)):
             yield problem
-        elif edit.outcome.patch and edit.outcome.patch.refuse_copies:
-            yield from _refused_copies_of(edit)
-        elif edit.outcome not in in_part:
-            searches = (_copy_with_every_word, _copy_in_its_place)
-            yield from _copies_of_insertions(edit, searches, Kind.WARNING, SETTLE)
+        else:
+            yield from _copies_of_insertions(edit)
 
 
-def would_refuse_copies(plan: Plan) -> bool:
-    """Say whether `refuse_copies` would fail a patch that a plan is to write."""
-    return any(any(_refused_copies_of(edit)) for edit in _edits_that_fit(plan, ()))
-
-
-def _edits_that_fit(plan: Plan, in_part: Container[Outcome]) -> Iterator[Evidence]:
-    def to_be_made(outcome: Outcome) -> list[Match]:
-        if not (outcome.has_work or outcome in in_part):
-            return []
-        return [match for match in outcome.matches if match.fit is Fit.SITES and match.found]
-
-    return evidence_for(plan, to_be_made)
+def _edits_to_be_made(outcome: Outcome) -> list[Match]:
+    if not (outcome.has_work or outcome.is_upstream_in_part):
+        return []
+    return [match for match in outcome.matches if match.fit is Fit.SITES and match.found]
 
 
 def _reworded_copy_of(edit: Evidence) -> Problem | None:
     for before, after in before_and_after(edit.match):
         if rows := _copy_of_change(edit, before, after):
             message = f"it is upstream in part, and `{edit.match.edit}` seems to be there reworded"
-            shown = side_by_side(after, edit.code_at(rows))
-            return edit.problem(Kind.MERGED, message, rows.start, *shown, SETTLE)
+            return edit.doubt(Kind.MERGED, message, rows, *side_by_side(after, edit.code_at(rows)))
     return None
 
 
-def _refused_copies_of(edit: Evidence) -> Iterator[Problem]:
-    # The last search finds too much right code to be run on a patch without `refuse_copies`.
-    searches = (_copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
-    return _copies_of_insertions(edit, searches, Kind.MERGED, SETTLE, _IS_NO_COPY)
-
-
-def _copies_of_insertions(
-    edit: Evidence, searches: Sequence[_Search], kind: Kind, *advice: str
-) -> Iterator[Problem]:
+def _copies_of_insertions(edit: Evidence) -> Iterator[Problem]:
+    searches = (_exact_copy, _copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
     for before, after in before_and_after(edit.match):
         if before:
             continue
-        for search in searches:
-            if rows := search(edit, after):
-                message = f"the scope of `{edit.match.edit}` has much the same code already"
-                shown = side_by_side(after, edit.code_at(rows))
-                yield edit.problem(kind, message, rows.start, *shown, *advice)
-                break
+        if rows := next(filter(None, (search(edit, after) for search in searches)), None):
+            message = f"the scope of `{edit.match.edit}` has much the same code already"
+            yield edit.doubt(Kind.MERGED, message, rows, *side_by_side(after, edit.code_at(rows)))
+
+
+def _exact_copy(edit: Evidence, code: str) -> range | None:
+    """Return the rows of the very statements of an insertion, where its scope has them."""
+    source, row = edit.source, edit.match.rows[0]
+    if edit.match.hunk:
+        row = next(pieces(edit.match.hunk, row))[0].start
+    # An import does no harm twice, and appended code has been looked for already.
+    is_import = code.lstrip().startswith(("import ", "from "))
+    if is_import or "$" in code or isinstance(edit.match.shape, AppendEdit):
+        return None
+    for rows in Verbatim(source).copies(code, range(len(source.lines))):
+        if edit.explained.isdisjoint(rows) and not is_inside_statement(source, rows.start):
+            holders = (definition_at(source, row), definition_at(source, row - 1))
+            if definition_at(source, rows.start) in holders:
+                return rows
+    return None
 
 
 def _copy_of_change(edit: Evidence, before: str, after: str) -> range | None:

@@ -1,11 +1,14 @@
 """An edit that fits may still miss the code that it is meant for. That is never certain."""
 
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from textwrap import dedent
 
 from patcher.checks.evidence import Evidence, evidence_for, side_by_side, text_of
 from patcher.drift.copies import share_in_order, words_of
+from patcher.drift.verbatim import snippet
 from patcher.engine.hunks import is_in_named_function
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
@@ -13,7 +16,7 @@ from patcher.engine.plan import Plan
 from patcher.registry.patch import EditShape, Hunk, Shape, TextEdit
 from patcher.syntax.sites import find_text
 from patcher.syntax.source import Source
-from patcher.syntax.text import COMMENT, is_python
+from patcher.syntax.text import COMMENT, STRING, is_python
 
 _SLASHES_COMMENT = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _FEWEST_WORDS = 2
@@ -50,40 +53,50 @@ def _moved_hunks_without_context(outcome: Outcome) -> list[Match]:
 
 
 def _placed_by_chance(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:
-    """Warn of a hunk that only its own lines place, since those may be a twin of the right ones."""
+    """Doubt a hunk that only its own lines place, since those may be a twin of the right ones."""
     row = edit.match.rows[0]
     if not is_in_named_function(hunk, row, edit.source.lines):
         message = f"`{edit.match.edit}` has no context, and is not at its stated line"
         advice = "If this is the right place, make the diff again with `diff -u`."
-        yield edit.problem(
-            Kind.WARNING, message, row, f"  {edit.source.lines[row].strip()}", advice
-        )
+        line = f"  {edit.source.lines[row].strip()}"
+        yield edit.doubt(Kind.DOUBT, message, range(row, row + 1), line, advice)
 
 
 def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:
-    """Warn of exact text that changes comments alone, unless it quotes the sign of one."""
+    """Doubt exact text that changes comments or docstrings alone, unless it quotes their sign."""
     source, match = edit.source, edit.match
     sign = COMMENT if is_python(source.path) else "//"
-    if sign in shape.anchor or "\n" in (shape.anchor + shape.code).rstrip("\n"):
+    if sign in shape.anchor or '"""' in shape.anchor:
         return
     starts = [site.start for site in find_text(source, None, shape.anchor)]
     starts = [start for start in starts if source.row(start) in match.rows]
-    if starts and all(_is_in_comment(source, start) for start in starts):
-        message = f"the text of `{match.edit}` is found only in a comment"
-        advice = f"If the comment is meant, quote it from its `{sign}`."
-        line = f"  {source.lines[match.rows[0]].strip()}"
-        yield edit.problem(Kind.WARNING, message, match.rows[0], line, advice)
+    if starts and all(_is_in_comment(source, start, shape.anchor) for start in starts):
+        message = f"the text of `{match.edit}` is found only in a comment or a docstring"
+        rows = range(match.rows[0], match.rows[0] + 1)
+        yield edit.doubt(Kind.DOUBT, message, rows, f"  {edit.code_at(rows).strip()}")
 
 
-def _is_in_comment(source: Source, offset: int) -> bool:
+def _is_in_comment(source: Source, offset: int, text: str) -> bool:
     if is_python(source.path):
-        return source.masked[offset] == COMMENT
+        return source.masked[offset] == COMMENT or _is_code_in_docstring(source, offset, text)
     before = source.text[source.starts[source.row(offset)] : offset]
-    return source.path.endswith(_SLASHES_COMMENT) and "//" in before and '"' not in before
+    if not source.path.endswith(_SLASHES_COMMENT):
+        return False
+    is_in_block = source.text.rfind("/*", 0, offset) > source.text.rfind("*/", 0, offset)
+    return is_in_block or ("//" in before and '"' not in before)
+
+
+def _is_code_in_docstring(source: Source, offset: int, text: str) -> bool:
+    is_code = snippet(source.path, dedent(text).strip()).parses
+    if not (source.masked[offset] == STRING and is_code and source.parses):
+        return False
+    strings = (node for node in ast.walk(source.tree) if isinstance(node, ast.Expr))
+    alone = (node for node in strings if isinstance(node.value, ast.Constant))
+    return any(source.start(node) <= offset < source.end(node) for node in alone)
 
 
 def _reworded_site(edit: Evidence, shape: EditShape) -> Iterator[Problem]:
-    """Warn of code that `count = "all"` passes over, though it has all the words of the anchor."""
+    """Doubt code that `count = "all"` passes over, though it has all the words of the anchor."""
     match, anchor = edit.match, text_of(shape.anchor)
     words = words_of(match.file, anchor)
     if words.total() < _FEWEST_WORDS:
@@ -100,6 +113,5 @@ def _reworded_site(edit: Evidence, shape: EditShape) -> Iterator[Problem]:
             message = f"`{match.edit}` takes every site, but not this code that is much like one"
             advice = "If it is no site, give `count` as a number."
             shown = side_by_side(anchor, found, "anchor")
-            yield edit.problem(Kind.WARNING, message, copy.rows.start, *shown, advice)
-            return
+            yield edit.doubt(Kind.DOUBT, message, copy.rows, *shown, advice)
         edit = replace(edit, explained=edit.explained.union(copy.rows))

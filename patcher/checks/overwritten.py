@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
+from patcher.checks.evidence import upstream_code_at
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.flow import suites_of
@@ -15,7 +16,7 @@ _REACH = 50
 
 def overwritten_values(changed: ChangedFile) -> Iterator[Problem]:
     source = changed.new
-    for function, suite in _changed_suites(changed, source.tree, None):
+    for suite in _changed_suites(changed, source.tree, is_in_function=False):
         for index, ours in enumerate(suite):
             patch = changed.added.get(ours.lineno - 1)
             if not (patch and isinstance(ours, _Assignment) and _target(ours)):
@@ -25,23 +26,21 @@ def overwritten_values(changed: ChangedFile) -> Iterator[Problem]:
                 continue
             message = f"the new value of `{_target(ours)}` is overwritten before anything reads it"
             shown = (f"  {source.lines[node.lineno - 1].strip()}" for node in (ours, theirs))
-            is_certain = _is_all_that_the_patch_does(changed, function, ours, theirs)
-            kind = Kind.BAD_CODE if is_certain else Kind.WARNING
-            yield Problem(patch, kind, message, (source.path, *shown), file=source.path)
+            lines, about = (source.path, *shown), upstream_code_at(changed, theirs.lineno - 1)
+            yield Problem(patch, Kind.DOUBT, message, lines, file=source.path, about=about)
 
 
 def _changed_suites(
-    changed: ChangedFile, node: ast.AST, function: ast.stmt | None
-) -> Iterator[tuple[ast.stmt, list[ast.stmt]]]:
-    """Yield each suite in a function that has new code, with the function."""
-    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-        function = node
+    changed: ChangedFile, node: ast.AST, *, is_in_function: bool
+) -> Iterator[list[ast.stmt]]:
+    """Yield each suite in a function that has new code."""
+    is_in_function |= isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
     for suite in suites_of(node):
-        if function:
-            yield function, suite
+        if is_in_function:
+            yield suite
         for statement in suite:
             if not changed.added.keys().isdisjoint(changed.new.rows(statement)):
-                yield from _changed_suites(changed, statement, function)
+                yield from _changed_suites(changed, statement, is_in_function=is_in_function)
 
 
 def _target(statement: _Assignment) -> str:
@@ -70,26 +69,3 @@ def _overwriting(ours: _Assignment, below: Sequence[ast.stmt]) -> _Assignment | 
         if target.startswith(f"{_target(statement)}.") or f"{target}." in _target(statement):
             return None
     return None
-
-
-def _is_all_that_the_patch_does(
-    changed: ChangedFile, function: ast.stmt, ours: _Assignment, theirs: _Assignment
-) -> bool:
-    """Say whether a lost attribute of `self` is the patch's whole change to a function."""
-    assert ours.value and theirs.value
-    owner, _, attribute = _target(ours).rpartition(".")
-    if owner != "self" or f"@{attribute}.setter" in changed.new.text:
-        return False
-    if any(isinstance(node, _RUNS_OTHER_CODE) for node in ast.walk(ours)):
-        return False
-    if isinstance(ours, ast.AnnAssign) or ast.dump(ours.value) == ast.dump(theirs.value):
-        return False
-    source = changed.new
-    for node in ast.walk(function):
-        # An exception between the two would leave our value in place.
-        if isinstance(node, ast.Try) and ours.lineno - 1 in source.rows(node):
-            return False
-    patch = changed.added[ours.lineno - 1]
-    rows = {row for row in source.rows(function) if changed.added.get(row) == patch}
-    others = rows.difference(source.rows(ours))
-    return all(source.lines[row].strip()[:1] in ("", "#") for row in others)

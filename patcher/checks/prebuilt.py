@@ -1,4 +1,4 @@
-"""Warn where a patch changes a kernel's source, and a binary built from it may be what runs."""
+"""Doubt a patch that changes a kernel's source, where a binary built from it may be what runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,13 +8,14 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.phrases import some_of
 from patcher.engine.plan import Plan
+from patcher.engine.subjects import fact
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inl", ".pyx", ".s")
 _BINARIES = (".so", ".co", ".cubin", ".hsaco")
 
 
 def prebuilt_kernels(plan: Plan) -> Iterator[Problem]:
-    """Yield a warning for each patch and package with changed sources and prebuilt binaries."""
+    """Yield a doubt for each patch and package with changed sources and prebuilt binaries."""
     sources: dict[tuple[str, str], set[str]] = defaultdict(set)
     for path, draft in plan.drafts.items():
         if not path.lower().endswith(_SOURCES):
@@ -31,7 +32,8 @@ def prebuilt_kernels(plan: Plan) -> Iterator[Problem]:
             f"it changes {some_of(sorted(paths))}, but prebuilt binaries such as {likeliest} stay. "
             "If one was built from that source, rebuild or remove it, or the change will not run"
         )
-        yield Problem(patch, Kind.WARNING, message)
+        about = fact(f"the binaries of {package}", *binaries)
+        yield Problem(patch, Kind.DOUBT, message, file=min(paths), about=about)
 
 
 def _binaries(package: str, inventory: Inventory) -> list[str]:

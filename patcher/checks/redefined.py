@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from patcher.checks.evidence import upstream_code_at
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.bindings import name_bound_by
@@ -17,12 +18,6 @@ from patcher.syntax.rebinding import (
 )
 from patcher.syntax.text import COMMENT
 from patcher.syntax.tree import DEFINITIONS
-
-_INERT_DECORATORS = frozenset(
-    {"abstractmethod", "cache", "cached_property", "classmethod", "contextmanager", "dataclass"}
-    | {"inference_mode", "lru_cache", "no_grad", "override", "property", "staticmethod"}
-)
-"""Any other decorator may keep what it decorates, as a registry does."""
 
 
 def redefined_below(changed: ChangedFile) -> Iterator[Problem]:
@@ -50,12 +45,13 @@ def redefined_below(changed: ChangedFile) -> Iterator[Problem]:
             if origins[0] and origins[0] == origins[1]:
                 continue
             lines = (source.path, f"  {source.lines[replacement.lineno - 1].strip()}")
-            if is_certain and not _may_matter_still(statement, origins):
+            kind, message = Kind.DOUBT, f"the patched `{name}` may be replaced further down"
+            # Of two imports, one module may only pass on the other's object.
+            if is_certain and not (all(origins) or _may_have_had_its_effect(statement)):
+                kind = Kind.BAD_CODE
                 message = f"the patched `{name}` is replaced further down, so Python never uses it"
-                yield Problem(patch, Kind.BAD_CODE, message, lines, file=source.path)
-            else:
-                message = f"the patched `{name}` may be replaced further down"
-                yield Problem(patch, Kind.WARNING, message, lines)
+            about = upstream_code_at(changed, statement.lineno - 1, replacement.lineno - 1)
+            yield Problem(patch, kind, message, lines, file=source.path, about=about)
 
 
 def _patched_names(
@@ -132,10 +128,8 @@ def _definitions(
                 yield from _definitions(statement.body, key)
 
 
-def _may_matter_still(statement: ast.stmt, origins: tuple[str, str]) -> bool:
-    """Say whether a statement may have its effect although its name is bound anew."""
-    if all(origins):  # one module may pass on the other's object
-        return origins[0].rpartition(".")[2] == origins[1].rpartition(".")[2]
+def _may_have_had_its_effect(statement: ast.stmt) -> bool:
+    """Say whether a statement runs other code, as a decorator that fills a registry does."""
     if isinstance(statement, DEFINITIONS):
-        return not decorator_names(statement) <= _INERT_DECORATORS
+        return bool(statement.decorator_list)
     return any(isinstance(node, ast.Call) for node in ast.walk(statement))

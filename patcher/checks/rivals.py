@@ -58,7 +58,7 @@ def _rivals(plan: Plan, draft: Draft, source: Source, names: set[str]) -> Iterat
                 continue
             kind = Kind.CLASH
             if not is_certain or "register" in decorator_names(statement):
-                kind = Kind.WARNING
+                kind = Kind.DOUBT
             lines = (draft.path, "Rename one of the two, or select only one of the patches.")
             for patch, rival in ((loser, winner), (winner, loser)):
                 message = f"{rival} defines `{name}` in the same scope"

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from patcher.drift.likeness import TOKEN
+from patcher.drift.verbatim import snippet
 from patcher.syntax.brackets import depths
 from patcher.syntax.source import Source
-from patcher.syntax.text import COMMENT, is_python, mask, split_lines
+from patcher.syntax.text import COMMENT, is_python, mask
 
 _WORD = re.compile(r"\$+\w*|\d[\w.]*|\w+|[-+*/%&|^<>!~@]+=?|==")
 _SAYS_NOTHING = frozenset({"self", "->"})
@@ -43,7 +44,7 @@ class _Word:
 
 def words_of(path: str, code: str) -> Words:
     """Return the words of some code that is written in the language of the file at `path`."""
-    return Counter(word.text for word in _words(_snippet(path, code)))
+    return Counter(word.text for word in _words(snippet(path, code)))
 
 
 class Concordance:
@@ -68,7 +69,7 @@ class Concordance:
 
         A stretch may be about twice as long as the code, with half as many statements again.
         """
-        own = list(_words(_snippet(self.source.path, code)))
+        own = list(_words(snippet(self.source.path, code)))
         wanted = Counter(word.text for word in own)
         statements = len({word.statement for word in own})
         most_words, most_statements = 2 * len(own) + 8, statements + statements // 2
@@ -143,10 +144,6 @@ def share_in_order(wanted: str, found: str) -> float:
 def _uncommented(code: str) -> str:
     kept = (char for char, masked in zip(code, mask(code), strict=True) if masked != COMMENT)
     return "".join(kept).replace("'", '"')
-
-
-def _snippet(path: str, code: str) -> Source:
-    return Source(path, split_lines(code.removesuffix("\n") + "\n"))
 
 
 def _words(source: Source) -> Iterator[_Word]:

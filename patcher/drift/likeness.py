@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Literal
 
 from patcher.syntax.pattern import HOLE, SPREAD, Pattern, hole_name, spread_name
@@ -51,6 +52,9 @@ def shows_change(old: str, new: str, found: str) -> bool:
     if not ours:
         ours, theirs = before - after, before - now
     words = Counter({token: times for token, times in ours.items() if re.match(r"\w", token)})
+    new_names = {word for word in words if word not in before and not iskeyword(word)}
+    if new_names and new_names.isdisjoint(now):
+        return False
     ours = words or ours
     return 2 * (ours & theirs).total() >= ours.total()
 

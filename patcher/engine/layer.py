@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from patcher.blocks.block import Block, apply_blocks
+from patcher.blocks.block import Block
 from patcher.engine.change import Change
 from patcher.engine.draft import Draft, Drafts
 from patcher.engine.fence import in_text_order
@@ -61,7 +61,6 @@ class Layer:
             needed = [share for share in shares if not self.outcomes[share.patch].skip_reason]
             self._rewrite(self.drafts[path], self.drafts[path].source(), needed)
 
-        self._blame_missing_order(patches)
         for problem in self._problems:
             self.outcomes[problem.patch].add(problem)
         for path, blocks in self._blocks.items():
@@ -201,40 +200,6 @@ class Layer:
                     patch, Kind.NO_ORDER, message, (draft.path,), rival=owner, file=draft.path
                 )
         return None
-
-    def _blame_missing_order(self, patches: Sequence[Patch]) -> None:
-        """A patch whose anchor is in another's new code has not drifted: it lacks a `follows`."""
-        misses = defaultdict(list)
-        for patch in patches:
-            for problem in self.outcomes[patch.id].problems:
-                match = problem.match
-                if match and not match.found and isinstance(match.shape, EditShape):
-                    misses[match.file].append((patch.id, match.shape))
-        for path, shapes in misses.items():
-            if not self._blocks[path]:
-                continue
-            with_all = self._with_blocks(path, self._blocks[path])
-            for name, shape in shapes:
-                # One look with every block in place rules out most, at the cost of one parse.
-                if not match_shape("", shape, with_all).found:
-                    continue
-                if rival := self._who_adds(shape, name):
-                    message = f"its anchor is in code that {rival} adds, with no order declared"
-                    hint = f'Add `precedes = ["{name}"]` to {rival}, or `follows` to this one.'
-                    lack = Problem(name, Kind.NO_ORDER, message, (hint,), rival=rival)
-                    self.outcomes[name].problems = [lack]
-
-    def _who_adds(self, shape: EditShape, patch: str) -> str:
-        """Return another patch of this layer whose code gives a shape its sites, or ""."""
-        blocks = self._blocks[shape.file]
-        for rival in sorted({block.patch for block in blocks} - {patch}):
-            theirs = [block for block in blocks if block.patch == rival]
-            if match_shape("", shape, self._with_blocks(shape.file, theirs)).sites:
-                return rival
-        return ""
-
-    def _with_blocks(self, path: str, blocks: Sequence[Block]) -> Source:
-        return Source(path, apply_blocks(self.drafts[path].lines, blocks) or ())
 
 
 def _pins(in_place: Sequence[Block], edit: str) -> list[int]:

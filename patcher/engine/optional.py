@@ -8,7 +8,7 @@ from patcher.engine.plan import Plan
 from patcher.engine.problems import left_out_for
 from patcher.registry.patch import Edit, Selection
 
-_OF_NEW_CODE = (Kind.BAD_CODE, Kind.NO_ORDER, Kind.CLASH, Kind.MERGED)
+_OF_NEW_CODE = (Kind.BAD_CODE, Kind.NO_ORDER, Kind.CLASH)
 
 
 def with_edits_yielding(selection: Selection, planned: Callable[[Selection], Plan]) -> Plan:

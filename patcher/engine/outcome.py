@@ -214,6 +214,8 @@ class Outcome:
     """Whether a warning fails the run."""
     matches: list[Match] = field(default_factory=list)
     """The match that counts for each edit, whole file and hunk."""
+    passed_over: list[Match] = field(default_factory=list)
+    """The misses of an edit that passes in one of its files, in the others that have its scope."""
     problems: list[Problem] = field(default_factory=list)
     """The worst come first."""
     doubts: list[Problem] = field(default_factory=list)

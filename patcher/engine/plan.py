@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from patcher.blocks.block import Block, apply_blocks
 from patcher.blocks.document import Write, writes_for
+from patcher.engine.blame import blame_other_patches
 from patcher.engine.draft import Drafts, in_safe_order
 from patcher.engine.inventory import Inventory
 from patcher.engine.layer import Layer
@@ -14,7 +15,6 @@ from patcher.engine.phrases import one_line, some_of
 from patcher.engine.problems import damaged, dropped_lines
 from patcher.engine.rewrite import FileCheck
 from patcher.engine.roots import place_diffs
-from patcher.engine.subjects import fact
 from patcher.engine.target import Target, size_limit
 from patcher.engine.texts import fitting_text
 from patcher.engine.versions import is_merged
@@ -138,6 +138,7 @@ def plan(
                     outcomes[patch.id].notes.append(f"as {text.diff_path.name} has it")
         Layer(number, drafts, order, outcomes, check).plan(patches)
     selection = replace(selection, selected=tuple(outcomes[p.id].patch or p for p in placed))
+    blame_other_patches(outcomes, drafts, order)
     for draft in drafts.values():
         for name in draft.changed_patches():
             outcomes[name].blocks_change = True
@@ -156,8 +157,6 @@ def plan(
         outcomes[patch.id].notes += _notes_on_diff(patch)
         for warning in patch.warnings:
             made.add(Problem(patch.id, Kind.WARNING, warning))
-        for doubt in patch.doubts:
-            made.add(Problem(patch.id, Kind.DOUBT, doubt, about=fact("the diff")))
     return made
 
 

@@ -70,7 +70,7 @@ class Drifts:
         return Problem(self.patch.id, Kind.TRIPWIRE, message, tuple(lines), tripwire)
 
     def doubt(self, match: Match, message: str) -> Problem:
-        return Problem(self.patch.id, Kind.WARNING, message, part=match.part)
+        return Problem(self.patch.id, Kind.DOUBT, message, self.places(match), match.part)
 
     def places(self, match: Match) -> tuple[str, ...]:
         """Return a line for each row of a match, with the code there if it has an excerpt."""
@@ -104,6 +104,10 @@ class Drifts:
         elif match.excerpts:
             lines += ("Narrow the anchor, as with `scope` or `under`, or take all with `count`.",)
         return lines
+
+
+def twin_question(match: Match) -> str:
+    return f"other code reads as the result of `{match.edit}` already"
 
 
 def left_out_for(problem: Problem, edit: str) -> Problem:

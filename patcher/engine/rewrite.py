@@ -13,6 +13,8 @@ from patcher.engine.proof import check_compiles, prove
 from patcher.syntax.source import Source, unparsable
 from patcher.syntax.text import is_python
 
+_SAID_TWICE = ("keyword argument repeated", "duplicate argument")
+
 
 @dataclass(frozen=True, eq=False)
 class Share:
@@ -59,9 +61,6 @@ class ChangedFile:
                 return None
             row -= block.growth
         return row
-
-
-Revision = ChangedFile
 
 
 FileCheck = Callable[[ChangedFile], Iterable[Problem]]
@@ -126,6 +125,8 @@ def rewrite(
 
 
 def cannot_stand(source: Source, patch: str, reason: str) -> Problem:
+    if reason.startswith(_SAID_TWICE):
+        reason += ". That name is there already, so upstream may have merged the patch"
     return Problem(
         patch,
         Kind.BAD_CODE,

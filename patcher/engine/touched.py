@@ -26,11 +26,12 @@ def touched_code(
         source = plan.matched_source(outcome.id, path)
         for match in matches:
             if match.file == path:
-                subjects += _code_of(match, source, plan)
+                subjects += code_of(match, source, plan)
     return tuple(subjects)
 
 
-def _code_of(match: Match, source: Source, plan: Plan) -> tuple[Subject, ...]:
+def code_of(match: Match, source: Source, plan: Plan) -> tuple[Subject, ...]:
+    """Return the definitions that one part touches, in the source that it was matched on."""
     if match.lacks_scope:
         # The code has gone elsewhere, and nothing tells where. So the answer is for this build.
         version = plan.target.version(plan.inventory.package_of(match.file))

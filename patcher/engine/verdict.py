@@ -1,11 +1,12 @@
 """Judge a patch by its matches: whether it fits, whether it is needed, and if neither, why."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import Fit, Match, Outcome, Problem, SiteCount, State
 from patcher.engine.phrases import some_of
-from patcher.engine.problems import Drifts, LineOf, left_out_for
+from patcher.engine.problems import Drifts, LineOf, left_out_for, twin_question
 from patcher.engine.versions import disagreeing_versions, is_unaffected_release
 from patcher.registry.patch import Edit, EditShape, Need, Patch
 
@@ -21,7 +22,7 @@ def judge(
     outcome.sites += _site_counts(counted, line_of)
     upstream = [match for match in counted if match.is_upstream]
     passing = {Fit.SITES, Fit.FIXED, Fit.RESULT}
-    if upstream:  # a check looks further into what is merely absent
+    if upstream:  # What is merely absent is then no miss, but a check doubts it.
         passing.add(Fit.GONE)
 
     left_out = [match for match in counted if match.fit not in passing and match.is_optional]
@@ -35,6 +36,7 @@ def judge(
             outcome.notes.append("none of the code that it changes is here")
         return
 
+    outcome.passed_over = list(_passed_over(counted, matches))
     helpers = [match for match in matches if match.is_of_helper]
     failed = [match for match in (*counted, *helpers) if match.fit not in passing]
     if failed and _is_unaffected(patch, counted, inventory):
@@ -46,7 +48,7 @@ def judge(
         outcome.skip_reason = State.UPSTREAM
         return
 
-    for problem in (*_problems(drifts, matches, failed), *_warnings(drifts, counted)):
+    for problem in (*_problems(drifts, matches, failed), *_doubts(drifts, counted)):
         outcome.add(problem)
     if failed and (patch.unaffected or patch.merged):
         outcome.notes += disagreeing_versions(inventory, inventory.package_of(failed[0].file))
@@ -77,6 +79,16 @@ def _best_first(part: Edit | Need, matches: Sequence[Match]) -> list[Match]:
         return is_readable, not match.has_anchor, match.fit.value, part.shapes.index(match.shape)
 
     return sorted((match for match in matches if match.part is part), key=rank)
+
+
+def _passed_over(counted: Sequence[Match], matches: Sequence[Match]) -> Iterator[Match]:
+    """Yield the misses of each variant that counts, in its other files."""
+    for best in counted:
+        if best.shape and isinstance(best.part, Edit) and len(best.part.shapes) > 1:
+            for other in _best_first(best.part, matches):
+                is_of_variant = other.shape and other.shape.variant == best.shape.variant
+                if is_of_variant and other is not best and other.fit in (Fit.MISS, Fit.GONE):
+                    yield other
 
 
 def _any_has(matches: Sequence[Match], fit: Fit) -> bool:
@@ -128,16 +140,17 @@ def _problems(drifts: Drifts, matches: Sequence[Match], failed: list[Match]) -> 
     yield from filter(None, map(drifts.tripped, patch.tripwires))
 
 
-def _warnings(drifts: Drifts, matches: Sequence[Match]) -> Iterator[Problem]:
-    """Warn of what could hide a drift later. It can be seen only while the anchor fits."""
+def _doubts(drifts: Drifts, matches: Sequence[Match]) -> Iterator[Problem]:
+    """Doubt what could hide a drift, now or later. It can be seen only while the anchor fits."""
     for match in matches:
         if match.twin is not None:
             place = f"{match.file}:{drifts.line_of(match.file, match.twin)}"
-            yield drifts.doubt(
+            doubt = drifts.doubt(
                 match,
                 f"{place} reads as the result of `{match.edit}` already, so a release that "
                 "loses the anchor would pass for fixed. Quote more, or narrow `scope` or `under`.",
             )
+            yield replace(doubt, question=twin_question(match))
         if match.splits_name:
             message = f"the text of `{match.edit}` matches only a part of `{match.splits_name}`"
             yield drifts.doubt(match, message)

@@ -150,7 +150,6 @@ def _build(table: PatchTable, path: Path, folder: _Folder, built_in: bool, packa
         merged=_check_release(table.merged),
         origin=table.origin.strip(),
         type_check=table.type_check,
-        refuse_copies=table.refuse_copies,
         parameters=parameters,
         variables=table.variables,
         edits=_edits(table),

@@ -193,6 +193,8 @@ class Hunk:
     """The text after its `@@`, which often names the function or class above it."""
     line: int = field(default=1, compare=False)
     """The line of its `@@` in the diff's own file."""
+    missing: int = field(default=0, compare=False)
+    """How many of its last lines the diff lacks. They are taken to be blank."""
 
     @property
     def old(self) -> list[str]:
@@ -268,7 +270,6 @@ class Patch:
     """The first release that has the fix upstream, if the author has named one."""
     origin: str = ""
     type_check: bool = True
-    refuse_copies: bool = False
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     values: Mapping[str, Value] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -285,8 +286,6 @@ class Patch:
     inferred_roots: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """What its diff asks for and patcher does not do, such as a file's mode."""
-    doubts: tuple[str, ...] = ()
-    """Each sign that a part of its diff is missing."""
     skipped: tuple[str, ...] = ()
     """Paths of the diff that are not installed, or are excluded."""
     helpers: Mapping[str, bytes] = field(default_factory=dict)
@@ -298,6 +297,8 @@ class Patch:
     requires: frozenset[str] = frozenset()
     follows: frozenset[str] = frozenset()
     precedes: frozenset[str] = frozenset()
+    series: tuple[str, ...] = ()
+    """The IDs of the series that it has a place in, in their order."""
     conflicts: frozenset[str] = frozenset()
     toml: str = ""
     """The text of its `patch.toml`, if it has one."""

@@ -20,7 +20,8 @@ def print_accepted(
     with work_is_done():
         if as_json:
             added = {"accepted": list(map(answer_json, answers)), "files": list(map(str, files))}
-            print_json(plan_json(plan, plan.ok, diagnoses) | setup.as_json() | added)
+            report = plan_json(plan, plan.ok, diagnoses, setup.arguments)
+            print_json(report | setup.as_json() | added)
             return
         show([*heading(plan.target, setup), ""])
         for answer in answers:

@@ -1,5 +1,6 @@
 """What reports say of doubts: the answers so far, and the command for each answer."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from patcher.engine.outcome import Fit, Kind, Outcome, State
@@ -28,26 +29,44 @@ def answer_lines(outcomes: Sequence[Outcome], arguments: Sequence[str]) -> Itera
         yield f"  {command}"
 
 
+def answer_sentences(outcome: Outcome, arguments: Sequence[str]) -> list[str]:
+    """Return a patch's lapsed answers and the possible ones, for a report that has no layout."""
+    possible = possible_answers([outcome], arguments)
+    return [*remarks_on_answers(outcome), *(f"{when}: `{command}`" for when, command in possible)]
+
+
 def possible_answers(
     outcomes: Sequence[Outcome], arguments: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Yield what a person may find to be true, each with the command that records it."""
 
-    def command(*words: str) -> str:
-        return " ".join(["patcher accept", *words, *arguments])
+    def command(answered: Sequence[Outcome], *flags: str) -> str:
+        words = [outcome.id for outcome in answered]
+        for outcome in answered:
+            words += _assignments(outcome)
+        return " ".join(["patcher accept", *words, *flags, *arguments])
 
     of_target = []
     for outcome in filter(lambda outcome: outcome.fails, outcomes):
         kinds = {problem.kind for problem in outcome.problems}
         if kinds == {Kind.TARGET}:
-            of_target.append(outcome.id)
+            of_target.append(outcome)
             continue
         if outcome.can_be_accepted:
-            yield _condition(outcome), command(outcome.id)
+            yield _condition(outcome), command([outcome])
         if can_be_called_upstream(outcome) and _may_be_upstream(outcome):
-            yield f"If this code has the fix of {outcome.id}", command(outcome.id, "--upstream")
+            yield f"If this code has the fix of {outcome.id}", command([outcome], "--upstream")
     if of_target:
-        yield "If that does not change the code that is patched", command(*of_target)
+        yield "If that does not change the code that is patched", command(of_target)
+
+
+def _assignments(outcome: Outcome) -> Iterator[str]:
+    """Yield a `--set` for each parameter that is not at its default."""
+    patch = outcome.patch
+    for name, value in patch.values.items() if patch else ():
+        if patch and value != patch.parameters[name].default:
+            text = int(value) if isinstance(value, bool) else value
+            yield f"--set {shlex.quote(f'{patch.id}.{name}={text}')}"
 
 
 def _condition(outcome: Outcome) -> str:
@@ -66,4 +85,4 @@ def _may_be_upstream(outcome: Outcome) -> bool:
     if outcome.skip_reason:
         return False
     has_missed = any(match.fit is not Fit.SITES for match in outcome.matches)
-    return has_missed or any(problem.kind is Kind.MERGED for problem in outcome.problems)
+    return has_missed or any(p.kind is Kind.MERGED or p.is_final for p in outcome.problems)

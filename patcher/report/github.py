@@ -13,7 +13,8 @@ from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
 from patcher.registry.patch import Part, Patch
 from patcher.registry.textfile import read_text
-from patcher.report.console import plain, show
+from patcher.report.console import in_actions, plain, print_workflow_commands, show
+from patcher.report.doubts import answer_sentences
 from patcher.report.states import Diagnoses, details
 from patcher.syntax.text import with_newlines
 
@@ -35,27 +36,36 @@ class _Annotation:
 
 
 def annotate_plan(
-    plan: Plan, diagnoses: Diagnoses, config: Path | None, *, ok: bool, stdout_is_data: bool
+    plan: Plan,
+    diagnoses: Diagnoses,
+    config: Path | None,
+    arguments: Sequence[str] = (),
+    *,
+    ok: bool,
+    stdout_is_data: bool,
 ) -> None:
     """Annotate each patch that fails or, if the plan fits and is not `ok`, that has work left."""
-    if ok or not _in_actions():
+    if ok or not in_actions():
         return
     annotations = []
     for outcome in plan.outcomes:
         if outcome.fails or (plan.ok and outcome.state.has_work):
-            annotations.append(_annotation(outcome, diagnoses, plan.target.location, config))
+            where = plan.target.location
+            annotations.append(_annotation(outcome, diagnoses, where, config, arguments))
     _print(annotations, stdout_is_data)
 
 
 def annotate_grid(grid: "Grid", config: Path | None, *, stdout_is_data: bool) -> None:
     """Annotate each stretch of releases on which a patch fails."""
-    if not _in_actions():
+    if not in_actions():
         return
     annotations = []
     for stretch in grid.stretches():
         if stretch.first_outcome.fails:
-            diagnoses = stretch.columns[0].diagnoses
-            annotations.append(_annotation(stretch.first_outcome, diagnoses, stretch.where, config))
+            outcome, first = stretch.first_outcome, stretch.columns[0]
+            annotations.append(
+                _annotation(outcome, first.diagnoses, stretch.where, config, first.arguments)
+            )
     _print(annotations, stdout_is_data)
 
 
@@ -63,7 +73,7 @@ def annotate_patches(
     failures: Iterable[tuple[Outcome, str, str]], config: Path | None, *, stdout_is_data: bool
 ) -> None:
     """Annotate patches, each with a title and a message."""
-    if _in_actions():
+    if in_actions():
         _print([_placed(*failure, config) for failure in failures], stdout_is_data)
 
 
@@ -77,10 +87,6 @@ def add_to_summary(title: str, markdown: str) -> None:
             show([f"Cannot write the job summary {summary}: {error.strerror}."], sys.stderr)
 
 
-def _in_actions() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"
-
-
 def _print(annotations: list[_Annotation], stdout_is_data: bool) -> None:
     """Print the annotations as workflow commands. The last that GitHub shows lists any others."""
     if len(annotations) > _MOST_A_STEP:
@@ -91,7 +97,7 @@ def _print(annotations: list[_Annotation], stdout_is_data: bool) -> None:
     stream = sys.stdout
     if stdout_is_data:
         stream = sys.stderr
-    show(map(_command, annotations), stream)
+    print_workflow_commands(map(_command, annotations), stream)
 
 
 def _command(annotation: _Annotation) -> str:
@@ -105,11 +111,17 @@ def _command(annotation: _Annotation) -> str:
 
 
 def _annotation(
-    outcome: Outcome, diagnoses: Diagnoses, target_name: str, config: Path | None
+    outcome: Outcome,
+    diagnoses: Diagnoses,
+    target_name: str,
+    config: Path | None,
+    arguments: Sequence[str],
 ) -> _Annotation:
     lines = []
     for problem in outcome.problems or outcome.warnings:
         lines += [problem.message, *map(plain, details(problem, diagnoses))]
+    if outcome.can_be_accepted:
+        lines += answer_sentences(outcome, arguments)
     title = f"{outcome.id}: {outcome.state.value} in {target_name}"
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     return _placed(outcome, title, message, config)

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from patcher.engine.outcome import Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
 from patcher.report.machine import Json, plan_json
-from patcher.report.setup import is_release
+from patcher.report.setup import is_release, quoted
 from patcher.report.states import Diagnoses, diagnoses_for, style_of
 
 _ABSENT = "-"
@@ -29,6 +29,8 @@ class Column:
     outcomes: Mapping[str, Outcome]
     diagnoses: Diagnoses
     report: Json
+    arguments: tuple[str, ...]
+    """The options that a command for this target needs."""
 
     def follows(self, other: "Column") -> bool:
         """Return whether this is a later release, so that the two may be shown as a range."""
@@ -75,6 +77,8 @@ class Stretch:
 @dataclass(frozen=True)
 class Grid:
     columns: tuple[Column, ...] = ()
+    arguments: tuple[str, ...] = ()
+    """The options that a suggested command must repeat."""
 
     def with_plan(self, plan: Plan) -> "Grid":
         """Return the grid with a column for one more target."""
@@ -84,7 +88,7 @@ class Grid:
         # A diagnosis may search a whole release, so it is made only where a drift begins.
         if self._begins_a_drift(column):
             column = self._column(plan, diagnoses_for(plan))
-        return Grid((*self.columns, column))
+        return Grid((*self.columns, column), self.arguments)
 
     @property
     def ok(self) -> bool:
@@ -160,9 +164,17 @@ class Grid:
         if earlier := sum(column.version == version for column in self.columns):
             name += f" ({earlier + 1})"
         outcomes = {outcome.id: outcome for outcome in plan.outcomes if outcome.managed}
-        report = plan_json(plan, plan.ok, diagnoses)
+        arguments = (*self.arguments, f"--target {quoted(target.location)}")
+        report = plan_json(plan, plan.ok, diagnoses, arguments)
         return Column(
-            target.location, version, name, is_release(target), outcomes, diagnoses, report
+            target.location,
+            version,
+            name,
+            is_release(target),
+            outcomes,
+            diagnoses,
+            report,
+            arguments,
         )
 
     def _rising(self) -> list[Group]:

@@ -2,12 +2,14 @@
 
 import json
 import sys
+from collections.abc import Sequence
 
 from patcher.engine.outcome import Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.registry.patch import Answer
 from patcher.report.console import Prose, show
+from patcher.report.doubts import possible_answers
 from patcher.report.states import Diagnoses, state_of
 
 FORMAT = 1
@@ -21,8 +23,16 @@ def print_json(report: Json) -> None:
     sys.stdout.flush()
 
 
-def plan_json(plan: Plan, ok: bool, diagnoses: Diagnoses, *, written: bool = False) -> Json:
-    patches = [outcome_json(outcome, diagnoses, written=written) for outcome in plan.outcomes]
+def plan_json(
+    plan: Plan,
+    ok: bool,
+    diagnoses: Diagnoses,
+    arguments: Sequence[str] = (),
+    *,
+    written: bool = False,
+) -> Json:
+    """Return a plan's report. `arguments` are the options that a suggested command repeats."""
+    patches = [outcome_json(each, diagnoses, arguments, written=written) for each in plan.outcomes]
     return {
         "format": FORMAT,
         "ok": ok,
@@ -48,7 +58,10 @@ def target_json(target: Target) -> Json:
     return {"path": target.location, "version": target.version(target.package)}
 
 
-def outcome_json(outcome: Outcome, diagnoses: Diagnoses, *, written: bool = False) -> Json:
+def outcome_json(
+    outcome: Outcome, diagnoses: Diagnoses, arguments: Sequence[str] = (), *, written: bool = False
+) -> Json:
+    answers = possible_answers([outcome], arguments)
     return {
         "id": outcome.id,
         "state": state_of(outcome, written).value,
@@ -58,6 +71,7 @@ def outcome_json(outcome: Outcome, diagnoses: Diagnoses, *, written: bool = Fals
         "sites": [vars(site) for site in outcome.sites],
         "problems": [_problem_json(problem, diagnoses) for problem in outcome.problems],
         "warnings": [_problem_json(warning, {}) for warning in outcome.warnings],
+        "answers": [{"if": when, "command": command} for when, command in answers],
         "accepted": [answer_json(answer) for answer in outcome.accepted.values()],
         "lapsed": [answer_json(answer) for answer in outcome.lapsed],
         "upstream_in_part": outcome.is_upstream_in_part,

@@ -4,10 +4,11 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from patcher.engine.outcome import State
+from patcher.engine.outcome import Outcome, State
 from patcher.engine.phrases import count
 from patcher.report import markdown
 from patcher.report.console import Line, Prose, Span, show
+from patcher.report.doubts import possible_answers, remarks_on_answers
 from patcher.report.grid import Column, Grid, Group, heading_of
 from patcher.report.machine import Json, print_json
 from patcher.report.setup import Setup
@@ -47,10 +48,7 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
     for stretch in stretches:
         outcome = stretch.first_outcome
         yield [f"{outcome.id}: ", stretch.columns[0].cell(outcome.id), f" in {stretch.where}"]
-        if outcome.problems:
-            yield ["  ", Prose(outcome.problems[0].message)]
-            for line in details(outcome.problems[0], stretch.columns[0].diagnoses):
-                yield ["    ", *line]
+        yield from _problem_lines(outcome, stretch.columns[0])
     warnings = list(grid.warnings())
     for patch, message, first in warnings:
         yield [f"{patch}: ", ("warning", "yellow"), f" in {first}"]
@@ -58,6 +56,20 @@ def grid_lines(grid: Grid, width: int) -> Iterator[Line]:
     if stretches or warnings:
         yield ""
     yield from map(Prose, _closing_lines(grid))
+
+
+def _problem_lines(outcome: Outcome, column: Column) -> Iterator[Line]:
+    """Yield a patch's first problem or, if an answer would clear them, all with that answer."""
+    for problem in outcome.problems if outcome.can_be_accepted else outcome.problems[:1]:
+        yield ["  ", Prose(problem.message)]
+        for line in details(problem, column.diagnoses):
+            yield ["    ", *line]
+    if outcome.can_be_accepted:
+        for remark in remarks_on_answers(outcome):
+            yield ["  ", Prose(remark, hang=2)]
+        for condition, command in possible_answers([outcome], column.arguments):
+            yield ["  ", Prose(f"{condition}:", hang=2)]
+            yield f"    {command}"
 
 
 def grid_markdown(grid: Grid) -> str:
@@ -76,6 +88,9 @@ def grid_markdown(grid: Grid) -> str:
         if outcome.problems:
             note += f": {markdown.code(outcome.problems[0].message)}"
         notes.append(note)
+        if outcome.can_be_accepted:
+            for condition, command in possible_answers([outcome], stretch.columns[0].arguments):
+                notes.append(f"  - {condition}: {markdown.code(command)}")
     for patch, message, first in grid.warnings():
         notes.append(f"- `{patch}`: warning in {first}: {markdown.code(message)}")
     lines = markdown.table(["Patch", *map(_markdown_heading, groups)], rows)
@@ -89,6 +104,7 @@ def grid_json(grid: Grid) -> Json:
     for patch in grid.patches:
         firsts[patch] = {
             "drifted": grid.first_version(patch, State.DRIFTED),
+            "unsure": grid.first_version(patch, State.UNSURE),
             "upstream": grid.first_version(patch, State.UPSTREAM),
         }
     return {

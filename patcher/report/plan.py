@@ -100,7 +100,8 @@ def _print_plan(
 ) -> None:
     diagnoses = diagnoses_for(plan)
     if as_json:
-        report = plan_json(plan, ok, diagnoses, written=written) | setup.as_json()
+        report = plan_json(plan, ok, diagnoses, setup.arguments, written=written)
+        report |= setup.as_json()
         if diff is not None:
             report["diff"] = diff
         print_json(report | (extra or {}))
@@ -113,4 +114,6 @@ def _print_plan(
         if not plan.ok:
             show(next_steps(plan, diagnoses, setup.arguments))
         show(Prose(sentence, hang=2) for sentence in closing)
-    annotate_plan(plan, diagnoses, setup.config.path, ok=ok, stdout_is_data=as_json)
+    annotate_plan(
+        plan, diagnoses, setup.config.path, setup.arguments, ok=ok, stdout_is_data=as_json
+    )

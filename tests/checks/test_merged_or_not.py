@@ -31,7 +31,7 @@ def test_a_member_that_the_class_has_does_not_go_in_again(ours, theirs, action):
         WORKER.format(member=f"m = 0\n        {theirs}"), {"find": "n = 1", action: ours}
     )
     assert found.state in ("unsure", "drifted")
-    shown = "\n".join(found.problems[0].lines)
+    shown = "\n".join(line for problem in found.problems for line in problem.lines)
     assert theirs in shown and ours.split("\n")[0] in shown
 
 
@@ -48,7 +48,7 @@ def test_an_import_that_the_module_has():
     assert outcome(text, again | {"after": "from cmath import log"}).state == "unsure"
     # Beside a change that is still needed, the same import twice does no harm.
     harmless = outcome(text, again, {"find": "x = 1", "replace": "x = log(2)"})
-    assert (harmless.state, len(harmless.warnings)) == ("pending", 1)
+    assert (harmless.state, harmless.detail) == ("pending", "")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_second_definition_that_is_meant_passes(edit):
 
 def test_a_constant_that_overrides_is_doubtful_and_one_that_is_overridden_is_refused():
     text = "a = 0\nb = 0\nLIMIT = 1\n"
-    assert outcome(text, {"append": "LIMIT = 2"}).warnings
+    assert outcome(text, {"append": "LIMIT = 2"}).state == "unsure"
     assert outcome(text, {"find": "a = 0", "after": "LIMIT = 2"}).state == "drifted"
 
 
@@ -95,7 +95,7 @@ def test_a_value_for_a_name_that_is_only_declared_passes():
 
 def test_a_constant_that_is_read_before_it_is_overridden_is_only_doubtful():
     found = outcome("a = 0\nb = 0\nt = 1\n", {"find": "a = 0", "after": "t = 2\nprint(t)"})
-    assert found.state == "pending" and found.warnings
+    assert found.state == "unsure"
 
 
 FAST_PATH = (
@@ -133,10 +133,10 @@ def test_a_result_with_no_such_code_beside_it_is_upstream():
     assert (found.state, found.warnings) == ("upstream", [])
 
 
-def test_a_look_alike_under_another_name_is_a_warning():
+def test_a_look_alike_under_another_name_is_a_doubt():
     edit = {"find": "count // 16", "replace": "count // 64"}
     found = outcome("a = count // 64\nb = total // 16\n", edit)
-    assert (found.state, len(found.warnings)) == ("upstream", 1)
+    assert found.state == "unsure"
 
 
 STEP = {"scope": "size", "find": "n // 16", "replace": "n // 64"}
@@ -144,12 +144,11 @@ DROP = {"scope": "size", "find": "assert n < 100", "replace": ""}
 
 
 @pytest.mark.parametrize(
-    ("first", "state"),
-    [("pass", "upstream"), ('assert n < 100, "large"', "unsure"), ("check(n)", "unsure")],
+    "first", ["pass", 'assert n < 100, "large"', "check(n)", "assert small(n)"]
 )
-def test_an_upstream_edit_does_not_excuse_a_deletion_whose_line_lives_on(first, state):
+def test_an_upstream_edit_does_not_excuse_a_deletion_that_is_merely_absent(first):
     text = f"def check(n):\n    assert n < 100\ndef size(n):\n    {first}\n    return n // 64\n"
-    assert outcome(text, STEP, DROP).state == state
+    assert outcome(text, STEP, DROP).state == "unsure"
 
 
 def diff(text):
@@ -171,7 +170,7 @@ def test_a_function_that_a_hunk_deletes_may_only_have_moved():
     assert Memory("a = 1\nc = 3\ndef b():\n    return 2\n").states(deletion) == {"d": "unsure"}
 
 
-def test_a_method_that_a_hunk_deletes_has_not_moved_if_it_is_of_another_class():
+def test_a_method_that_a_hunk_deletes_has_not_moved_if_another_class_has_only_its_name():
     deletion = diff("""
         @@ -1,5 +1,3 @@
          class A:
@@ -182,7 +181,9 @@ def test_a_method_that_a_hunk_deletes_has_not_moved_if_it_is_of_another_class():
         """)
     text = "class A:\n    a = 1\n    c = 3\n{}    def b(self):\n        return 2\n"
     assert Memory(text.format("")).states(deletion) == {"d": "unsure"}
-    assert Memory(text.format("class B:\n")).states(deletion) == {"d": "upstream"}
+    assert Memory(text.format("class B:\n")).states(deletion) == {"d": "unsure"}
+    other = text.format("class B:\n").replace("return 2", "return 3")
+    assert Memory(other).states(deletion) == {"d": "upstream"}
 
 
 def test_a_line_that_another_patch_adds_is_not_gone():
@@ -220,7 +221,7 @@ def test_a_result_that_never_runs_does_not_pass_for_upstream(text, edit):
 )
 def test_a_result_that_may_be_other_code_is_doubtful(body, edit):
     found = outcome(f"def f(s):\n    {body}\n", edit)
-    assert (found.state, len(found.warnings)) == ("upstream", 1)
+    assert found.state == "unsure"
     found = outcome("def f(s):\n    s.work()\n    s.sync()\n", edit)
     assert (found.state, found.warnings) == ("upstream", [])
 
@@ -234,11 +235,11 @@ def test_appended_text_is_upstream_only_as_whole_lines(line, state):
     assert outcome({FILE: "", "vllm/k.txt": f"{line}\nend\n"}, edit).state == state
 
 
-def test_a_close_copy_with_no_edit_upstream_is_a_warning():
+def test_a_close_copy_with_no_edit_upstream_is_a_doubt():
     edit = {"find": "n = len(xs)", "after": "if n <= 4 and xs:\n    return list(xs)"}
     text = "def pick(xs):\n    n = len(xs)\n    if n <= 4 and xs:\n        return list(xs), n\n"
-    assert "much the same code" in outcome(text, edit).warnings[0].message
-    assert not outcome(text.replace("<= 4", "> 9"), edit).warnings
+    assert "much the same code" in outcome(text, edit).problems[0].message
+    assert not outcome(text.replace("<= 4", "> 9"), edit).fails
 
 
 NOTICE = 'print("Loading the spec from outside the tree, which may change soon", name)'
@@ -247,7 +248,7 @@ LOAD = "    spec = dict(name)\n"
 
 
 @pytest.mark.parametrize(
-    ("action", "body", "warnings"),
+    ("action", "body", "doubts"),
     [
         ("before", REWORDED + LOAD, 1),
         ("after", LOAD + REWORDED, 1),
@@ -255,9 +256,9 @@ LOAD = "    spec = dict(name)\n"
         ("after", LOAD + "    name += 1\n" * 9 + REWORDED, 0),
     ],
 )
-def test_a_looser_copy_just_where_the_insertion_goes_is_a_warning(action, body, warnings):
+def test_a_looser_copy_just_where_the_insertion_goes_is_a_doubt(action, body, doubts):
     found = outcome(f"def load(name):\n{body}", {"find": LOAD.strip(), action: NOTICE})
-    assert (found.state, len(found.warnings)) == ("pending", warnings)
+    assert found.state == ("unsure" if doubts else "pending")
 
 
 @pytest.mark.parametrize(
@@ -302,20 +303,20 @@ LOW = {"merged": "0.20.0"}
 
 
 @pytest.mark.parametrize(
-    ("body", "warnings"), [("return n // 16", 1), ("return n // 64", 0), ("return n >> 6", 0)]
+    ("body", "doubts"), [("return n // 16", 1), ("return n // 64", 0), ("return n >> 6", 0)]
 )
-def test_a_merged_version_is_doubted_while_the_patch_fits_and_its_result_is_absent(body, warnings):
+def test_a_merged_version_is_doubted_while_the_patch_fits_and_its_result_is_absent(body, doubts):
     text = f"def size(n):\n    {body}\n"
     change = diff("@@ -1,2 +1,2 @@\n def size(n):\n-    return n // 16\n+    return n // 64\n")
     for made in (patch("p", STEP, **LOW), replace(change, **LOW)):
         (found,) = Memory(text).plan(made).outcomes
-        assert (found.state, len(found.warnings)) == ("upstream", warnings)
+        assert found.state == ("unsure" if doubts else "upstream")
 
 
-@pytest.mark.parametrize(("theirs", "warnings"), [("", 1), ("    if n < 5: return every(xs)\n", 0)])
-def test_a_merged_version_settles_an_insertion_that_was_reworded(theirs, warnings):
+@pytest.mark.parametrize(("theirs", "doubts"), [("", 1), ("    if n < 5: return every(xs)\n", 0)])
+def test_a_merged_version_settles_an_insertion_that_was_reworded(theirs, doubts):
     found = outcome(PICK.format(theirs), FAST_PATH[1], **LOW)
-    assert (found.state, len(found.warnings)) == ("upstream", warnings)
+    assert found.state == ("unsure" if doubts else "upstream")
 
 
 STATES = """
@@ -340,14 +341,13 @@ def test_a_branch_below_one_with_the_same_test_is_refused(header):
 def test_a_branch_above_one_with_the_same_test_is_doubtful_unless_the_patch_quotes_that():
     edit = {"find": "if self.state == 1:", "after": BRANCH}
     doubted = outcome(STATES, edit)
-    assert (doubted.state, len(doubted.warnings)) == ("pending", 1)
-    assert outcome(STATES, edit, refuse_copies=True).state == "unsure"
+    assert doubted.state == "unsure"
     assert outcome(STATES, {"find": "elif self.state == 2:", "before": BRANCH}).detail == ""
 
 
 def test_a_branch_with_another_test_goes_in():
     edit = {"find": "if self.state == 1:", "after": "elif self.state == 4:\n    pass"}
-    assert outcome(STATES, edit, refuse_copies=True).detail == ""
+    assert outcome(STATES, edit).detail == ""
 
 
 OPENS_ALIKE = [
@@ -368,18 +368,8 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
     insertion = {"find": "start()", "after": ours}
     merged_edit = {"find": "limit(16)", "replace": "limit(64)"}
     target = Memory({FILE: method_with(theirs)})
-    assert target.plan(patch("p", insertion)).outcomes[0].detail == ""
-    (refusing,) = target.plan(patch("p", insertion, refuse_copies=True)).outcomes
-    assert refusing.state == "unsure" and "refuse_copies" in refusing.problems[0].lines[-1]
-    in_part = patch("p", insertion, merged_edit, refuse_copies=True)
-    assert target.plan(in_part).outcomes[0].state == "unsure"
-
-
-def test_one_shared_line_does_not_stop_a_patch_that_is_upstream_in_part():
-    insertion = {"find": "start()", "after": "if self.stats:\n    print('a new request', len(xs))"}
-    merged_edit = {"find": "limit(16)", "replace": "limit(64)"}
-    found = outcome(method_with("if self.stats:\n    self.record()"), insertion, merged_edit)
-    assert (found.state, found.warnings) == ("pending", [])
+    assert target.states(patch("p", insertion)) == {"p": "unsure"}
+    assert target.states(patch("p", insertion, merged_edit)) == {"p": "unsure"}
 
 
 @pytest.mark.parametrize(
@@ -393,8 +383,8 @@ def test_one_shared_line_does_not_stop_a_patch_that_is_upstream_in_part():
     ],
 )
 def test_code_that_builds_on_an_insertion_or_lies_further_off_is_no_copy(ours, theirs):
-    refusing = patch("p", {"find": "start()", "after": ours}, refuse_copies=True)
-    assert Memory({FILE: method_with(theirs)}).plan(refusing).outcomes[0].detail == ""
+    made = patch("p", {"find": "start()", "after": ours})
+    assert Memory({FILE: method_with(theirs)}).plan(made).outcomes[0].detail == ""
 
 
 def test_several_branches_may_be_switched_off():

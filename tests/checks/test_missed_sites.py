@@ -7,29 +7,29 @@ from tests.memory import FILE, outcome
 
 @pytest.mark.parametrize(("file", "sign"), [(FILE, "#"), ("vllm/k.cu", "//")])
 @pytest.mark.parametrize(
-    ("text", "anchor", "warnings"),
+    ("text", "anchor", "doubts"),
     [
         ("step = 32  {} step = 16", "step = 16", 1),
         ("step = 32  {} step = 16", "{} step = 16", 0),
         ("step = 16  {} or more", "step = 16", 0),
     ],
 )
-def test_exact_text_that_is_found_only_in_a_comment(file, sign, text, anchor, warnings):
+def test_exact_text_that_is_found_only_in_a_comment(file, sign, text, anchor, doubts):
     anchor = anchor.format(sign)
     edit = {"file": file, "find_text": anchor, "replace": anchor.replace("16", "64")}
     found = outcome({FILE: "", file: text.format(sign) + "\n"}, edit)
-    assert (found.state, len(found.warnings)) == ("pending", warnings)
+    assert (found.state, len(found.problems)) == ("unsure" if doubts else "pending", doubts)
 
 
 @pytest.mark.parametrize("action", [{"replace": "div($X, 64)"}, {"replace": "abs(div($X, 16))"}])
 @pytest.mark.parametrize(
-    ("other", "warnings"),
+    ("other", "doubts"),
     [("div(n, step=16)", 1), ("div(n, 32)", 0), ("div(n + 1, 16)", 0), ("16 * div(n)", 0)],
 )
-def test_count_all_beside_a_reworded_site(action, other, warnings):
+def test_count_all_beside_a_reworded_site(action, other, doubts):
     text = f"def f(n, div):\n    a = div(n, 16)\n    b = {other}\n"
     found = outcome(text, {"find": "div($X, 16)", "count": "all"} | action)
-    assert (found.state, len(found.warnings)) == ("pending", warnings)
+    assert (found.state, len(found.problems)) == ("unsure" if doubts else "pending", doubts)
 
 
 def test_a_site_that_upstream_has_mended_hides_no_reworded_one():
@@ -37,4 +37,4 @@ def test_a_site_that_upstream_has_mended_hides_no_reworded_one():
     text = "def f(n, div):\n    div(1, 16, up=True)\n    div(n, 16)\n"
     assert "much like" not in outcome(text, edit).detail
     found = outcome(text + "    div(n, step=16)\n", edit)
-    assert "div(n, step=16)" in "".join(found.warnings[-1].lines)
+    assert "div(n, step=16)" in "".join(found.problems[-1].lines)

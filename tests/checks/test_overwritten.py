@@ -15,16 +15,6 @@ def inserted(ours, below):
     [
         ("self.k = 5", "self.k = 0"),
         ("self.k = 5", "self.j = f.j\nself.k = f.k"),
-    ],
-)
-def test_a_value_that_is_overwritten_at_once_is_refused(ours, below):
-    found = inserted(ours, below)
-    assert found.state == "drifted" and "is overwritten" in found.detail
-
-
-@pytest.mark.parametrize(
-    ("ours", "below"),
-    [
         ("self.k = f()", "self.k = 0"),
         ("self.j = 1\nself.k = 5", "self.k = 0"),
         ("f.k = 5", "f.k = 0"),
@@ -32,9 +22,9 @@ def test_a_value_that_is_overwritten_at_once_is_refused(ours, below):
         ("self.k: int = 5", "self.k = 0"),
     ],
 )
-def test_it_is_doubtful_where_the_new_code_may_do_something_else(ours, below):
+def test_a_value_that_is_overwritten_at_once_is_doubted(ours, below):
     found = inserted(ours, below)
-    assert (found.state, len(found.warnings)) == ("pending", 1)
+    assert found.state == "unsure" and "is overwritten" in found.detail
 
 
 @pytest.mark.parametrize(
@@ -51,16 +41,10 @@ def test_it_is_doubtful_where_the_new_code_may_do_something_else(ours, below):
 )
 def test_a_value_that_may_be_read_or_may_stay_passes(below):
     found = inserted("self.k = 5", below)
-    assert (found.state, found.warnings) == ("pending", [])
+    assert "is overwritten" not in found.detail
 
 
-def test_a_value_that_an_exception_may_leave_in_place_is_only_doubted():
-    text = "def f(self, d):\n try:\n  a = 1\n  v = d[0]\n  self.ok = True\n except KeyError: ...\n"
-    found = outcome(text, {"find": "a = 1", "after": "self.ok = False"})
-    assert (found.state, len(found.warnings)) == ("pending", 1)
-
-
-def test_a_value_that_another_patch_overwrites_is_refused():
+def test_a_value_that_another_patch_overwrites_is_doubted():
     target = Memory("def init(self):\n    self.a = 1\n    self.b = 2\n")
     first = patch("first", {"find": "self.a = 1", "after": "self.k = 5"})
     second = patch("second", {"find": "self.b = 2", "after": "self.k = 6"})

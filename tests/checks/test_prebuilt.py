@@ -1,16 +1,16 @@
-"""A changed kernel source beside a prebuilt binary is a warning."""
+"""A changed kernel source beside a prebuilt binary is a doubt."""
 
 import pytest
 
 from tests.memory import Memory, patch
 
 
-def warnings(source, *others):
+def doubts(source, *others):
     target = Memory({source: "size = 16\n"} | dict.fromkeys(others, ""))
     edit = {"file": source, "find_text": "16", "replace": "32"}
     outcome = target.apply(patch("p", edit))["p"]
-    assert outcome.state == "pending"
-    return [warning.message for warning in outcome.warnings]
+    assert outcome.state in ("pending", "unsure")
+    return [doubt.message for doubt in outcome.problems]
 
 
 @pytest.mark.parametrize(
@@ -21,12 +21,12 @@ def warnings(source, *others):
         ("flashinfer/data/include/gemm.cuh", "flashinfer_jit_cache/gemm_sm90.so"),
     ],
 )
-def test_the_warning_names_the_source_and_the_likeliest_binary(source, binary):
+def test_the_doubt_names_the_source_and_the_likeliest_binary(source, binary):
     unrelated = binary.partition("/")[0] + "/a/other.so"
-    (message,) = warnings(source, unrelated, binary)
+    (message,) = doubts(source, unrelated, binary)
     assert source in message and binary in message
 
 
 def test_a_source_that_is_always_compiled_at_run_time_and_a_python_file_get_none():
-    assert warnings("flashinfer/data/gemm.cu", "vllm/_C.so") == []
-    assert warnings("vllm/m.py", "vllm/_C.so") == []
+    assert doubts("flashinfer/data/gemm.cu", "vllm/_C.so") == []
+    assert doubts("vllm/m.py", "vllm/_C.so") == []

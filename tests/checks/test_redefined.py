@@ -37,10 +37,10 @@ def test_a_name_that_is_surely_bound_anew_is_refused(below):
         "@register('a')\n" + CLASS + "class W: ...\n",
     ],
 )
-def test_a_name_that_may_be_bound_anew_is_a_warning(text):
+def test_a_name_that_may_be_bound_anew_is_a_doubt(text):
     found = outcome(text, FIX)
     assert (found.state, found.detail) == (
-        "pending",
+        "unsure",
         "the patched `W` may be replaced further down",
     )
 
@@ -82,8 +82,8 @@ def test_an_added_import_that_upstream_now_hides_is_refused():
     assert found.detail.startswith("the patched `blocks` is replaced further down")
 
 
-def test_a_name_that_a_function_reads_before_it_is_bound_anew_passes():
+def test_a_name_that_a_function_reads_before_it_is_bound_anew_is_only_doubted():
     text = "LIMIT = 16\ndef pages():\n    return LIMIT\n{}\nLIMIT = 0\n"
     edit = {"find": "LIMIT = 16", "replace": "LIMIT = 64"}
-    assert outcome(text.format("PAGES = pages()"), edit).state == "pending"
+    assert outcome(text.format("PAGES = pages()"), edit).state == "unsure"
     assert outcome(text.format("PAGES = int()"), edit).state == "drifted"

@@ -35,8 +35,8 @@ def test_a_patch_that_is_in_place_counts():
 
 @pytest.mark.parametrize(
     ("anchor", "code"),
-    [("four = 4", "close = 2"), ("three = 3", "close = 1"), ("three = 3", "close = close + 1")],
+    [("four = 4", "close = 2"), ("three = 3", "close = close + 1")],
 )
-def test_another_scope_the_same_code_and_a_wrapper_pass(anchor, code):
+def test_another_scope_and_a_wrapper_pass(anchor, code):
     plan = Memory(TEXT).plan(adding("a", "one = 1", "close = 1"), adding("b", anchor, code))
     assert [found.detail for found in plan.outcomes] == ["", ""]

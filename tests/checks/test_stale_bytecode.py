@@ -53,9 +53,9 @@ def test_bytecode_that_the_write_will_remove_passes(compiled):
     assert target.states(FIX) == {"p": "pending"}
 
 
-def test_bytecode_with_another_pythons_hash_is_a_warning(compiled):
+def test_bytecode_with_another_pythons_hash_is_a_doubt(compiled):
     target = patched()
     magic = 3439 if sys.version_info >= (3, 11) else 3531
     target.data[CACHED] = magic.to_bytes(2, "little") + compiled("N = 1\n")[2:]
     (found,) = target.plan(FIX).outcomes
-    assert (found.state, len(found.warnings)) == ("applied", 1)
+    assert found.state == "unsure"

@@ -13,10 +13,10 @@ FITS = "def size(n):\n    return n // 16\n"
 DRIFTED = "def size(n):\n    return n >> 4\n"
 
 
-@pytest.mark.parametrize("text", [FITS, DRIFTED])
+@pytest.mark.parametrize(("text", "state"), [(FITS, "unsure"), (DRIFTED, "upstream")])
 @pytest.mark.parametrize("version", ["0.28.0", "0.28.0+cu128", "0.28.1rc1.dev4+g3f5a", "0.35.0"])
-def test_a_merged_patch_is_upstream_whatever_its_anchors_find(text, version):
-    assert outcome(text, STEP, merged="0.28.0", version=version).state == "upstream"
+def test_a_merged_patch_is_upstream_unless_its_anchor_still_fits(text, state, version):
+    assert outcome(text, STEP, merged="0.28.0", version=version).state == state
 
 
 @pytest.mark.parametrize("version", ["0.27.1", "0.28.0rc1", "0.1.dev20051+g487e", "dev", None])
@@ -29,7 +29,7 @@ def test_an_earlier_or_unplaceable_version_goes_by_the_code(version):
 def test_a_patch_that_becomes_merged_is_taken_out():
     target = Memory(FITS)
     target.apply(patch("p", STEP))
-    assert target.apply(patch("p", STEP, merged="0.31.0"))["p"].state == "outdated"
+    assert target.apply(*target.accept(patch("p", STEP, merged="0.31.0")))["p"].state == "outdated"
     assert target.text() == FITS
 
 
@@ -193,11 +193,11 @@ def test_exact_text_never_splits_a_number(value):
     assert outcome(f"LIMIT = {value}\n", LIMIT).state == "drifted"
 
 
-def test_exact_text_warns_where_it_splits_a_name():
-    assert not outcome("LIMIT = 16\n", LIMIT).warnings
-    assert "only a part of `MAX_LIMIT`" in outcome("MAX_LIMIT = 16\n", LIMIT).warnings[0].message
+def test_exact_text_is_doubted_where_it_splits_a_name():
+    assert not outcome("LIMIT = 16\n", LIMIT).fails
+    assert "only a part of `MAX_LIMIT`" in outcome("MAX_LIMIT = 16\n", LIMIT).problems[0].message
 
 
-def test_an_only_with_text_that_is_nowhere_is_warned_of_while_the_anchor_fits():
-    assert not outcome(FITS, STEP | {"only_with": "def size"}).warnings
-    assert "`only_with`" in outcome(FITS, STEP | {"only_with": "def  size"}).warnings[0].message
+def test_an_only_with_text_that_is_nowhere_is_doubted_while_the_anchor_fits():
+    assert not outcome(FITS, STEP | {"only_with": "def size"}).fails
+    assert "`only_with`" in outcome(FITS, STEP | {"only_with": "def  size"}).problems[0].message

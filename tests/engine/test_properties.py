@@ -63,7 +63,8 @@ def cases(draw):
     text = (
         draw(st.sampled_from(["", "\ufeff"])) + "\n".join(lines) + draw(st.sampled_from(["", "\n"]))
     )
-    return text.replace("\n", draw(st.sampled_from(["\n", "\r\n"]))).encode(), patches
+    data = text.replace("\n", draw(st.sampled_from(["\n", "\r\n"]))).encode()
+    return data, Memory(data).accept(*patches)  # Two of them may insert the same code.
 
 
 @SEEDED

@@ -63,7 +63,7 @@ def test_too_many_sites_are_shown_with_what_tells_them_apart():
 def test_a_result_that_is_there_already_is_pointed_out_while_the_anchor_still_fits():
     twin = WORKER + "        return a.size // 4\n"
     found = outcome(twin, HALVE)
-    assert found.state == "pending"
+    assert found.state == "unsure"
     assert f"{FILE}:4" in found.detail and "would pass for fixed" in found.detail
     assert outcome(WORKER, HALVE).detail == ""
     narrowed = twin.replace("return a.size // 2", "if a:\n            return a.size // 2")
@@ -103,10 +103,10 @@ def test_absence_is_no_evidence(text, edit):
     assert outcome(text, edit).state == "drifted"
 
 
-def test_a_deletion_is_recognised_beside_an_edit_that_is():
+def test_an_absent_deletion_is_a_doubt_beside_an_edit_that_is_upstream():
     assert (
         outcome(WORKER.replace("// 2", "// 4"), HALVE, {"find": "assert 1", "replace": ""}).state
-        == "upstream"
+        == "unsure"
     )
     assert outcome(WORKER, HALVE, {"find": "assert 1", "replace": ""}).state == "drifted"
 

@@ -108,7 +108,7 @@ def test_json_has_every_release_unfolded():
     assert report["ok"] is False
     assert [each["target"]["version"] for each in report["targets"]] == list(HISTORY)
     assert [each["ok"] for each in report["targets"]] == [True, True, True, False, False, True]
-    assert report["first"] == {"block": {"drifted": "1.9", "upstream": "2.0"}}
+    assert report["first"] == {"block": {"drifted": "1.9", "unsure": None, "upstream": "2.0"}}
 
 
 def test_a_patch_that_was_upstream_and_is_pending_again_is_flagged():
