@@ -86,7 +86,7 @@ def test_no_byte_outside_a_block_changes(case):
     data, patches = case
     target = Memory(data.replace(b"# patcher:begin a/b", b""))
     before = target.data[FILE]
-    target.apply(*patches)
+    target.apply(*target.accept(*patches))
     outside = BLOCK.split(target.data[FILE])
     assert len(outside) > len(patches)
     assert re.fullmatch(b".*".join(map(re.escape, outside)), before, re.S)
