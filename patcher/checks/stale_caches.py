@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from patcher.checks.modules import Modules
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.subjects import fact
@@ -29,7 +30,12 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
     for edit, its_folders in _FOLDERS_BY_EDIT.items():
         if edit not in edits_in_place:
             folders += its_folders
-    if not changers or not folders or not _compiles_models(plan):
+    if not changers or plan.target.package != "vllm":
+        return
+    # A release has a cache only if its code names the folder.
+    modules = Modules(plan)
+    folders = [folder for folder in folders if modules.upstream_matches(folder, folder)]
+    if not folders:
         return
 
     cause, kind = "is left out", Kind.WARNING
@@ -50,10 +56,3 @@ def _is_selected_and_the_users(plan: Plan, patch_id: str) -> bool:
     if outcome.goal is not Goal.APPLY or outcome.patch is None:
         return False
     return not outcome.patch.built_in
-
-
-def _compiles_models(plan: Plan) -> bool:
-    """Return whether the target is a vLLM that can compile a model, and so has such caches."""
-    if plan.target.package != "vllm":
-        return False
-    return any(path.startswith("vllm/compilation/") for path in plan.inventory.files("vllm"))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
 GROUPS = {
-    "Patch an install": ("apply", "check", "accept", "diff", "revert"),
+    "Patch an install": ("apply", "check", "accept", "diff", "revert", "export"),
     "Find and write patches": ("list", "show", "new", "test"),
     "Move to another release": ("rebase", "matrix", "cache"),
     "Serve": ("run", "watch"),
@@ -49,6 +49,11 @@ EXAMPLES = {
     "revert": {
         "Take every patch out": "revert",
         "See what taking one out would change": "revert mamba-seed-fix --dry-run",
+    },
+    "export": {
+        "Write a file that patches this release, where patcher is not installed": (
+            "export patch_vllm.py --target vllm==0.31.0"
+        ),
     },
     "list": {"List the patches that a configuration can select": "list --config qwen.toml"},
     "show": {"Show a built-in patch": "show memory-cap"},

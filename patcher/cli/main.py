@@ -21,6 +21,7 @@ COMMANDS = {
     "accept": "accept.accept",
     "diff": "patching.diff",
     "revert": "patching.revert",
+    "export": "export.export",
     "list": "catalogue.list_patches",
     "show": "catalogue.show",
     "new": "new.new",

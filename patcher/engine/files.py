@@ -1,6 +1,7 @@
 """Match the parts of a patch that have no anchor, whole files and diffs, and make their changes."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from patcher.syntax.text import Codec, Lines, decode, without_ends
 Matched = tuple[list[Match], list[Change]]
 DIFF = "diff"
 """The name that a diff's blocks have in the place of an edit's."""
+_TYPE_IGNORE = re.compile(r"\s*# ?type: ?ignore.*")
 
 
 def match_file(name: str, whole: WholeFile, draft: Draft, in_place: Sequence[Block]) -> Matched:
@@ -92,10 +94,15 @@ def _belies_hash(diff: FileDiff, result: Lines, draft: Draft) -> bool:
     """Return whether git's hash of the new file is of other lines, however they end."""
     if not diff.blobs[1]:
         return False
-    forms = [draft.codec.encode([line + "\n" for line in result])]
-    for end in ("\n", "\r\n"):
-        text = end.join(result)
-        forms += [form.encode("utf-8", "surrogateescape") for form in (text, text + end)]
+    added = {text for hunk in diff.hunks for sign, text in hunk.lines if sign == "+"}
+    # The type check advises a comment, which is typed into the diff after it was made.
+    as_made = [_TYPE_IGNORE.sub("", line) if line in added else line for line in result]
+    forms = []
+    for lines in (result, as_made):
+        forms.append(draft.codec.encode([line + "\n" for line in lines]))
+        for end in ("\n", "\r\n"):
+            text = end.join(lines)
+            forms += [form.encode("utf-8", "surrogateescape") for form in (text, text + end)]
     return not any(_has_hash(form, diff.blobs[1]) for form in forms)
 
 
@@ -201,6 +208,12 @@ def _match_hunk(number: int, hunk: Hunk, spots: list[Spot], path: str, lines: Li
         message = (
             f"hunk {number} does not fit in `{hunk.heading}`, which its `@@` line names; "
             f"{path}:{row + 1} is like it, but lies elsewhere"
+        )
+        return replace(miss, message=message)
+    if not spots and hunk.missing:
+        message = (
+            f"hunk {number} has fewer lines than its header counts, and does not fit if the rest "
+            "are blank. The diff seems cut short: get it again"
         )
         return replace(miss, message=message)
     if not spots and not hunk.old:

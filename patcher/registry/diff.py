@@ -51,14 +51,14 @@ def parse_diff(
     text = with_newlines(text.replace("\r\r\n", "\n"))
     commits = parse_commits(text, path)
     sections = list(chain.from_iterable(commit.sections for commit in commits))
-    pairs = [section.names for section in sections if not section.is_move]
+    pairs = [section.sides for section in sections if section.sides]
     paths = DiffPaths(pairs, package, root)
     if root is not None:
         exclude = [*exclude, *(normpath(f"{root}/{pattern}") for pattern in exclude)]
 
-    warnings = []
     for commit in commits:
-        warnings += _compare_with_stat(commit, paths, exclude, path)
+        _refuse_if_cut_short(commit, paths, exclude, path)
+    warnings = []
     by_file: dict[str, list[FileDiff]] = {}
     skipped = []
     for section in sections:
@@ -71,10 +71,8 @@ def parse_diff(
         for part in parts:
             by_file.setdefault(part.file, []).append(part)
         is_wanted = not (is_excluded(new, exclude) or is_repository_only(new))
-        if is_wanted and section.flags & {"mode", "executable"}:
+        if is_wanted and section.flags & {"mode", "executable"} and _may_be_a_program(section):
             warnings.append(f"the diff sets the mode of {new}, which patcher does not: run chmod")
-        if is_wanted and section.ending == "mid-line" and not section.blobs[1]:
-            warnings.append(f"the diff ends inside a new line of {new}, and may be cut short")
 
     is_stated = root is not None or any(names_site_packages(new) for _, new in pairs)
     files, outside = [], []
@@ -112,14 +110,18 @@ def is_cover_letter(path: Path) -> bool:
     return subject is not None
 
 
-def _compare_with_stat(
-    commit: Commit, paths: DiffPaths, exclude: Sequence[str], path: Path
-) -> list[str]:
-    """Return a warning for each installed file of which the diffstat counts more than is there.
+def _may_be_a_program(section: Section) -> bool:
+    """Return whether a file's mode may matter. A module's does only if it starts with `#!`."""
+    first_lines = [hunk.new[0] for hunk in section.hunks if hunk.row == 0 and hunk.new]
+    if first_lines:
+        return first_lines[0].startswith("#!")
+    return not is_python(section.new) and "add" not in section.flags
 
-    Refuse the diff if what is missing is its end. A gap elsewhere was made on purpose.
-    """
-    warnings = []
+
+def _refuse_if_cut_short(
+    commit: Commit, paths: DiffPaths, exclude: Sequence[str], path: Path
+) -> None:
+    """Refuse a diff that lacks its end, going by its diffstat. A gap elsewhere is on purpose."""
     is_open = not commit.sections or commit.sections[-1].ending != "closed"
     for number, row in enumerate(commit.stat):
         name = paths.installed(row.path)
@@ -135,8 +137,6 @@ def _compare_with_stat(
                 f"{path}:{row.line}: {fact}. It was cut short: get it again. "
                 "If you removed the rest on purpose, delete that line too."
             )
-        warnings.append(fact)
-    return warnings
 
 
 def _changed_lines(section: Section) -> int:

@@ -50,10 +50,22 @@ class Section:
     blobs: tuple[str, str] = ("", "")
     hunks: list[Hunk] = field(default_factory=list)
     ending: Ending = "closed"
+    moved_from: str = ""
+    """The old path of a rename or a copy, without a prefix such as `a/`."""
+    moved_to: str = ""
 
     @property
     def is_move(self) -> bool:
         return bool(self.flags & {"copy", "rename"})
+
+    @property
+    def sides(self) -> tuple[str, str] | None:
+        """Return one path under each of the two compared folders, if the headers show them."""
+        if not self.is_move:
+            return self.names
+        if self.moved_from and self.old.endswith(self.moved_from) and self.moved_to:
+            return self.old.removesuffix(self.moved_from) + self.moved_to, self.new
+        return None
 
     @property
     def names(self) -> tuple[str, str]:
@@ -123,7 +135,8 @@ class _Parser:
             line = self.peek().rstrip(" ")
             self.row += 1
             if git := _GIT_HEADER.match(line):
-                self.start_section(_path_in(git[1]), _path_in(git[2]))
+                if line != self.peek().rstrip(" "):  # A header that stands twice counts once.
+                    self.start_section(_path_in(git[1]), _path_in(git[2]))
                 self.in_git_header = True
             elif line.startswith("--- ") and self.peek().startswith("+++ "):
                 self.read_names(line[4:], self.peek()[4:].rstrip(" "))
@@ -252,10 +265,12 @@ class _Parser:
             start -= 1
 
         body = []
+        missing = 0
         while old_left > 0 or new_left > 0:
             # An editor strips blank context lines, and drops them at the end of the file.
             if self.row >= len(self.lines) and not old_left == new_left <= 3:
                 break
+            missing += self.row >= len(self.lines)
             line = self.peek()
             sign = line[:1] or " "
             if sign not in " +-\\":
@@ -277,7 +292,7 @@ class _Parser:
                 f"the hunk at line {header_line} does not have the lines that its header counts. "
                 "It was cut short or edited: make the diff again."
             )
-        self.current.hunks.append(Hunk(start, tuple(body), header[4], header_line))
+        self.current.hunks.append(Hunk(start, tuple(body), header[4], header_line, missing))
         if self.row >= len(self.lines):
             self.current.ending = "open"
             if self.ends_mid_line and self.lines[-1].startswith("+"):
@@ -305,6 +320,11 @@ def _read_git_header(section: Section, line: str) -> None:
     """Note what a line between `diff --git` and the hunks says of its file."""
     if index := _GIT_INDEX.match(line):
         section.blobs = (index[1], index[2])
+    if move := re.match("(?:rename|copy) (from|to) (.+)", line):
+        if move[1] == "from":
+            section.moved_from = _path_in(move[2])
+        else:
+            section.moved_to = _path_in(move[2])
     for start, flag in _GIT_FLAGS.items():
         if re.match(start, line):
             section.flags.add(flag)

@@ -167,7 +167,7 @@ class PatchTable(Table):
     origin: str = Field(default="", description="The address that the patch came from.")
     type_check: bool = Field(default=True, description="Whether its new code is type-checked.")
     refuse_copies: bool = Field(
-        default=False, description="Fail where the target has code like one of its insertions."
+        default=False, description="Stored patches have this key. It has no effect."
     )
     helpers: Annotated[list[Module], BeforeValidator(_listed)] = Field(
         default=[], description="Python files to copy to vllm/_patcher/."

@@ -8,7 +8,7 @@ from textwrap import dedent
 
 from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.likeness import TOKEN
-from patcher.engine.outcome import Kind, Outcome, Problem
+from patcher.engine.outcome import Outcome, Problem
 from patcher.registry.patch import FileDiff
 from patcher.report.console import Prose, Span
 
@@ -65,9 +65,7 @@ def by_hand(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> Iterato
         return
     is_diff = _is_diff_that_missed(outcome)
     looks_fixed = any(diagnosis.looks_fixed for diagnosis in diagnoses_of(outcome, diagnoses))
-    if all(problem.kind is Kind.MERGED for problem in outcome.problems):
-        yield f"Compare the code above, and settle it in {patch.path}"
-    elif looks_fixed and is_diff:
+    if looks_fixed and is_diff:
         yield f"If that is the fix that {patch.id} makes, drop it from the diff: {patch.path}"
     elif looks_fixed:
         yield f"If that is the fix that {patch.id} makes, quote it under `fixed`: {patch.path}"

@@ -62,7 +62,8 @@ SELECT = 'select = ["mi*"]'
 def test_a_select_keeps_the_default_patches_that_fit(run):
     ran = run("apply", "--strict", config=SELECT)
     assert ran.code == 0
-    assert ran.states == dict.fromkeys(["cache-key", "mamba-seed-fix", "mine"], "applied")
+    applied = dict.fromkeys(["cache-key", "mamba-seed-fix", "mine"], "applied")
+    assert ran.states == applied | {"indexer-pool-align": "unaffected"}
     assert left_out(ran)["memory-cap"].startswith("it does not fit: ")
     assert run("check", "--applied", config=SELECT).code == 0
 

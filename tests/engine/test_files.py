@@ -95,9 +95,9 @@ def test_a_diff_deletes_only_the_very_file(diff):
     assert judged(OVERLAY, diff(DELETE)).detail == f"{FILE} is not the file that the diff deletes"
 
 
-def test_a_missing_file_counts_as_deleted_only_beside_a_merged_change(diff):
+def test_a_missing_file_is_a_miss_and_beside_a_merged_change_a_doubt(diff):
     assert judged({OTHER: "d = 4\n"}, diff(DELETE)).state == "drifted"
-    assert judged({OTHER: "d = 4\n"}, diff(DELETE + ADD)).state == "upstream"
+    assert judged({OTHER: "d = 4\n"}, diff(DELETE + ADD)).state == "unsure"
 
 
 def test_a_rename_carries_the_files_other_lines(diff):

@@ -161,7 +161,7 @@ def test_a_function_to_remove_that_has_only_moved_is_not_upstream(diff):
     patch = diff(OLD + function + TWIN, OLD + TWIN)
     assert state(OLD + TWIN, patch) == "upstream"
     assert state(OLD + TWIN + function, patch) == "unsure"
-    assert state(OLD + TWIN + function.replace("2", "overload"), patch) == "upstream"
+    assert state(OLD + TWIN + function.replace("2", "3"), patch) == "unsure"
 
 
 def test_a_heading_that_names_an_inner_function_stands_for_the_one_around_it(diff):
@@ -230,7 +230,7 @@ def test_on_its_own_base_a_diff_gives_its_result_or_is_refused(diff, old, splice
     if old != new:
         target = Memory(old)
         outcome = target.apply(diff(old, new))["p"]
-        assert target.code() == (old if outcome.state == "drifted" else new)
+        assert target.code() == (old if outcome.fails else new)
 
 
 METHODS = "class A:\n    def a(self):\n        self.x = 1\n    def b(self):\n        self.y = 2\n"
@@ -271,8 +271,8 @@ def test_a_result_without_context_counts_where_something_places_it(diff, new, he
     assert Memory(above + new).states(change) == {"p": "upstream"}
 
 
-@pytest.mark.parametrize(("above", "warnings"), [("", 0), ("import os\n", 1)])
-def test_a_lone_hunk_without_context_that_has_moved_is_warned_of(diff, above, warnings):
+@pytest.mark.parametrize(("above", "state"), [("", "pending"), ("import os\n", "unsure")])
+def test_a_lone_hunk_without_context_that_has_moved_is_doubted(diff, above, state):
     change = diff(METHODS, METHODS.replace("x = 1", "x = 3"), context=0)
     found = Memory(above + METHODS).apply(change)["p"]
-    assert (found.state, len(found.warnings)) == ("pending", warnings)
+    assert found.state == state

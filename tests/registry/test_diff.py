@@ -246,7 +246,7 @@ def test_a_diff_that_a_commit_message_quotes_is_not_applied(read, repository, co
     assert (kinds(diff), diff.warnings) == (KINDS, ())
 
 
-def test_the_diffstat_shows_a_missing_end_and_a_part_that_was_taken_out(read, repository):
+def test_the_diffstat_shows_a_missing_end_and_allows_a_part_that_was_taken_out(read, repository):
     repository.commit(BEFORE)
     repository.commit(CHANGES)
     mail = repository.git("format-patch", "-1", "--stdout").decode()
@@ -254,8 +254,7 @@ def test_the_diffstat_shows_a_missing_end_and_a_part_that_was_taken_out(read, re
     with pytest.raises(CannotRun, match=r"counts 2 changed lines in vllm/m\.py.* cut short"):
         read("diff --git".join([head, added, gone]))
     assert read("diff --git".join([head, added, gone]), "vllm/m.py").warnings == ()
-    (warning,) = read("diff --git".join([head, added, changed])).warnings
-    assert "vllm/gone.py" in warning
+    assert read("diff --git".join([head, added, changed])).warnings == ()
 
 
 def test_the_diffstat_may_shorten_quote_and_rename_paths(read, repository):
@@ -266,7 +265,8 @@ def test_the_diffstat_may_shorten_quote_and_rename_paths(read, repository):
     assert read(repository.git("format-patch", "-1", "--stdout", "--no-signature")).warnings == ()
 
 
-def test_a_mode_and_an_unfinished_last_line_are_warned_of(read):
-    header = "diff --git a/vllm/t.sh b/vllm/t.sh\nnew file mode 100755\n"
-    mode, end = read(header + "--- /dev/null\n+++ b/vllm/t.sh\n@@ -0,0 +1 @@\n+echo").warnings
-    assert "mode of vllm/t.sh" in mode and "cut short" in end
+@pytest.mark.parametrize(("first_line", "warnings"), [("#!/bin/sh", 1), ("import os", 0)])
+def test_the_mode_of_a_program_is_warned_of(read, first_line, warnings):
+    header = "diff --git a/vllm/t.py b/vllm/t.py\nnew file mode 100755\n"
+    diff = read(header + f"--- /dev/null\n+++ b/vllm/t.py\n@@ -0,0 +1 @@\n+{first_line}\n")
+    assert len(diff.warnings) == warnings
