@@ -18,11 +18,21 @@ _WIDTH = 100
 _START = """\
 from __future__ import annotations
 
+import gc
 import sys
+
+gc.disable()  # The run is too short to need it.
 
 # What lies beside this file must not stand in for the install, nor for the standard library.
 if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
     del sys.path[0]
+"""
+
+_END = """
+if __name__ == "__main__":
+    status = main(PLAN, sys.argv[1:])
+    gc.freeze()  # This spares the collections at exit.
+    sys.exit(status)
 """
 
 
@@ -49,7 +59,7 @@ def text_of(plan: Plan, origin: str | None) -> str:
         "".join(f"{line}\n" for line in _header(plan, origin)) + _START,
         f"PLAN = {_literal(contents_of(plan))}\n",
         bundled("patcher.export.runner", "main"),
-        '\nif __name__ == "__main__":\n    sys.exit(main(PLAN, sys.argv[1:]))\n',
+        _END,
     ]
     return "\n".join(parts)
 

@@ -88,17 +88,25 @@ def with_rows(record: bytes, paths: Iterable[str]) -> bytes:
 
     The rows go first, where `without_rows` can undo them however the last line ends.
     """
-    listed = {row.path for row in rows_of(record.decode(errors="surrogateescape"))}
     ending = b"\r\n" if b"\r\n" in record else b"\n"
-    added = b"".join(_own_row(path) + ending for path in sorted(set(paths) - listed))
-    return added + record
+    missing = [path for path in sorted(set(paths)) if not _lists(record, path)]
+    return b"".join(_own_row(path) + ending for path in missing) + record
 
 
 def without_rows(record: bytes, paths: Iterable[str]) -> bytes:
     """Return a RECORD without the rows that `with_rows` gave the paths. Upstream's rows stay."""
     own = set(map(_own_row, paths))
+    if not own:
+        return record
     lines = record.splitlines(keepends=True)
     return b"".join(line for line in lines if line.rstrip(b"\r\n") not in own)
+
+
+def _lists(record: bytes, path: str) -> bool:
+    """Return whether a RECORD has a row for a path. Parsing its thousands of rows would be slow."""
+    plain = _own_row(path).removesuffix(b",")
+    quoted = b'"%b",' % plain.removesuffix(b",")
+    return any(record.startswith(cell) or b"\n" + cell in record for cell in (plain, quoted))
 
 
 def _own_row(path: str) -> bytes:

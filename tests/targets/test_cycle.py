@@ -29,7 +29,10 @@ def test_a_second_apply_writes_nothing_and_revert_gives_back_every_byte(cli, tmp
 
 def test_equal_inputs_give_equal_bytes_wherever_they_lie(cli, tmp_path):
     for place in tmp_path / "one", tmp_path / "another":
-        assert cli(*Commands.on(lay_out(place / "site", distribution()), place).apply).code == 0
+        assert (
+            cli(*Commands.on(lay_out(place / "site-packages", distribution()), place).apply).code
+            == 0
+        )
     assert snapshot(tmp_path / "one") == snapshot(tmp_path / "another")
 
 

@@ -12,9 +12,8 @@ import fcntl
 import json
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from patcher.blocks.document import Write
 from patcher.errors import CannotRun
@@ -177,11 +176,11 @@ def deferred_signals() -> Iterator[Callable[[], None]]:
         if received:
             raise CannotRun(f"Interrupted by {signal.Signals(received[0]).name}.")
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {}
     for number in _STOP_SIGNALS:
-        if in_main_thread and signal.getsignal(number) not in (signal.SIG_IGN, None):
-            previous[number] = signal.signal(number, lambda sent, _frame: received.append(sent))
+        if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            with suppress(ValueError):  # Only the main thread gets signals.
+                previous[number] = signal.signal(number, lambda sent, _: received.append(sent))
     try:
         yield checkpoint
     finally:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from patcher.blocks.document import Write
 from patcher.errors import CannotRun
@@ -15,11 +15,11 @@ from patcher.targets.install.layout import Layout
 from patcher.targets.install.swap import Swap
 from patcher.targets.record import with_rows, without_rows
 
+_BYTECODE_ENDING = re.compile(r"\.[^.]+(\.opt-\w+)?\.pyc")
 _UNCHECKED_HASH_FLAGS = b"\x01\x00\x00\x00"
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     swaps: list[Swap]
     """The changes, in an order that is safe to stop at any point."""
     folders: list[str]
@@ -126,9 +126,10 @@ def _bytecode_of(source: str, caches: list[str]) -> Iterator[str]:
     stem, suffix = os.path.splitext(os.path.basename(source))
     if suffix != ".py":
         return
-    tagged = re.compile(rf"{re.escape(stem)}\.[^.]+(\.opt-\w+)?\.pyc")
     for cache in caches:
-        for name in filter(tagged.fullmatch, names_in(cache)):
+        for name in names_in(cache):
+            if not (name.startswith(stem) and _BYTECODE_ENDING.fullmatch(name, len(stem))):
+                continue
             bytecode = os.path.join(cache, name)
             # Bytecode that notices a changed source may stay where it cannot be removed.
             if os.access(cache, os.W_OK) or ignores_its_source(bytecode):

@@ -22,6 +22,7 @@ class Layout:
         self.sites = sites
         self._packages: dict[str, Package | None] = {main.name: main}
         self._checked_folders: dict[str, str] = {}
+        self._real_folders: dict[str, str] = {}
         self._dist_infos: dict[str, str | None] = {}
         # Reports ask for the version after a commit, when it is too late to fail.
         self._main_version = main.version()
@@ -87,7 +88,7 @@ class Layout:
             package = self.find(package_of(path, self.package))
             if package is None:
                 return None
-            self._checked_folders[folder] = _folder_inside(package, folder)
+            self._checked_folders[folder] = self._folder_inside(package, folder)
         return f"{self._checked_folders[folder]}/{name}"
 
     def _walk(self, folder: str, path: str) -> list[str]:
@@ -108,14 +109,15 @@ class Layout:
             self._packages[name] = find_package(name, self.sites, self.disk)
         return self._packages[name]
 
-
-def _folder_inside(package: Package, folder: str) -> str:
-    """Return where a folder of the package is on disk. Refuse one that links out of it."""
-    on_disk = package.folder + folder.removeprefix(package.name)
-    real, root = package.disk.real_path(on_disk), package.disk.real_path(package.folder)
-    if os.path.commonpath([real, root]) != root:
-        raise CannotRun(
-            f"{on_disk} leads through a symlink to {real}, outside its package. "
-            "Replace the link with a copy of that folder."
-        )
-    return on_disk
+    def _folder_inside(self, package: Package, folder: str) -> str:
+        """Return where a folder of the package is on disk. Refuse one that links out of it."""
+        on_disk = package.folder + folder.removeprefix(package.name)
+        if package.name not in self._real_folders:
+            self._real_folders[package.name] = self.disk.real_path(package.folder)
+        real = self.disk.real_path(on_disk)
+        if not f"{real}/".startswith(f"{self._real_folders[package.name]}/"):
+            raise CannotRun(
+                f"{on_disk} leads through a symlink to {real}, outside its package. "
+                "Replace the link with a copy of that folder."
+            )
+        return on_disk

@@ -1,10 +1,9 @@
 """Find packages and their versions in site folders as Python would, without importing any."""
 
-import ast
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from patcher.targets.install.disk import LOCAL, Disk
 
@@ -18,8 +17,7 @@ _VERSION_ASSIGNMENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(NamedTuple):
     """An importable folder."""
 
     name: str
@@ -145,6 +143,8 @@ def _finder_packages(site: str, disk: Disk) -> Iterator[Package]:
         found = _FINDER_MAPPING.search(disk.text_of(os.path.join(site, module)))
         if not found:
             continue
+        import ast
+
         try:
             mapping = dict(ast.literal_eval(found[1]))
         except (SyntaxError, TypeError, ValueError):

@@ -7,7 +7,7 @@ import errno
 import os
 import re
 import stat
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from patcher.errors import CannotRun
 from patcher.targets.install.disk import names_in, read_file
@@ -18,8 +18,7 @@ _NOT_ALLOWED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP)
 _CANNOT_LINK = (*_NOT_ALLOWED, errno.EXDEV, errno.EMLINK, errno.ENOSYS)
 
 
-@dataclass(frozen=True)
-class Swap:
+class Swap(NamedTuple):
     """One file's change from `old` to `new`, where None stands for no file."""
 
     file: str
