@@ -85,7 +85,7 @@ def test_the_changes_of_a_file_that_was_split_go_where_their_code_went():
 
 @pytest.mark.parametrize(
     ("theirs", "fate"),
-    [({}, "its code is in no other"), ({"text": OTHER}, "its code went to vllm/text.py")],
+    [({}, "its code was found in no other"), ({"text": OTHER}, "its code went to vllm/text.py")],
 )
 def test_a_deleted_file_comes_back_with_its_conflicts_alone(theirs, fate):
     rest = "".join(f"SIZE_{number} = {number}\n" for number in range(20)) + OTHER
