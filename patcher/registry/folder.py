@@ -52,7 +52,7 @@ def load_folder(folder: Path, package: str, ignored: Collection[Path] = ()) -> l
         else:
             others.append(patch)
     numbered.sort(key=lambda patch: int(_NUMBERED.findall(patch.id)[0]))
-    return _stack(numbered) + others
+    return stacked(numbered) + others
 
 
 def refuse_dangling(path: Path) -> None:
@@ -71,7 +71,7 @@ def _load(path: Path, package: str) -> Patch:
 def _load_series(folder: Path, package: str, ignored: Collection[Path]) -> list[Patch]:
     """Return the patches that `series` lists, in its order, and then the folder's others."""
     listed = _read_series(folder / SERIES_FILE)
-    patches = _stack([_load(path, package) for path in listed])
+    patches = stacked([_load(path, package) for path in listed])
     for path in _patch_files(folder, ignored, has_series=True):
         if path in listed:
             continue
@@ -187,12 +187,13 @@ def _stray_file_error(path: Path) -> CannotRun:
     )
 
 
-def _stack(patches: Sequence[Patch]) -> list[Patch]:
+def stacked(patches: Sequence[Patch]) -> list[Patch]:
     """Return the patches of a series, each set to follow the earlier ones that it may build on.
 
     Diffs that do not touch one another's lines get no order, so that one can be taken out alone.
     """
-    stacked = []
+    series = tuple(patch.id for patch in patches)
+    in_order = []
     makers: dict[_Trace, set[str]] = defaultdict(set)
     for patch in patches:
         needed, made = _traces(patch)
@@ -201,8 +202,8 @@ def _stack(patches: Sequence[Patch]) -> list[Patch]:
             follows |= makers.get(trace, set())
         for trace in made:
             makers[trace].add(patch.id)
-        stacked.append(replace(patch, follows=frozenset(follows)))
-    return stacked
+        in_order.append(replace(patch, follows=frozenset(follows), series=series))
+    return in_order
 
 
 def _traces(patch: Patch) -> tuple[set[_Trace], set[_Trace]]:
