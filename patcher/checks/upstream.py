@@ -78,7 +78,7 @@ def _result_that_may_be_other_code(edit: Evidence) -> Iterator[Problem]:
     elif isinstance(match.shape, AppendEdit) and match.scope:
         flaw = _flaw_of_appended(match, match.shape, edit.source)
     elif match.hunk and _fits_as_stated_too(match, match.hunk, edit.source):
-        flaw = "is elsewhere, while its old lines are just where the diff has them"
+        flaw = "may be other code, since its old lines are just where the diff has them"
     if _had_a_twin(edit):
         flaw = "was there while its anchor was too"
     if flaw:
@@ -89,7 +89,9 @@ def _result_that_may_be_other_code(edit: Evidence) -> Iterator[Problem]:
 
 def _fits_as_stated_too(match: Match, hunk: Hunk, source: Source) -> bool:
     stated = without_ends(source.lines[hunk.row : hunk.row + len(hunk.old)])
-    return bool(hunk.old) and stated == hunk.old and match.rows[0] != hunk.row
+    # A hunk that adds lines at the end of a file leaves its old lines where they were.
+    is_at_end = match.rows[0] == hunk.row and hunk.lines[-1][0] == "+"
+    return bool(hunk.old) and stated == hunk.old and not is_at_end
 
 
 def _had_a_twin(edit: Evidence) -> bool:
