@@ -25,7 +25,7 @@ from patcher.syntax.text import decode, indentation, is_python
 
 _DEFINED = re.compile(r"(?:\s*@.*?\n)??\s*(?:async +)?(?:def|class) +(\w+)", re.DOTALL)
 _ASSIGNED = re.compile(r"(\w+) *(?::[^=]*)?=(?!=)")
-_GUARD = re.compile(r"""assert [^'"]*?(?=,[\s(]*f?['"])|if .*?:(?=\s+raise\b)""", re.DOTALL)
+_GUARD = re.compile(r"""assert .*?(?=,[\s(]*f?['"]|\Z)|if .*?:(?=\s+raise\b)""", re.DOTALL)
 """The test of an `assert` or of an `if` that raises. Its message may be reworded as it moves."""
 _NO_CODE = ("pass", "...")
 
@@ -96,6 +96,8 @@ def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:
     near = source.rows(holder) if holder else everything
     if removed.is_whole and not removed.is_replaced:
         found = [*_in_source(removed, source, everything), *_namesakes(removed, source)]
+        if holder and removed.code.rstrip().endswith(")"):  # A call may have gained arguments.
+            found += Verbatim(source).copies(removed.code, near, whole_lines=False)
         yield from _in_called_functions(removed, edit, edit.code_at(near))
     elif holder or not removed.is_replaced:
         found = list(_in_source(removed, source, near))
@@ -108,7 +110,7 @@ def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:
 
 def _in_source(removed: _Removed, source: Source, rows: range) -> Iterator[range]:
     if guard := _GUARD.match(removed.code.lstrip()):
-        return Verbatim(source).copies(guard[0], rows)
+        return Verbatim(source).copies(guard[0], rows, whole_lines=False)
     return Verbatim(source).copies(removed.code, rows)
 
 

@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"""\w+|[^\s(),\\'"]""")
 _LAYOUT = r"""[\s(),\\'"]*"""
 _HOLE = re.compile(r"\$+\w*")
 _CLAUSE = re.compile(r"\s*(else|elif|except|finally)\b")
-_WHOLE_LINES = r"""^[ \t('"]*%s(?:[\s(),'"]*[)'"])?[ \t,;]*\r?$"""
+_WHOLE_LINES = r"""(?:^|[:;])[ \t('"]*%s(?:[\s(),'"]*[)'"])?[ \t,;]*\r?$"""
 _ANYWHERE = r"(?<![\w.])%s"
 
 

@@ -1,0 +1,43 @@
+"""Code does not go in twice, be it from two patches or from a patch and upstream."""
+
+import pytest
+
+from tests.checks.test_deletions import diff_of, module
+from tests.memory import Memory, outcome, patch
+
+TEXT = "def f(s):\n    s.a()\n    s.b()\ndef g(s):\n    s.c()\n"
+
+
+def adding(name, anchor, code="s.n += 1"):
+    return patch(name, {"find": anchor, "after": code})
+
+
+@pytest.mark.parametrize("anchor", ["s.a()", "s.b()"])
+def test_two_patches_that_insert_the_same_code_in_one_function_name_each_other(anchor):
+    one, two = Memory(TEXT).plan(adding("one", "s.a()"), adding("two", anchor)).outcomes
+    assert (one.state, two.state) == ("unsure", "unsure")
+    assert "two inserts the same" in one.detail and "one inserts the same" in two.detail
+
+
+def test_a_patch_that_is_in_place_under_another_name_counts():
+    target = Memory(TEXT)
+    target.apply(adding("old", "s.a()"))
+    assert target.states(adding("new", "s.a()")) == {"old": "applied", "new": "unsure"}
+
+
+def test_another_function_and_an_import_pass():
+    assert Memory(TEXT).plan(adding("one", "s.a()"), adding("two", "s.c()")).ok
+    assert Memory(TEXT).plan(*(adding(name, "s.a()", "import os") for name in "ab")).ok
+
+
+@pytest.mark.parametrize("line", ["    self.n += 1\n", "    self.sync()\n"])
+def test_a_short_insertion_that_upstream_has_further_down_is_a_doubt(line):
+    insertion = diff_of(module(), module(line))
+    assert Memory(module("", line)).states(insertion) == {"p": "unsure"}
+    assert Memory(module("", f"def stop(self):\n{line}")).states(insertion) == {"p": "pending"}
+    assert outcome(module("", line), {"find": "a = 1", "after": line.strip()}).state == "unsure"
+
+
+def test_a_keyword_that_upstream_passes_already_is_said_to_be_upstreams():
+    edit = {"find": "dict($$$A)", "replace": "dict($$$A, edge=1)"}
+    assert "upstream may have merged" in outcome("x = dict(a=1, edge=2)\n", edit).detail
