@@ -31,7 +31,7 @@ class VllmConfig:
         __version__, vllm_factors = "0.31.0", []
         vllm_factors.append(__version__)
 """,
-    "vllm/compilation/__init__.py": "",
+    "vllm/compilation/__init__.py": "# torch_compile_cache, startup_plan, modelinfos\n",
     REGISTRY: """
 class _LazyRegisteredModel:
     def _get_cache_filename(self):
@@ -275,3 +275,9 @@ def test_a_users_overlay_of_the_same_file_stops_nothing(run, site, tmp_path):
     ran = run("apply", "overlay")
     assert ran.states == {ID: "applied", "overlay": "applied"}
     assert any("delete modelinfos in" in text for text in warnings(ran))
+
+
+def test_a_cache_that_the_release_does_not_have_is_not_named(run, site):
+    write(site, {"vllm/compilation/__init__.py": "# torch_compile_cache\n"})
+    (warning,) = warnings(run("apply", "scale", "--skip", ID))
+    assert "delete torch_compile_cache in" in warning

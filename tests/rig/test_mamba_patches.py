@@ -16,7 +16,7 @@ append = "MINE = True"
 """
 
 
-def hit_and_miss(rig, step=MAMBA_BLOCK):
+def hit_and_miss(rig, step=MAMBA_BLOCK, set_up="set_up"):
     """Return the answer to a prompt whose start another has left in the cache, and without that.
 
     By default a step is as wide as a mamba block, as on one DGX Spark.
@@ -26,7 +26,10 @@ def hit_and_miss(rig, step=MAMBA_BLOCK):
         "max_num_batched_tokens": step,
         "async_scheduling": False,
     }
-    variables = {"RIG_SETUP": "prefix_hits:set_up"}
+    if '"all"' in (rig.tree / "vllm/config/cache.py").read_text():
+        # This model would take the mode "all", in which every state is saved. Most cannot.
+        options["mamba_cache_mode"] = "align"
+    variables = {"RIG_SETUP": f"prefix_hits:{set_up}"}
     run = rig.run("prefix_hits:hit_and_miss", "hybrid", options, variables, length=150, shared=150)
     assert run.result["miss"]["cached"] == 0
     return run.result["hit"], run.result["miss"]
@@ -61,9 +64,12 @@ def test_without_chunk_align_it_does_not_until_upstream_mends_that(built, tmp_pa
     assert (hit["tokens"] == miss["tokens"]) == is_mended_upstream(rig)
 
 
-def test_a_step_narrower_than_a_mamba_block_is_served_on_an_older_release(built_older, tmp_path):
+def test_an_older_release_serves_what_it_did_and_also_narrow_steps(built_older, tmp_path):
     rig = Rig.create(built_older, tmp_path)
-    _, unpatched_miss = hit_and_miss(rig, step=48)
-    hit, miss = hit_and_miss(rig.patch(), step=48)
+    # With no smaller block, this is a launch that needs no overlay.
+    unpatched = hit_and_miss(rig, set_up="lengthen_the_memory")
+    assert hit_and_miss(rig.patch(), set_up="lengthen_the_memory") == unpatched
+
+    hit, miss = hit_and_miss(rig, step=48)
     assert hit["cached"] >= MAMBA_BLOCK
-    assert hit["tokens"] == miss["tokens"] == unpatched_miss["tokens"]
+    assert hit["tokens"] == miss["tokens"] == unpatched[1]["tokens"]

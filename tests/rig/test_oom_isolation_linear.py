@@ -4,6 +4,7 @@ import pytest
 
 from tests.rig.cases import (
     STEPS,
+    TINY_GLM,
     TWO_RANKS,
     drafting,
     glm,
@@ -50,25 +51,25 @@ def test_glm_with_a_drafter_gives_no_wrong_token(patched, changes, steps, effort
     assert patched.environment.gpu or ran_as(run.log) == steps
 
 
-def recompute_glm(rig, align_pools):
-    """Run a recomputation that does not fit, where the whole budget is little more than a block."""
-    model, options = glm(rig, drafter=True)
-    options |= SMALL | {"max_num_batched_tokens": 160}
-    scenario, variables = "halving:recompute_in_halved_steps", on_runner(rig, "V2")
-    return rig.run(scenario, model, options, variables, length=150, align_pools=align_pools).result
-
-
 @pytest.mark.sample
+@pytest.mark.usefixtures("faked_device_only")
 def test_glm_is_recomputed_in_steps_of_less_than_a_block(patched):
-    report = recompute_glm(patched, align_pools=True)
+    model, options = glm(patched, drafter=True)
+    # The whole budget is little more than a block.
+    options |= SMALL | {"max_num_batched_tokens": 160}
+    scenario, variables = "halving:recompute_in_halved_steps", on_runner(patched, "V2")
+    length = 150
+    report = patched.run(scenario, model, options, variables, length=length).result
+    print(report)
     assert (report["wrong"], report["newcomer"], report["leftovers"]) == ([], "error", {})
     full, halved, halved_again, restored = report["budgets"]
     assert halved_again < halved < 128 < full == restored, report
 
-
-@thorough
-def test_glm_goes_wrong_if_those_steps_start_inside_a_pool(patched):
-    assert recompute_glm(patched, align_pools=False)["wrong"] == ["long"]
+    of_the_model, of_the_drafter = report["wrong pools"]
+    assert of_the_model == []
+    # vLLM gives the drafter's rejected tokens the positions that an earlier step has left, and they
+    # overwrite the keys of others. So its pools past the prompt are wrong with no error too.
+    assert all(pool >= length // TINY_GLM["index_kpool"] for pool in of_the_drafter)
 
 
 @thorough

@@ -1,19 +1,22 @@
 """Scenarios about the prefix cache of a hybrid model whose drafter has a smaller block."""
 
 import dataclasses
+import inspect
 
 from faults import prompt
 from vllm import SamplingParams
+from vllm.v1.engine import core
 
 DRAFTER_BLOCK = 16
 
 
 def set_up(worker):
     _shrink_the_drafters_block(worker)
-    _lengthen_the_memory(worker)
+    _hash_by_the_drafters_block()
+    lengthen_the_memory(worker)
 
 
-def _lengthen_the_memory(worker):
+def lengthen_the_memory(worker):
     """A tiny random model forgets within a few tokens, which would hide a wrong state."""
     for module in worker.model_runner.get_model().modules():
         if hasattr(module, "dt_bias"):
@@ -39,6 +42,13 @@ def _shrink_the_drafters_block(worker):
         return layers
 
     setattr(worker, method, get_changed_layers)
+
+
+def _hash_by_the_drafters_block():
+    """Let an older release start at all with such blocks, as a recipe's overlay has to."""
+    resolve = getattr(core, "resolve_kv_cache_block_sizes", None)
+    if resolve and "block_size != cache_config.block_size" in inspect.getsource(resolve):
+        core.resolve_kv_cache_block_sizes = lambda *args: (resolve(*args)[0], DRAFTER_BLOCK)
 
 
 def _with_small_blocks(spec):
