@@ -15,7 +15,7 @@ from patcher.targets.progress import note
 Sources = Callable[[str | None, str], Files]
 """A function that takes a `--from` and a path, and returns the files that the path is in."""
 
-_UNPACKED_BY_ADD = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".txz", ".tar.zst")
+_UNPACKED_BY_ADD = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
 
 
 def changes_of_copy(

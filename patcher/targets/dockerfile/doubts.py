@@ -54,11 +54,9 @@ def advice_for(unknowns: Sequence[Unknown]) -> str:
 
 def later_changes(before: Files, after: Files, paths: Sequence[str]) -> Iterator[Unknown]:
     """Yield the steps after `patcher apply` that change any of some paths."""
-    earlier = set(before.changes)
-    for change in after.changes:
-        if change in earlier or isinstance(change, Unknown):
-            continue
-        if any(change.touches(path) for path in paths):
+    # What only the earlier files have is a mount, which takes the patches with it.
+    for change in set(before.changes) ^ set(after.changes):
+        if not isinstance(change, Unknown) and any(map(change.touches, paths)):
             yield Unknown(change.step, change.path, "changes the code after it has been patched")
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from patcher.errors import CannotRun
 from patcher.syntax.shell_words import best_guess
@@ -35,7 +36,8 @@ def inputs_of(
     seen: set[str] = set()
     on_path = variables.get("PATH", "").split(":")
     waiting = [(best_guess(text), [working_folder, *on_path]) for text in texts]
-    paths = [path for folder in folders for path in _code_in(folder, files)]
+    code = (path for folder in filter(None, folders) for path in _code_in(folder, files))
+    paths = list(islice(code, MAX_FILES))
     in_folders = set(paths)
     while waiting or paths:
         if not paths:

@@ -1,8 +1,10 @@
 """What each program does to a stage's files. One that is not listed here may do anything."""
 
+import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import file_commands, pip, pythons
@@ -10,14 +12,14 @@ from patcher.targets.dockerfile.call import Call, Patching, arguments_of
 from patcher.targets.dockerfile.inline_python import only_reads
 
 _HARMLESS = """
-    : [ addgroup adduser alias alternatives apk apt-cache apt-key apt-mark add-apt-repository arch
+    : [ add-apt-repository addgroup adduser alias alternatives apk apt-cache apt-key apt-mark arch
     base64 basename cat ccache chgrp chmod chown chpasswd chsh cmp command cut date
     debconf-set-selections df diff dirname dnf dpkg dpkg-query dpkg-reconfigure du echo egrep false
     fc-cache fc-list file free getent gpg grep groupadd groupmod hash head hf hostname
     huggingface-cli id jq ldconfig ldd locale locale-gen ls lsb_release md5sum microdnf mktemp
-    modelscope nproc npm nvcc nvidia-smi passwd printenv printf pwd readlink realpath rmdir rpm
-    rustup seq set sha1sum sha256sum sha512sum shift shopt sleep sort ssh-keygen ssh-keyscan stat
-    sync tail tdnf test tr tree true type ulimit umask uname uniq update-alternatives
+    nproc npm nvcc nvidia-smi passwd pipx printenv printf pwd readlink realpath rmdir rpm rustup
+    seq set sha1sum sha256sum sha512sum shift shopt sleep sort ssh-keygen ssh-keyscan stat sync
+    tail tdnf test tr tree true type ulimit umask uname uniq update-alternatives
     update-ca-certificates update-ca-trust update-locale useradd userdel usermod vllm wait wc which
     whoami yum zypper
     """.split()  # noqa: SIM905
@@ -36,15 +38,9 @@ _WRAPPERS = {
 }
 """Programs that start another, with their options that take a value."""
 
+_INTERPRETERS = (".", "bash", "make", "perl", "sh", "source")
 _PYTHON = re.compile(r"python[\d.]*")
-_HARMLESS_MODULES = (
-    "compileall",
-    "ensurepip",
-    "json.tool",
-    "nltk.downloader",
-    "py_compile",
-    "site",
-)
+_HARMLESS_MODULES = ("compileall", "ensurepip", "json.tool", "py_compile", "site")
 _INSTALLERS = re.compile(
     r"https://(astral\.sh/uv/([\d.]+/)?install\.sh|bootstrap\.pypa\.io/get-pip\.py|sh\.rustup\.rs)"
 )
@@ -56,6 +52,8 @@ def unwrapped(call: Call) -> Call:
     """Return the command that `sudo`, `env` and their like start. It may have no words."""
     while call.words:
         name, *words = call.program, *call.words[1:]
+        if [name, *words[:2]] == ["uv", "tool", "run"]:
+            name, words = "uvx", words[2:]
         if [name, *words[:1]] in (["pipx", "run"], ["conda", "run"]):
             options: tuple[str, ...] = ("--spec", "--python", "-n", "--name", "-p", "--prefix")
             del words[0]
@@ -84,8 +82,21 @@ def follow(call: Call) -> None:
         _python(call)
     elif is_installed and name in _PROGRAMS:
         _PROGRAMS[name](call)
+    elif is_installed and _downloads(call, name, call.words[1:]):
+        call.may_write(word for word in call.words[1:] if word.startswith("/"))
     elif not (is_installed and name in _HARMLESS) and not _only_answers(call):
         _unknown(call)
+
+
+def _downloads(call: Call, name: str, arguments: Sequence[str]) -> bool:
+    """Return whether a package's own tool fetches a model, as `hf download` does."""
+    if not re.search(r"download(er)?$", name) and "download" not in arguments[:2]:
+        return False
+    folders = [".", *call.variables.get("PATH", "").split(":")]
+    places = [f"{folder}/{name}{suffix}" for folder in folders for suffix in ("", ".py")]
+    paths = [call.absolute(place) for place in (call.words[0], *places)]
+    is_own = any(call.files.is_from_build(path) or call.unknown_inputs(path) for path in paths)
+    return not is_own and name not in _INTERPRETERS
 
 
 def _only_answers(call: Call) -> bool:
@@ -103,16 +114,19 @@ def _runs_an_installer(call: Call) -> bool:
     if not re.fullmatch(r"(ba)?sh|python[\d.]*", call.program):
         return False
     words = list(call.words[1:])
-    if words and not words[0].startswith("-"):
+    if words and words[0] not in ("-", "-s"):
         makers = call.unknown_inputs(call.path(words[0]))
         return bool(makers) and all(_INSTALLERS.fullmatch(maker.origin) for maker in makers)
-    # A pipe's other end is not known, so the step must have one pipe into an interpreter.
-    pipes = re.findall(
-        r"([^|;&\n]*)\|\s*(?:\w+=\S* |env |sudo )*\S*(?:sh|python|\$)", call.run.step.body
-    )
-    sources = [_ADDRESS.findall(pipe) or [""] for pipe in pipes]
-    is_known = all(_INSTALLERS.match(address) for each in sources for address in each)
-    return bool(pipes) and is_known and call.stdin is None and words[:1] != ["-c"]
+    # Which pipe feeds this command is not known, so each pipe into an interpreter must be one.
+    fed = 0
+    for before, after in pairwise(re.split(r"(?<!\|)\|(?!\|)", call.run.step.body)):
+        program = re.match(r"\s*(?:\w+=\S* +|env +|sudo +)*(\S*)", after)
+        if program and posixpath.basename(program[1]) not in _HARMLESS:
+            addresses = _ADDRESS.findall(re.split(r"[;&|\n]", before)[-1])
+            if len(addresses) != 1 or not _INSTALLERS.fullmatch(addresses[0]):
+                return False
+            fed += 1
+    return fed > 0 and call.stdin is None
 
 
 def _python(call: Call) -> None:
@@ -123,7 +137,9 @@ def _python(call: Call) -> None:
         module, *rest = [words[0][2:], *words[1:]] if words[0] != "-m" else words[1:] or [""]
         if module in ("pip", "uv", "patcher", "venv", "virtualenv"):
             _PROGRAMS[module](call.of([call.words[0], *rest]))
-        elif module not in _HARMLESS_MODULES and [module, *rest[:1]] != ["spacy", "download"]:
+        elif _downloads(call.of([module]), module.replace(".", "/"), rest):
+            call.may_write(word for word in rest if word.startswith("/"))
+        elif module not in _HARMLESS_MODULES:
             call.doubt("", f"runs the module `{best_guess(module)}`")
         return
     code = None

@@ -26,10 +26,18 @@ _DECLARATIONS = ("export", "local", "readonly", "declare")
 _SETS_ONLY_VARIABLES = re.compile(r"/etc/[\w-]+-release|.*/(\.cargo|\.local/bin)/env")
 _QUESTIONS = re.compile(r"e?grep|which|command|type|cmp|diff|ls|id|getent|python[\d.]*|pip[\d.]*")
 _NOT_KNOWN = f"{UNSURE}$_"
+_SET_ELSEWHERE = """
+    BASH_VERSION DISTRIB_CODENAME DISTRIB_RELEASE EUID HOSTNAME HOSTTYPE HTTPS_PROXY HTTP_PROXY ID
+    ID_LIKE MACHTYPE OLDPWD OSTYPE RANDOM UBUNTU_CODENAME UID VERSION_CODENAME
+    VERSION_ID http_proxy https_proxy
+    """.split()  # noqa: SIM905
+"""Variables that a shell, a builder or /etc/os-release may set. Any other starts empty."""
 
 
 def follow_command(run: Run, words: Sequence[str], variables: dict[str, str], folder: str) -> None:
     """Record what the command of a RUN does."""
+    for mount in run.step.values_of("--mount"):
+        variables = variables | dict.fromkeys(re.findall(r"\benv=(\w+)", mount), _NOT_KNOWN)
     _Shell(run, dict(variables), folder).call(Call(run, words, variables, folder), is_last=True)
 
 
@@ -217,8 +225,9 @@ class _Shell:
         return fields
 
     def _scope(self) -> dict[str, str | tuple[str, ...]]:
-        arguments = (_NOT_KNOWN,) * 9
-        return {"HOME": "/root", "@": arguments, **self.variables, "PWD": self.folder or "/"}
+        scope: dict[str, str | tuple[str, ...]] = dict.fromkeys(_SET_ELSEWHERE, _NOT_KNOWN)
+        scope |= {"HOME": "/root", "@": (_NOT_KNOWN,) * 9}
+        return scope | self.variables | {"PWD": self.folder or "/"}
 
     def _substitute(self, text: str) -> str | None:
         """Follow a `$(…)`, and return what it prints if that is known."""

@@ -93,7 +93,7 @@ def _watched(
     for name in options.package, *options.other_packages:
         paths += [f"{parent}/{name}" for parent in parents]
         if package := install.find(name):
-            paths.append(package.folder)
+            paths += filter(None, [package.folder, package.dist_info()])
     return list(dict.fromkeys(map(files.resolved, paths)))
 
 
