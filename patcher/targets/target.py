@@ -9,6 +9,9 @@ from patcher.blocks.document import Write
 from patcher.engine.target import Target
 from patcher.errors import CannotRun
 
+EXPORT_MARK = "# Made by `patcher export`"
+"""The start of an exported file's second line, by which a Dockerfile's reader knows one."""
+
 
 @dataclass(frozen=True)
 class TargetOptions:

@@ -8,7 +8,7 @@ from tests.targets.trees import distribution, lay_out
 @pytest.fixture
 def site(tmp_path):
     """A site folder with a small vLLM, as pip would install it."""
-    return lay_out(tmp_path / "site", distribution())
+    return lay_out(tmp_path / "site-packages", distribution())
 
 
 @pytest.fixture

@@ -4,11 +4,10 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from patcher.syntax.shell_words import UNSURE
 from patcher.targets.dockerfile.changes import Change, Files, Unknown
-from patcher.targets.dockerfile.inputs import inputs_of
+from patcher.targets.dockerfile.inputs import Inputs
 from patcher.targets.dockerfile.instructions import Instruction
 from patcher.targets.target import TargetOptions
 
@@ -37,6 +36,8 @@ class Run:
     options: TargetOptions
     patching: Patching | None
     commands: int = 0
+    inputs: dict[str, Inputs] = field(default_factory=dict)
+    """What the step's whole text depends on, by working folder."""
 
 
 @dataclass(frozen=True)
@@ -140,9 +141,12 @@ class Call:
 
     def doubt(self, path: str, reason: str, origin: str = "", reads: Sequence[str] = ()) -> None:
         """Record that the command may change a path. `reads` are folders that it works from."""
-        texts = [*self.words, self.stdin or "", self.run.step.body]
-        inputs = partial(inputs_of, texts, reads, self.files, self.absolute("."), self.variables)
-        self.change(Unknown(self.run.step, path, reason, inputs, origin))
+        folder, run = self.absolute("."), self.run
+        if folder not in run.inputs:
+            run.inputs[folder] = Inputs(run.step.body, self.files, folder, self.variables)
+        of_step = run.inputs[folder]
+        own = Inputs(" ".join(self.words), self.files, folder, self.variables, reads)
+        self.change(Unknown(run.step, path, reason, lambda: of_step.found | own.found, origin))
 
     def may_write(self, words: Iterable[str], origin: str = "") -> None:
         """Record that the command changes some paths in a way that is not followed."""
@@ -150,11 +154,6 @@ class Call:
             if not word.startswith("/dev/"):
                 reason = f"changes files with `{self.program}`"
                 self.doubt(self.path(word), reason, origin)
-
-    def unknown_inputs(self, path: str) -> list[Unknown]:
-        """Return why a file to be read is not known, but for steps that are doubts already."""
-        found = self.files.unknown_at(path)
-        return [each for each in found if each.path or each not in self.files.changes]
 
     def _joined(self, word: str) -> str:
         return word if word.startswith(("/", UNSURE)) else f"{self.folder}/{word}"

@@ -4,6 +4,7 @@ A change is a layer that is worked out only where it is asked for. So the image 
 `COPY --from` is fetched only if that COPY can reach what is being checked.
 """
 
+import hashlib
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,9 +40,10 @@ class Unknown:
     """The URL that the place was filled from, spelled as a target."""
 
     @cached_property
-    def subject(self) -> tuple[str, ...]:
-        """Return the texts that an answer to this doubt holds for. Layout does not count."""
-        return (" ".join(self.step.text.split()), *self.inputs())
+    def digest(self) -> str:
+        """Return a digest of all that an answer to this doubt holds for. Layout does not count."""
+        texts = [" ".join(self.step.text.split()), *sorted(self.inputs())]
+        return hashlib.sha256(ascii(texts).encode()).hexdigest()
 
 
 class Written:
@@ -247,6 +249,14 @@ class Files:
                     break
             self._unknown[path] = list(dict.fromkeys(found))
         return self._unknown[path]
+
+    def makers_of(self, path: str) -> list[Unknown]:
+        """Return why a file to be read is not known, but for this stage's scripts.
+
+        Those may change anything, and so are doubts already.
+        """
+        own = set(self.changes)
+        return [each for each in self.unknown_at(path) if each.path or each not in own]
 
     def file_on_this_machine(self, path: str) -> str | None:
         """Return the file in the build's context that a file is a copy of, if it is one."""

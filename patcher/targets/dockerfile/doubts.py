@@ -7,10 +7,11 @@ from pathlib import Path
 
 from patcher.engine.target import TargetDoubt
 from patcher.syntax.shell_words import best_guess
-from patcher.targets.dockerfile.changes import Change, Files, Unknown, Written
+from patcher.targets.dockerfile.changes import Files, Unknown, Written
 from patcher.targets.dockerfile.context import Context
 from patcher.targets.dockerfile.instructions import Instruction
 from patcher.targets.dockerfile.patterns import is_under, overlaps
+from patcher.targets.image.layer import DELETED
 from patcher.targets.install.disk import read_file
 from patcher.targets.network import without_secrets
 
@@ -28,7 +29,7 @@ def doubts_of(unknowns: Iterable[Unknown]) -> list[TargetDoubt]:
     doubts = []
     for step, own in by_step.items():
         message = f"{step.path.name}:{step.line} {own[-1].reason}"
-        subject = sorted({text for unknown in own for text in unknown.subject})
+        subject = sorted({unknown.digest for unknown in own})
         doubts.append(TargetDoubt(message, (*quoted(step), advice_for(own)), tuple(subject)))
     return doubts
 
@@ -67,15 +68,16 @@ def stray_copies(files: Files, package: str, folder: str) -> Iterator[Unknown]:
     """
     inside = re.compile(rf".*/(site|dist)-packages/{package}(?=/|$)")
     for change in files.changes:
-        other = inside.match(change.path)
-        if other and not _only_deletes(change) and files.resolved(other[0]) != folder:
+        path = change.path
+        if isinstance(change, Written):  # An installer's path is the site folder.
+            if change.made.get(path) == DELETED:
+                continue
+            if change.made.get(f"{path}/{package}/__init__.py", DELETED) != DELETED:
+                path = f"{path}/{package}"
+        other = inside.match(path)
+        if other and files.resolved(other[0]) != folder and not overlaps(other[0], folder):
             reason = f"writes to {other[0]}, but the install is in {folder}"
-            if not overlaps(other[0], folder):
-                yield Unknown(change.step, change.path, reason)
-
-
-def _only_deletes(change: Change) -> bool:
-    return isinstance(change, Written) and change.settles(change.path)
+            yield Unknown(change.step, path, reason)
 
 
 def ignored_patches(context: Context) -> Iterator[TargetDoubt]:

@@ -94,7 +94,7 @@ def _pairs(call: Call, arguments: Arguments) -> list[tuple[str, str]]:
     sources = []
     for word in words:
         path = call.absolute(word)
-        is_listed = has_wildcard(path) and call.is_known(word) and not call.unknown_inputs(path)
+        is_listed = has_wildcard(path) and call.is_known(word) and not call.files.makers_of(path)
         sources += (is_listed and matching(path, call.files.disk)) or [word]
     is_folder = last.endswith("/") or call.files.disk.is_folder(call.path(last))
     if len(sources) == 1 and not is_folder:
@@ -180,7 +180,7 @@ def _git(call: Call) -> None:
         ref = arguments.value("-b", "--branch") or "HEAD"
         call.may_write(operands[1:2] or [name], f"git+{operands[0]}@{ref}")
     elif command in ("checkout", "reset", "switch") and len(operands) == 1:
-        origins = [maker.origin for maker in call.unknown_inputs(call.path("."))]
+        origins = [maker.origin for maker in call.files.makers_of(call.path("."))]
         address = next(filter(None, origins), "").rpartition("@")[0]
         call.may_write(["."], address and f"{address}@{operands[0]}")
     elif command == "init" and operands:

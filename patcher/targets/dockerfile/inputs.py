@@ -3,95 +3,123 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 
 from patcher.errors import CannotRun
 from patcher.syntax.shell_words import best_guess
-from patcher.targets.dockerfile.changes import Files
-from patcher.targets.dockerfile.patterns import matching
+from patcher.targets.dockerfile.changes import Files, Unknown
+from patcher.targets.dockerfile.patterns import has_wildcard, matching
 
 MAX_FILES = 20_000
 
+_MAX_PATH_LENGTH = 4096
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _PATH = re.compile(r"[\w./*+@-]+")
-_CODE = (".py", ".sh", ".bash", ".diff", ".patch", ".toml", "Makefile")
+_SCRIPTS = (".py", ".sh", ".bash", "Makefile")
+_CODE = (*_SCRIPTS, ".diff", ".patch", ".toml")
 _NOT_INPUTS = (".git", "accepted.toml", "__pycache__")
 
 
-def inputs_of(
-    texts: Sequence[str],
-    folders: Sequence[str],
-    files: Files,
-    working_folder: str,
-    variables: Mapping[str, str],
-) -> list[str]:
-    """Return the variables that some texts use, and a digest of each file that they name.
+class Inputs:
+    """The variables that a text uses, and a digest of each file that it names.
 
     A script is searched in turn. Only the files that the build has brought count, so a new base
-    image alone asks nothing again. Of `folders`, all the code counts.
+    image alone asks nothing again.
     """
-    inputs: set[str] = set()
-    seen: set[str] = set()
-    on_path = variables.get("PATH", "").split(":")
-    waiting = [(best_guess(text), [working_folder, *on_path]) for text in texts]
-    code = (path for folder in filter(None, folders) for path in _code_in(folder, files))
-    paths = list(islice(code, MAX_FILES))
-    in_folders = set(paths)
-    while waiting or paths:
-        if not paths:
+
+    def __init__(
+        self,
+        text: str,
+        files: Files,
+        working_folder: str,
+        variables: Mapping[str, str],
+        folders: Sequence[str] = (),
+    ) -> None:
+        """All the code in `folders` counts too."""
+        self._text = best_guess(text)
+        self._files = files
+        self._working_folder = working_folder
+        self._variables = variables
+        self._folders = folders
+        self._names: dict[str, set[str]] = {}
+        self._seen: set[str] = set()
+
+    @cached_property
+    def found(self) -> set[str]:
+        found: set[str] = set()
+        for folder in filter(None, self._folders):
+            for path in islice(self._code_in(folder), MAX_FILES):
+                found.update(self._of_file(path))
+        on_path = self._variables.get("PATH", "").split(":")
+        waiting = [(self._text, [self._working_folder, *on_path])]
+        while waiting and len(self._seen) < MAX_FILES:
             text, places = waiting.pop()
-            used = variables.keys() & set(re.findall(r"\w+", text)) - {"PATH"}
-            inputs.update(f"{name}={variables[name]}" for name in used)
-            paths = list(_named_in(text, places, files, variables))
-            continue
-        path = paths.pop()
-        if path in seen or len(seen) == MAX_FILES:
-            continue
-        seen.add(path)
-        for maker in files.unknown_at(path):
-            if maker.path or maker not in files.changes:  # Any other is a doubt of its own.
-                inputs.update(maker.subject)
-        if files.is_from_build(path) and posixpath.basename(path) not in _NOT_INPUTS:
-            inputs.add(digest_of_file(path, files))
-            content = _content(path, files)
-            is_script = path.endswith((".sh", ".py", "Makefile")) or content.startswith(b"#!")
-            if is_script and path not in in_folders:
-                places = [working_folder, posixpath.dirname(path)]
-                waiting.append((content.decode(errors="replace"), places))
-    return sorted(inputs)
+            used = self._variables.keys() & set(re.findall(r"\w+", text)) - {"PATH"}
+            found.update(f"{name}={self._variables[name]}" for name in used)
+            for path in set(self._named_in(text, places)) - self._seen:
+                self._seen.add(path)
+                found.update(self._of_file(path))
+                content = _content(path, self._files) if self._files.is_from_build(path) else b""
+                if path.endswith(_SCRIPTS) or content.startswith(b"#!"):
+                    places = [self._working_folder, posixpath.dirname(path)]
+                    waiting.append((content.decode(errors="replace"), places))
+        return found
 
+    @cached_property
+    def _made(self) -> set[str]:
+        """Return the paths that earlier steps have filled, as with a download."""
+        return {change.path for change in self._files.changes if isinstance(change, Unknown)}
 
-def _named_in(
-    text: str, places: Sequence[str], files: Files, variables: Mapping[str, str]
-) -> Iterator[str]:
-    """Yield the paths that a text may name, as a path, a pattern or a Python module."""
-    text = _VARIABLE.sub(lambda found: variables.get(found[1], "*")[:4096], text.replace('"', ""))
-    for word in set(_PATH.findall(text)):
-        if not word.strip("*/.") or len(word) > 4096:
-            continue
-        # A path that starts with a variable or a `$(…)` mostly starts in the script's folder.
-        relative = word.removeprefix("*/").lstrip("/")
-        names = [relative, f"{relative.replace('.', '/')}.py", f"{relative}/__main__.py"]
-        if word == "make":
-            names.append("Makefile")
-        patterns = [f"{place}/{name}" for place in places for name in names]
-        for pattern in [word] * word.startswith("/") + patterns:
-            path = posixpath.normpath("/" + pattern.lstrip("/"))
-            if files.may_be_from_build(path):
-                yield from filter(files.is_from_build, matching(path, files.disk))
-            if any(each.path == path for each in files.changes):
-                yield path
+    def _of_file(self, path: str) -> Iterator[str]:
+        if posixpath.basename(path) in _NOT_INPUTS:
+            return
+        for maker in self._files.makers_of(path):
+            yield maker.digest
+        if self._files.is_from_build(path):
+            yield digest_of_file(path, self._files)
 
+    def _named_in(self, text: str, places: Sequence[str]) -> Iterator[str]:
+        """Yield the paths that a text may name, as a path, a pattern or a Python module."""
+        places = [place for place in set(places) if self._files.may_be_from_build(place)]
+        text = _VARIABLE.sub(self._value_of, text.replace('"', ""))
+        for word in set(_PATH.findall(text)):
+            if not word.strip("*/.") or len(word) > _MAX_PATH_LENGTH:
+                continue
+            if word.startswith("/") and self._files.may_be_from_build(word):
+                yield from self._matching("", word.lstrip("/"))
+            yield from self._made & {word, f"{self._working_folder}/{word.removeprefix('./')}"}
+            # A path that starts with a variable or a `$(…)` mostly starts in the script's folder.
+            relative = word.removeprefix("*/").lstrip("/")
+            module = relative.replace(".", "/")
+            names = [relative, f"{module}.py", f"{module}/__main__.py"]
+            if word == "make":
+                names.append("Makefile")
+            for place in places:
+                for name in names[:1] if has_wildcard(word) else names:
+                    yield from self._matching(place, name)
 
-def _code_in(folder: str, files: Files) -> Iterator[str]:
-    if not files.disk.is_folder(folder):
-        yield folder
-        return
-    for name, is_folder in files.disk.scan(folder):
-        if name not in _NOT_INPUTS and (is_folder or name.endswith(_CODE)):
-            yield from _code_in(f"{folder}/{name}", files)
+    def _value_of(self, variable: re.Match[str]) -> str:
+        return self._variables.get(variable[1], "*")[:_MAX_PATH_LENGTH]
+
+    def _matching(self, folder: str, pattern: str) -> Iterable[str]:
+        if folder not in self._names:
+            self._names[folder] = {".", "..", *self._files.disk.names_in(folder)}
+        first = pattern.partition("/")[0]
+        if first not in self._names[folder] and not has_wildcard(first):
+            return ()
+        paths = matching(posixpath.normpath(f"{folder}/{pattern}"), self._files.disk)
+        return filter(self._files.is_from_build, paths)
+
+    def _code_in(self, folder: str) -> Iterator[str]:
+        if not self._files.disk.is_folder(folder):
+            yield folder
+            return
+        for name, is_folder in self._files.disk.scan(folder):
+            if name not in _NOT_INPUTS and (is_folder or name.endswith(_CODE)):
+                yield from self._code_in(f"{folder}/{name}")
 
 
 def digest_of_file(path: str, files: Files) -> str:

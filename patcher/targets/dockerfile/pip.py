@@ -68,7 +68,8 @@ def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
         call.may_write([f"{folder}/*.whl"])
     if command not in ("install", "uninstall", "sync") or arguments.has("--dry-run"):
         return
-    if python := arguments.value("-p", "--python"):
+    python = arguments.value("-p", "--python")
+    if python and UNSURE not in python:
         prefix = pythons.folder_of_target(call, python) or pythons.SYSTEM
     if folder := arguments.value("--prefix"):
         prefix = call.path(folder)
@@ -158,7 +159,7 @@ class _Installer:
 
     def _install_path(self, wanted: Wanted) -> bool:
         call, path = self.call, wanted.path
-        if not path or call.unknown_inputs(path):
+        if not path or call.files.makers_of(path):
             return False
         if path.endswith(".whl") and (file := call.files.file_on_this_machine(path)):
             self._unpack(lambda: open_wheel(Path(file), self.package), may_skip=not self.is_uv)
@@ -276,7 +277,7 @@ class _Installer:
             self._doubt(wanted, f"may or may not replace {title_of(self.package)}")
 
     def _doubt(self, wanted: Wanted, reason: str, package: str = "", origin: str = "") -> None:
-        makers = self.call.unknown_inputs(wanted.path) if wanted.path else []
+        makers = self.call.files.makers_of(wanted.path) if wanted.path else []
         for address in wanted.address, *(maker.origin for maker in makers):
             if not origin and (address.startswith("git+") or ".whl" in address):
                 origin = address

@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from patcher.errors import CannotRun
 from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import file_commands, pip, pythons
 from patcher.targets.dockerfile.call import Call, Patching, arguments_of
 from patcher.targets.dockerfile.inline_python import only_reads
+from patcher.targets.progress import note
+from patcher.targets.target import EXPORT_MARK
 
 _HARMLESS = """
     : [ add-apt-repository addgroup adduser alias alternatives apk apt-cache apt-key apt-mark arch
@@ -95,7 +98,7 @@ def _downloads(call: Call, name: str, arguments: Sequence[str]) -> bool:
     folders = [".", *call.variables.get("PATH", "").split(":")]
     places = [f"{folder}/{name}{suffix}" for folder in folders for suffix in ("", ".py")]
     paths = [call.absolute(place) for place in (call.words[0], *places)]
-    is_own = any(call.files.is_from_build(path) or call.unknown_inputs(path) for path in paths)
+    is_own = any(call.files.is_from_build(path) or call.files.makers_of(path) for path in paths)
     return not is_own and name not in _INTERPRETERS
 
 
@@ -115,7 +118,7 @@ def _runs_an_installer(call: Call) -> bool:
         return False
     words = list(call.words[1:])
     if words and words[0] not in ("-", "-s"):
-        makers = call.unknown_inputs(call.path(words[0]))
+        makers = call.files.makers_of(call.path(words[0]))
         return bool(makers) and all(_INSTALLERS.fullmatch(maker.origin) for maker in makers)
     # Which pipe feeds this command is not known, so each pipe into an interpreter must be one.
     fed = 0
@@ -150,8 +153,32 @@ def _python(call: Call) -> None:
     if code is not None:
         if not only_reads(code, call):
             call.doubt("", "runs Python code that may write files")
+    elif words and (header := _header_of_export(call, words[0])):
+        _run_export(call, header, "".join(words[1:2]))
     elif words not in (["-V"], ["--version"]) and not _runs_an_installer(call):
         call.doubt("", f"runs `{best_guess(' '.join([call.program, *words[:1]]))[:60]}`")
+
+
+def _header_of_export(call: Call, word: str) -> str:
+    """Return the start of a file if `patcher export` has made it, and else nothing."""
+    path = call.path(word)
+    if call.files.makers_of(path) or not call.files.is_from_build(path):
+        return ""
+    try:
+        header = call.files.disk.text_of(path)[:1000]
+    except CannotRun:  # It is too large to be one.
+        return ""
+    return header if EXPORT_MARK in header[:200] else ""
+
+
+def _run_export(call: Call, header: str, target: str) -> None:
+    installed = pythons.installed_at(call, pythons.prefix_of(call))
+    if installed and not target and f"For: {installed.name} {installed.version()}" not in header:
+        note(
+            f"Warning: {call.run.step.where} runs a file that was exported for another version "
+            f"than {installed.version()}, and so the build will fail. Export it again."
+        )
+    _apply(call, target)
 
 
 def _patcher(call: Call) -> None:
@@ -161,14 +188,21 @@ def _patcher(call: Call) -> None:
         return
     if command in ("revert", "run") or UNSURE in command:
         call.doubt("", f"runs `patcher {best_guess(command)}`")
-    elif command == "apply" and call.run.patching is None:
-        folder = ""
-        if target := arguments.value("--target"):
-            folder = pythons.folder_of_target(call, target)
-        elif call.prefix and pythons.installed_at(call, call.prefix):
-            folder = call.prefix
-        is_certain = not call.may_not_run and (not target or call.is_known(target))
-        call.run.patching = Patching(call.run.step, call.files, call.variables, folder, is_certain)
+    elif command == "apply":
+        _apply(call, arguments.value("--target"))
+
+
+def _apply(call: Call, target: str) -> None:
+    """Record the moment at which the stage is first patched."""
+    if call.run.patching is not None:
+        return
+    folder = ""
+    if target:
+        folder = pythons.folder_of_target(call, target)
+    elif call.prefix and pythons.installed_at(call, call.prefix):
+        folder = call.prefix
+    is_certain = not call.may_not_run and (not target or call.is_known(target))
+    call.run.patching = Patching(call.run.step, call.files, call.variables, folder, is_certain)
 
 
 def _find(call: Call) -> None:

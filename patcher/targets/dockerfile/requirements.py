@@ -108,7 +108,7 @@ class Request:
     def _holds(self, path: str) -> bool:
         """Return whether a path is there, and its content is known."""
         call = self._call
-        if call.unknown_inputs(path) or has_wildcard(path):
+        if call.files.makers_of(path) or has_wildcard(path):
             return False
         return call.files.disk.exists(path) or call.files.having(path).disk.exists(path)
 
@@ -133,7 +133,7 @@ class Request:
         call = self._call
         pattern = call.path(word)
         paths = [pattern]
-        if has_wildcard(pattern) and not call.unknown_inputs(pattern):
+        if has_wildcard(pattern) and not call.files.makers_of(pattern):
             paths = matching(pattern, call.files.disk) or paths
         for path in paths:
             if path.endswith(_ARCHIVES):
@@ -149,7 +149,7 @@ class Request:
         call, package = self._call, self._call.run.options.package
         if has_wildcard(folder):
             return None
-        if not call.files.may_be_from_build(folder) and not call.unknown_inputs(folder):
+        if not call.files.may_be_from_build(folder) and not call.files.makers_of(folder):
             call.files.having(folder)
         disk = call.files.disk
         name = self._project_table(folder).get("name")
@@ -165,7 +165,7 @@ class Request:
             name = in_setup[1]
         if name:
             return canonicalize_name(name)
-        origins = [maker.origin for maker in call.unknown_inputs(folder) if maker.origin]
+        origins = [maker.origin for maker in call.files.makers_of(folder) if maker.origin]
         if origins and origins[0].startswith("git+"):
             return self._name_at(origins[0])
         return "vllm-patcher" if folder.endswith("/vllm-patcher") else None

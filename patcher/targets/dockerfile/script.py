@@ -148,7 +148,7 @@ class _Shell:
         for value in self._fields(loop.values):
             call = self._call_of([value])
             values = [value]
-            if has_wildcard(value) and not call.unknown_inputs(call.absolute(value)):
+            if has_wildcard(value) and not call.files.makers_of(call.absolute(value)):
                 values = matching(call.absolute(value), call.files.disk) or values
             for each in values:
                 self.variables[loop.name] = each

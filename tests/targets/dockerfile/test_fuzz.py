@@ -89,4 +89,5 @@ def test_a_mutant_is_read_or_refused(home, monkeypatch):
         text = mutant_of(rng)
         outcomes.setdefault(outcome(text), text)
     assert {"read", "refused"} <= outcomes.keys()
-    assert {name: text for name, text in outcomes.items() if name not in ("read", "refused")} == {}
+    faults = {name: text for name, text in outcomes.items() if name not in ("read", "refused")}
+    assert not faults, "\n".join(f"{name}: {text!r}" for name, text in faults.items())

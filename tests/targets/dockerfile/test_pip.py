@@ -134,3 +134,12 @@ def test_a_source_build_with_nothing_to_check_names_its_commit(built):
     steps = "RUN git clone https://a.test/b/vllm.git && cd vllm && git checkout v3 && pip install ."
     with pytest.raises(CannotRun, match=r"give --target git\+https://a.test/b/vllm.git@v3\."):
         built(f"FROM BARE\n{steps}")
+
+
+def test_an_install_for_another_python_is_a_doubt(built):
+    [doubt] = built(
+        "RUN python3 -m venv /v && /v/bin/pip install vllm==3.0\nENV PATH=/v/bin\n"
+        "RUN /usr/bin/python3 -m pip install vllm==4.0"
+    ).doubts()
+
+    assert "dist-packages/vllm, but the install is in /v/lib" in doubt.message
