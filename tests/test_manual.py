@@ -26,6 +26,7 @@ RUN_ELSEWHERE = {
     "docs/recipe.md": "tests/test_guide.py",
     "docs/releases.md": "tests/cli/test_matrix.py",
     "docs/targets.md": "tests/cli/test_targets.py, against servers on loopback",
+    "docs/testing.md": "tests/testing/test_real_vllm.py",
     "docs/watch.md": "tests/watchdog/test_command.py, as the systemd unit's",
     "examples/one-spark/README.md": "nothing: they are marked as needing Docker and a GPU",
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from patcher.blocks.block import Block, apply_blocks, by_layer
 from patcher.blocks.markers import digest
@@ -13,10 +14,10 @@ from patcher.blocks.weave import Damage, unweave, weave
 from patcher.syntax.text import Codec, Lines, decode, is_python
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(NamedTuple):
     """One file to create, replace or delete. None stands for a file that does not exist."""
 
+    # This is no dataclass, since an exported file would take a fifth longer to import that module.
     path: str
     old: bytes | None
     new: bytes | None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from difflib import SequenceMatcher
 from itertools import pairwise, zip_longest
 from textwrap import dedent
 
@@ -11,6 +10,7 @@ from patcher.drift.likeness import TOKEN
 from patcher.engine.outcome import Outcome, Problem
 from patcher.registry.patch import FileDiff
 from patcher.report.console import Prose, Span
+from patcher.syntax.differences import exact_differences
 
 _MOST_LINES = 4
 _WIDTH = 88
@@ -167,10 +167,8 @@ def _differing_lines(wanted: str, found: str) -> list[tuple[str | None, str | No
 def _paired(wanted: str, found: str) -> list[tuple[str | None, str | None]]:
     ours, theirs = wanted.strip("\n").split("\n"), found.strip("\n").split("\n")
     pairs: list[tuple[str | None, str | None]] = []
-    matcher = SequenceMatcher(None, ours, theirs, autojunk=False)
-    for tag, our_start, our_stop, their_start, their_stop in matcher.get_opcodes():
-        if tag != "equal":
-            pairs += zip_longest(ours[our_start:our_stop], theirs[their_start:their_stop])
+    for our_rows, their_rows in exact_differences(ours, theirs):
+        pairs += zip_longest((ours[at] for at in our_rows), (theirs[at] for at in their_rows))
     return pairs
 
 
@@ -179,17 +177,16 @@ def _pieces(wanted: str, found: str) -> tuple[list[Piece], list[Piece]]:
     ours, theirs = list(TOKEN.finditer(wanted)), list(TOKEN.finditer(found))
     our_edges: list[int] = []
     their_edges: list[int] = []
-    matcher = SequenceMatcher(None, TOKEN.findall(wanted), TOKEN.findall(found), autojunk=False)
-    for tag, our_start, our_stop, their_start, their_stop in matcher.get_opcodes():
-        gone, added = ours[our_start:our_stop], theirs[their_start:their_stop]
-        if tag == "equal" or (len(gone) == 1 and gone[0][0].startswith("$")):
+    for our_span, their_span in exact_differences(TOKEN.findall(wanted), TOKEN.findall(found)):
+        gone, added = [ours[at] for at in our_span], [theirs[at] for at in their_span]
+        if len(gone) == 1 and gone[0][0].startswith("$"):
             continue
         if gone:
             our_edges += [gone[0].start(), gone[-1].end()]
         if added:
             their_edges += [added[0].start(), added[-1].end()]
-        elif their_start:
-            their_edges += [theirs[their_start - 1].end()] * 2
+        elif their_span.start:
+            their_edges += [theirs[their_span.start - 1].end()] * 2
         else:
             their_edges += [0, 0]
     is_wide = max(len(wanted), len(found)) > _WIDTH

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from difflib import unified_diff
 
 from patcher.blocks.block import apply_blocks, by_layer
 from patcher.blocks.document import Document, Write
@@ -11,6 +10,7 @@ from patcher.engine.inventory import Inventory
 from patcher.engine.phrases import count
 from patcher.engine.plan import Plan
 from patcher.report.console import show
+from patcher.syntax.differences import unified_hunks
 from patcher.syntax.text import Lines
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -74,7 +74,11 @@ def file_diff(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
         old_name = "/dev/null"
     if new is None:
         new_name = "/dev/null"
-    return unified_diff(_diff_lines(old or b""), _diff_lines(new or b""), old_name, new_name)
+    hunks = list(unified_hunks(_diff_lines(old or b""), _diff_lines(new or b"")))
+    if hunks:
+        yield from (f"--- {old_name}\n", f"+++ {new_name}\n")
+    for hunk in hunks:
+        yield from (f"{hunk.header}\n", *hunk.lines)
 
 
 def _diff_lines(data: bytes) -> list[str]:
