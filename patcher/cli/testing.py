@@ -8,9 +8,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from patcher.checks import plan_report
 from patcher.cli import options
 from patcher.cli.pin import beside_pin
 from patcher.engine.inventory import Inventory
+from patcher.engine.outcome import State
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.patch import Patch, Selection
 from patcher.report.setup import Setup
@@ -63,6 +65,7 @@ def test(
         found = find_python(python, target, opened)
         inventory = Inventory(opened, setup.registry.patches.values())
         lower = _lower_patches(setup, selection, inventory.in_place(), skip or [])
+        _refuse_damage(inventory, [*selection.selected, *lower], setup)
         stacks = Stacks(inventory, selection, lower)
         if not stacks.tested:
             raise CannotRun(options.NONE_SELECTED)
@@ -97,6 +100,20 @@ def _lower_patches(
         wanted -= {*skip, *(known.id for known in patches)}
         patches += options.as_configured(setup, sorted(wanted))
     return patches[len(selection.selected) :]
+
+
+def _refuse_damage(inventory: Inventory, patches: list[Patch], setup: Setup) -> None:
+    """Refuse a patch whose lines in the target were edited. The copies would not have that edit."""
+    if not any(document.damage for document in inventory.documents.values()):
+        return
+    ids = inventory.in_place() & {patch.id for patch in patches}
+    for outcome in plan_report(inventory, ids, patches).outcomes:
+        if outcome.id in ids and outcome.state is State.DAMAGED:
+            check = " ".join(["patcher check", outcome.id, *setup.arguments])
+            raise PatchFailed(
+                f"{outcome.id} is damaged in the target, so a test of the patch would say nothing "
+                f"of the code that runs there. `{check}` shows the edit, and how to go on."
+            )
 
 
 def _own_options(python: str | None, timeout: float) -> list[str]:

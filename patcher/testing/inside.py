@@ -7,6 +7,7 @@ That Python need not have patcher, and may be 3.9, so this uses the standard lib
 
 from __future__ import annotations
 
+import ast
 import faulthandler
 import importlib
 import json
@@ -85,10 +86,27 @@ def _run_script(script: str, copy: str, witness: Witness) -> None:
     sys.path.insert(sys.path.index(copy) + 1, os.path.dirname(script))
     try:
         runpy.run_path(script, run_name="__main__")
+        _refuse_uncalled_tests(script)
     except Exception as error:
         witness.note(kind="error", **_describe(error))
         sys.stderr.write(_traceback_of(error))
         sys.exit(1)
+
+
+def _refuse_uncalled_tests(script: str) -> None:
+    """Raise if a script that ended by itself is written for pytest, and so has checked nothing."""
+    with open(script, "rb") as file:
+        tree = ast.parse(file.read())
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in tree.body:
+        if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            continue
+        is_test = node.name.lower().startswith("test") or node.name.endswith(("Test", "Tests"))
+        if is_test and node.name not in used:
+            raise RuntimeError(
+                f"nothing calls {node.name}, and a test is a plain script. Call it, or end with "
+                '`if __name__ == "__main__": raise SystemExit(pytest.main([__file__]))`'
+            )
 
 
 def _import_each(modules: list[str], witness: Witness) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import py_compile
+import shutil
 import signal
 import subprocess
 import sys
@@ -149,6 +150,26 @@ def test_python_names_a_venv_that_has_what_the_install_lacks(recipe):
     recipe.patch(edit=FIX)
     assert recipe.test().code == 2
     assert recipe.verdict("--python", venv) == (0, "proved")
+
+
+def test_an_install_is_tested_in_its_own_python(recipe):
+    venv = recipe.folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    site = next(venv.glob("lib/*/site-packages"))
+    shutil.copytree(recipe.site, site, dirs_exist_ok=True)
+    recipe.patch(f"import sys\nassert sys.prefix == {str(venv)!r}\n{TEST}")
+    for recipe.site in venv, site:
+        assert recipe.verdict() == (0, "proved")
+
+
+def test_a_test_that_needs_a_compiled_module_is_skipped_on_a_wheel(recipe):
+    recipe.install({"vllm/_C.abi3.so": b"\0"})
+    archive = shutil.make_archive(recipe.folder / "wheel", "zip", recipe.site)
+    recipe.site = Path(archive).rename(recipe.folder / "vllm-0.31.0-cp38-abi3-any.whl")
+    recipe.patch(TEST)
+    assert recipe.verdict() == (0, "proved")
+    recipe.patch(f"import vllm._C\n{TEST}")
+    assert recipe.verdict() == (0, "skipped")
 
 
 @pytest.mark.parametrize(

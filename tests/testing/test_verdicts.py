@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.files import write
+from tests.files import edit, write
 from tests.testing.recipe import FAULTY, FIX, TEST
 
 MENDED_IN_OTHER_WORDS = "def size():\n    block = 8 * 8\n    return block\n"
@@ -131,6 +131,31 @@ def test_assertions_cannot_be_switched_off(recipe, monkeypatch):
     monkeypatch.setenv("PYTHONOPTIMIZE", "1")
     recipe.patch(edit=FIX | {"replace": "return 63"}, merged="0.31.0")
     assert recipe.verdict() == (1, "failed")
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("", "failed"),
+        ("if __name__ == '__main__': pytest.main([__file__])", "failed"),
+        ("if __name__ == '__main__': raise SystemExit(pytest.main([__file__]))", "proved"),
+        ("test_size()", "proved"),
+    ],
+)
+def test_a_test_in_the_style_of_pytest_must_be_called(recipe, ending, expected):
+    test = f"import pytest, vllm.m\ndef test_size():\n    assert vllm.m.size() == 64\n{ending}"
+    recipe.patch(test)
+    assert recipe.verdict()[1] == expected
+    recipe.patch(test, merged="0.31.0")
+    assert recipe.verdict() == (1, "failed")
+
+
+def test_a_damaged_patch_is_not_proved(recipe):
+    recipe.patch()
+    recipe.run("apply", "fix")
+    edit(recipe.site / "vllm/m.py", "return 64", "return 8")
+    ran = recipe.test()
+    assert (ran.code, ran.out) == (1, "") and "fix is damaged" in ran.err
 
 
 @pytest.mark.parametrize("command", ["check", "diff", "apply", "show", "revert"])
