@@ -47,9 +47,10 @@ jobs:
           python-version: "3.12"
       - name: Install patcher
         run: python -m pip install "./$PATCHER_SOURCE"
-      - name: Install the newest vLLM
+      - name: Install vLLM's dependencies
         run: |
           python -m venv "$RUNNER_TEMP/vllm"
           "$RUNNER_TEMP/vllm/bin/pip" install --no-cache-dir vllm
-      - name: Run the patches' tests
-        run: patcher test --target "$RUNNER_TEMP/vllm"
+      # The release is named, since pip falls back on an older one if it cannot install the newest.
+      - name: Run the patches' tests on the newest release
+        run: patcher test --target 'vllm>=0.11' --python "$RUNNER_TEMP/vllm"
