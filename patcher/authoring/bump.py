@@ -168,7 +168,7 @@ class _Rebase:
             base = upper.past.stacked
             rests_on_it = base and patch in patches_under(upper.patch, base.patches)
             if base and rests_on_it and not base.fit(upper.patch, without=[patch.id]):
-                yield Pin.on(base, f"merging {name}")
+                yield Pin.for_merging(base, name)
         if base := rebased.past.stacked:
             if patch.diff_path and patch.diff_path.is_symlink():
                 yield Pin.on(base, "those who use the file that it links to")

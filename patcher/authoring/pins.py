@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -25,6 +25,9 @@ from patcher.registry.textfile import decode, read_bytes, read_text
 from patcher.targets.kinds import open_target
 from patcher.targets.target import TargetOptions
 
+_FOR_MERGING = "-base"
+"""What ends the label of a text that is kept only until the patches above it are merged."""
+
 
 @dataclass(frozen=True)
 class Pin:
@@ -36,6 +39,8 @@ class Pin:
     open: Callable[[], Stacked]
     may_break: bool = False
     """Whether it is only a base, where a patch may stop fitting but must not pass with less."""
+    suffix: str = ""
+    """What follows the version in the label of a text that is kept for it."""
 
     @cached_property
     def stacked(self) -> Stacked:
@@ -44,6 +49,10 @@ class Pin:
     @classmethod
     def on(cls, stacked: Stacked, user: str, *, may_break: bool = False) -> "Pin":
         return cls(user, list(stacked.patches.values()), lambda: stacked, may_break)
+
+    @classmethod
+    def for_merging(cls, stacked: Stacked, follower: str) -> "Pin":
+        return replace(cls.on(stacked, f"merging {follower}"), suffix=_FOR_MERGING)
 
     def has(self, patch: Patch) -> bool:
         """Return whether its patches include this one, or one that is a link to the same file."""
@@ -88,7 +97,7 @@ def bases_of_followers(new: Patch, others: Sequence[Patch], old: Patch, bump: Bu
     pins = []
     for name, past in trace(stuck, [*others, old], bump).items():
         if past.stacked and not past.stacked.fit(past.patch, without=[old.id]):
-            pins.append(Pin.on(past.stacked, f"merging {name}"))
+            pins.append(Pin.for_merging(past.stacked, name))
     return pins
 
 
@@ -112,7 +121,7 @@ def older_texts(old: Patch, new: Patch, pins: Iterable[Pin], *, same_code: bool 
             broken[place] = f"it no longer fits {place}"
             continue
         if source := was.as_loaded[old.id].diff_path:
-            new, change = _with_copy(new, source, pin.stacked.target)
+            new, change = _with_copy(new, source, pin)
             now = pin.stacked.fit(new)
         if not (source and now and (not same_code or _code_of(now) == _code_of(was))):
             raise PatchFailed(f"with the change it would not work as before on {place}, {pin.user}")
@@ -121,11 +130,38 @@ def older_texts(old: Patch, new: Patch, pins: Iterable[Pin], *, same_code: bool 
     return Kept(changes, [*notes, *broken.values()])
 
 
-def _with_copy(patch: Patch, source: Path, target: Target) -> tuple[Patch, FileChange]:
-    """Return a patch with a copy of a text as its older text for a target, and that new file."""
+def obsolete_texts(patches: Sequence[Patch], pins: Sequence[Pin], bump: Bump) -> list[FileChange]:
+    """Return the deletion of each text that was kept for a merge, and that nothing needs now.
+
+    `patches` are the whole recipe, as it is about to be saved.
+    """
+    kept = [
+        (patch, older.path)
+        for patch in patches
+        for label, older in patch.older.items()
+        if label.endswith(_FOR_MERGING) and older.path.exists()
+    ]
+    if not kept:
+        return []
+    on_target = Stacked(bump.target, patches)
+    deletions = []
+    for patch, path in kept:
+        above = [upper for upper in patches if patch in patches_under(upper, on_target.patches)]
+        if not all(map(on_target.fit, above)):
+            continue
+        users = [on_target, *(pin.stacked for pin in pins if pin.has(patch))]
+        plans = filter(None, (user.fit(patch) for user in users))
+        if all(made.as_loaded[patch.id].diff_path != path for made in plans):
+            deletions.append(FileChange(path, read_bytes(path), None))
+    return deletions
+
+
+def _with_copy(patch: Patch, source: Path, pin: Pin) -> tuple[Patch, FileChange]:
+    """Return a patch with a copy of a text as its older text for a pin, and that new file."""
     assert patch.diff_path
-    first = label_of(target)
-    labels = (first if number == 1 else f"{first}-{number}" for number in count(1))
+    target = pin.stacked.target
+    numbers = ("" if number == 1 else f"-{number}" for number in count(1))
+    labels = (label_of(target) + number + pin.suffix for number in numbers)
     label = next(label for label in labels if label not in patch.older)
     path = older_path(patch.diff_path, label)
     data = read_bytes(source)

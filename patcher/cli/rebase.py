@@ -7,13 +7,13 @@ from typer import Argument, Exit, Option
 
 from patcher.authoring.bases import Bump
 from patcher.authoring.bump import rebase_recipe
-from patcher.authoring.pins import pins_beside
+from patcher.authoring.pins import obsolete_texts, pins_beside
 from patcher.authoring.rebase_saving import file_changes
 from patcher.authoring.writer import write_all
 from patcher.cli import options
 from patcher.cli.pin import target_or_pin
 from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.patch import Selection
+from patcher.registry.patch import Patch, Selection
 from patcher.report.rebase import RebaseReport
 from patcher.report.setup import Setup, quoted
 from patcher.targets.kinds import locked_target, open_target
@@ -69,6 +69,9 @@ def rebase(
         bump = Bump(found, given, pin, setup.target_options, may_fetch=not no_base)
         pins = pins_beside(setup.config, setup.registry, setup.target_options, found)
         results = rebase_recipe(selection, bump, pins, only=patch_id, others=usual.selected)
+        saved = {rebased.patch.id: rebased.new for rebased in results if rebased.ok}
+        recipe = [saved.get(patch.id, patch) for patch in _with_skipped(usual, setup, skip)]
+        deletions = obsolete_texts(recipe, pins, bump) if write else []
     if patch_id and given and results[0].lacks_a_base:
         raise CannotRun(
             f"{patch_id} does not fit {given.location}. Give --base a release that it fits."
@@ -76,10 +79,11 @@ def rebase(
 
     own_patches = options.own_patches(setup, patch_dirs)
     if write:
-        write_all(file_changes(results, setup.registry.folders, own_patches))
+        write_all([*file_changes(results, setup.registry.folders, own_patches), *deletions])
     typed = [f"--set {quoted(assignment)}" for assignment in assignments or ()]
     typed += [f"--skip {name}" for name in skip or ()]
-    report = RebaseReport(setup, own_patches, write, base, typed, is_ahead_of_pin=bool(pin))
+    deleted = [change.path for change in deletions]
+    report = RebaseReport(setup, own_patches, write, base, typed, bool(pin), deleted)
     if as_markdown:
         report.print_markdown(results)
     elif patch_id:
@@ -88,6 +92,11 @@ def rebase(
         report.print_all(results, as_json=as_json)
     if not all(rebased.ok for rebased in results):
         raise Exit(PatchFailed.exit_code)
+
+
+def _with_skipped(usual: Selection, setup: Setup, skip: list[str] | None) -> list[Patch]:
+    """Return the whole recipe. A patch that is skipped today may still have to be merged."""
+    return [*usual.selected, *options.as_configured(setup, skip or ())]
 
 
 def _with_those_under(

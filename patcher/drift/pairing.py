@@ -29,7 +29,8 @@ class Pairing:
         self.new = new
         self.window = window or (range(len(old)), range(len(new)))
         old_rows, new_rows = self.window
-        found = code_differences(_part(old, old_rows), _part(new, new_rows))
+        self._old_keys, self._new_keys = _keys(old), _keys(new)
+        found = code_differences(_part(self._old_keys, old_rows), _part(self._new_keys, new_rows))
         self.changed = shifted(found, old_rows.start, new_rows.start)
         same = shifted(list(shared(found, len(old_rows))), old_rows.start, new_rows.start)
         self.kept = [Kept(was, now.start - was.start) for was, now in same]
@@ -55,8 +56,8 @@ class Pairing:
         """Upstream's changes, cut at each line of which only the indentation has changed."""
         pieces = []
         for old_rows, new_rows in self.changed:
-            old = [line.strip() for line in _part(self.old, old_rows)]
-            new = [line.strip() for line in _part(self.new, new_rows)]
+            old = [line.strip() for line in _part(self._old_keys, old_rows)]
+            new = [line.strip() for line in _part(self._new_keys, new_rows)]
             found = code_differences(old, new)
             for was, now in list(shared(found, len(old))):
                 found += [(was[at : at + 1], now[at : at + 1]) for at in range(len(was))]
@@ -95,6 +96,16 @@ def _meets(change: LineChange, rows: range) -> bool:
     if change.start == change.stop:
         return rows.start <= change.start <= rows.stop
     return rows.start < change.stop and change.start < rows.stop
+
+
+def _keys(lines: Sequence[str]) -> list[str]:
+    """Return the lines to compare, in which the end of a docstring differs from its start."""
+    keys = []
+    is_in_string = False
+    for line in lines:
+        keys.append(f"{line} (end)" if is_in_string and line.strip() == '"""' else line)
+        is_in_string ^= line.count('"""') % 2 == 1
+    return keys
 
 
 def _part(lines: Sequence[str], rows: range) -> Sequence[str]:

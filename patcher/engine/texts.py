@@ -21,8 +21,9 @@ def fitting_text(patch: Patch, drafts: Drafts, layer: int) -> Patch:
     """
     target = drafts.inventory.target
     texts = [patch, *(with_text(patch, older) for older in patch.older.values())]
-    if own := patch.older.get(label_of_version(target.version(target.package) or "")):
-        texts.insert(0, with_text(patch, own))
+    version = label_of_version(target.version(target.package) or "")
+    own = [older for label, older in patch.older.items() if f"{label}-".startswith(f"{version}-")]
+    texts[:0] = [with_text(patch, older) for older in own]
     return next((text for text in texts if _fits(text, drafts, layer)), patch)
 
 

@@ -39,6 +39,8 @@ class RebaseReport:
     selecting: Sequence[str]
     """The options that chose the patches and their values, quoted for a shell."""
     is_ahead_of_pin: bool
+    deleted: Sequence[Path]
+    """The older texts that were kept for a merge which is done."""
 
     def print_one(self, rebased: Rebased, *, as_json: bool) -> None:
         """Print the change to one patch, its proof, and what to do next."""
@@ -83,7 +85,7 @@ class RebaseReport:
                 row += [padding, Prose(remark, hang=state_width + 4)]
             show([row])
         show(_beneath_lines(results))
-        notes = map(Prose, _notes(results))
+        notes = map(Prose, self._notes(results))
         show(["", *notes, Prose(self._summary(results)), Prose(self._next(results))])
 
     def print_markdown(self, results: Sequence[Rebased]) -> None:
@@ -98,7 +100,7 @@ class RebaseReport:
             rows.append([f"`{rebased.patch.id}`", state, markdown.cell(_remark(rebased))])
         lines = [f"### Patches on {target.package} {version}", ""]
         lines += markdown.table(["Patch", "Result", "Note"], rows)
-        for note in _notes(results):
+        for note in self._notes(results):
             lines += ["", markdown.cell(note)]
         lines += ["", self._summary(results), markdown.cell(self._next(results))]
         for rebased in results:
@@ -142,6 +144,21 @@ class RebaseReport:
             return f"Next, if you have read the doubt above and it is no fault: {accept}"
         values = [option for option in self.selecting if option.startswith("--set")]
         return f"Next: {self._command('edit', first.waits_for or first.patch.id, *base, *values)}"
+
+    def _notes(self, results: Sequence[Rebased]) -> Iterator[str]:
+        """Yield what the changes mean for other pins, and each answer that is carried over."""
+        by_note = defaultdict(list)
+        for rebased in results:
+            if rebased.is_to_be_saved:
+                answers = dict.fromkeys(
+                    f"still accepted: {answer.doubt}" for answer in rebased.answers
+                )
+                for note in (*rebased.kept.notes, *answers):
+                    by_note[note].append(rebased.patch.id)
+        for note, ids in by_note.items():
+            yield f"{', '.join(ids)}: {note}"
+        for path in self.deleted:
+            yield f"Deleted {path.name}, which no merge needs any more."
 
     def _command(self, *words: str) -> str:
         return f"`{' '.join(['patcher', *words, *self.setup.arguments])}`"
@@ -187,11 +204,12 @@ class RebaseReport:
             yield "Nothing was written."
             return
         if not rebased.texts:
+            yield from self._notes([])
             yield f"{rebased.patch.id} has not drifted: there is nothing to rebase."
             return
         if rebased.merged:
             yield f"Upstream has had {rebased.patch.id} since {rebased.merged}."
-        yield from _notes([rebased])
+        yield from self._notes([rebased])
         path = self._destination(rebased)
         if self.write and rebased.patch.built_in:
             yield f"Wrote {path}, which replaces the built-in patch."
@@ -205,7 +223,7 @@ class RebaseReport:
     def _summary(self, results: Sequence[Rebased]) -> str:
         changed = sum(rebased.is_to_be_saved for rebased in results)
         if not changed:
-            summary = "Nothing was written."
+            summary = "No patch was changed." if self.deleted else "Nothing was written."
         elif self.write:
             summary = f"Saved {count(changed, 'patch')}."
         else:
@@ -276,18 +294,6 @@ def _steps(rebased: Rebased) -> Iterator[Line]:
         yield ["  ", (f"{step.what}: ", "bold"), *first]
         for line in rest:
             yield ["  ", *line]
-
-
-def _notes(results: Sequence[Rebased]) -> Iterator[str]:
-    """Yield what the changes mean for other pins, and each answer that is carried over."""
-    by_note = defaultdict(list)
-    for rebased in results:
-        if rebased.is_to_be_saved:
-            answers = dict.fromkeys(f"still accepted: {answer.doubt}" for answer in rebased.answers)
-            for note in (*rebased.kept.notes, *answers):
-                by_note[note].append(rebased.patch.id)
-    for note, ids in by_note.items():
-        yield f"{', '.join(ids)}: {note}"
 
 
 def _beneath_lines(results: Sequence[Rebased]) -> Iterator[Line]:

@@ -139,3 +139,12 @@ def test_no_line_of_either_side_is_lost_or_doubled(edits):
         assert result.count(f"line_{row} =") <= 3
         if our_edit in ("change", "drop"):
             assert f"line_{row} =" not in MARKED.sub(r"\3", result)
+
+
+def test_the_end_of_a_docstring_is_not_taken_for_its_start():
+    base = 'def slots():\n    """\n    Count them.\n    """\n    total = 0\n    return total\n'
+    ours = base.replace("    return", "    total += 1\n    return")
+    theirs = 'def slots():\n    """Count.\n\n    All of them.\n    """\n    return extra\n'
+    texts, _ = merged(base, ours, theirs)
+    (sides,) = MARKED.findall(texts["pool"])
+    assert not any('"""' in side for side in sides)
