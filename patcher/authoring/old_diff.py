@@ -39,7 +39,7 @@ class OldDiff:
     given: Mapping[str, bytes | None] = field(default_factory=dict)
     """What it makes of each file that it changes."""
     stuck: Collection[str] = ()
-    """The files in which it does not fit."""
+    """The files whose parts cannot stay."""
 
     @property
     def files(self) -> set[str]:

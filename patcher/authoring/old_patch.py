@@ -255,6 +255,9 @@ def old_diff(planned: Plan, patch_id: str, path: Path) -> OldDiff:
     for problem in outcome.problems:
         if problem.kind is Kind.MISS and isinstance(problem.part, FileDiff):
             stuck.add(problem.part.file)
+    # A diff that has to be mended also loses the files in which upstream has made its change.
+    if stuck:
+        stuck.update(part.file for part in parts if part.file not in given)
     return OldDiff(path, read_text(path), parts, given, stuck)
 
 
