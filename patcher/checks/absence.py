@@ -22,7 +22,7 @@ def passes_on_absence(plan: Plan) -> Iterator[Problem]:
         for match in outcome.matches:
             yield from _merely_absent(plan, outcome, match)
         for match in outcome.passed_over:
-            yield _missed_in_other_file(plan, outcome, match)
+            yield _missed_elsewhere(plan, outcome, match)
 
 
 def _merely_absent(plan: Plan, outcome: Outcome, match: Match) -> Iterator[Problem]:
@@ -42,13 +42,14 @@ def _merely_absent(plan: Plan, outcome: Outcome, match: Match) -> Iterator[Probl
         yield Problem(outcome.id, Kind.MERGED, message, lines, match.part)
 
 
-def _missed_in_other_file(plan: Plan, outcome: Outcome, match: Match) -> Problem:
-    """Doubt an edit with several files, of which a second one has its scope and not its anchor."""
+def _missed_elsewhere(plan: Plan, outcome: Outcome, match: Match) -> Problem:
+    """Doubt an edit with several places, of which a second one is there and lacks its anchor."""
     assert match.shape
-    message = f"`{match.edit}` passes in one of its files, but misses in {match.file}"
+    place = f"{match.scope} of {match.file}" if match.scope else match.file
+    message = f"`{match.edit}` passes in one place, but misses in {place}"
     lines = (
         *labelled("anchor", text_of(match.shape.anchor)),
-        f"If Python runs {match.scope or 'the code'} of that file, the fault may be there.",
+        "If Python runs that code, the fault may be there.",
     )
     about = code_of(match, plan.matched_source(outcome.id, match.file), plan)
     return Problem(outcome.id, Kind.DOUBT, message, lines, match.part, about=about)

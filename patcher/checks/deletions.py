@@ -81,11 +81,12 @@ def _stretches(edit: Evidence) -> Iterator[tuple[str, str, int, bool]]:
         code = snippet(match.file, text_of(shape.code))
         stripped = ([line.strip() for line in text.lines] for text in (anchor, code))
         for rows, new_rows in differences(*stripped):
-            # Where a pattern only changes its code, the matcher has looked for that in the scope.
-            old = "".join(anchor.lines[rows.start : rows.stop])
-            is_kept = any(Verbatim(code).copies(old, range(len(code.lines))))
-            if shape.deletes or not (new_rows or is_kept):
-                yield old, "", match.rows[0], is_inside_statement(anchor, rows.start)
+            if not (shape.deletes or len(rows) > len(new_rows)):
+                continue  # The matcher has looked for code that is only changed.
+            new = "".join(code.lines[new_rows.start : new_rows.stop])
+            for old in statements_of(match.file, "".join(anchor.lines[rows.start : rows.stop])):
+                if not any(Verbatim(code).copies(old, range(len(code.lines)))):
+                    yield old, new, match.rows[0], is_inside_statement(anchor, rows.start)
 
 
 def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:

@@ -27,7 +27,6 @@ from patcher.engine.problems import twin_question
 from patcher.engine.rewrite import ChangedFile
 from patcher.registry.patch import AppendEdit, EditShape, Hunk, TextEdit
 from patcher.syntax.bindings import FUNCTIONS
-from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import find_scope, find_text, split_name
 from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, is_python, without_ends
@@ -59,10 +58,10 @@ def _inferred_to_be_upstream(outcome: Outcome) -> list[Match]:
 def _result_that_never_runs(edit: Evidence) -> Iterator[Problem]:
     """Object to a result that would be refused as dead code if the patch had written it."""
     match, shape, patch = edit.match, edit.match.shape, edit.outcome.id
-    if not (isinstance(shape, EditShape) and isinstance(shape.code, Pattern)):
+    if not (is_python(match.file) and edit.source.parses):
         return
-    if shape.action not in ("replace", "append"):  # the rows of an insertion take in its anchor
-        return
+    if isinstance(shape, EditShape) and shape.action not in ("replace", "append"):
+        return  # The rows of an insertion take in its anchor.
     as_new = ChangedFile(edit.source, edit.source, {}, dict.fromkeys(match.covered, patch))
     for problem in (*redefined_below(as_new), *unreachable_code(as_new), *untaken_branches(as_new)):
         message = f"`{match.edit}` reads as upstream, but {problem.message}"

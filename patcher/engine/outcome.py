@@ -215,7 +215,7 @@ class Outcome:
     matches: list[Match] = field(default_factory=list)
     """The match that counts for each edit, whole file and hunk."""
     passed_over: list[Match] = field(default_factory=list)
-    """The misses of an edit that passes in one of its files, in the others that have its scope."""
+    """The misses of edits that pass in one place, in the others where they are looked for."""
     problems: list[Problem] = field(default_factory=list)
     """The worst come first."""
     doubts: list[Problem] = field(default_factory=list)

@@ -82,13 +82,22 @@ def _best_first(part: Edit | Need, matches: Sequence[Match]) -> list[Match]:
 
 
 def _passed_over(counted: Sequence[Match], matches: Sequence[Match]) -> Iterator[Match]:
-    """Yield the misses of each variant that counts, in its other files."""
+    """Yield a miss for each other place of an edit that may hold its fault too.
+
+    Those are the other files of the variant that counts and, if the edit seems to be upstream,
+    the scopes of its other variants.
+    """
     for best in counted:
-        if best.shape and isinstance(best.part, Edit) and len(best.part.shapes) > 1:
-            for other in _best_first(best.part, matches):
-                is_of_variant = other.shape and other.shape.variant == best.shape.variant
-                if is_of_variant and other is not best and other.fit in (Fit.MISS, Fit.GONE):
-                    yield other
+        if not (best.shape and isinstance(best.part, Edit) and len(best.part.shapes) > 1):
+            continue
+        places = {(best.file, best.scope)}
+        for other in _best_first(best.part, matches):
+            is_of_variant = other.shape and other.shape.variant == best.shape.variant
+            is_suspect = is_of_variant or (best.is_upstream and other.scope)
+            is_new = (other.file, other.scope) not in places
+            if is_new and is_suspect and other.fit in (Fit.MISS, Fit.GONE):
+                yield other
+            places.add((other.file, other.scope))
 
 
 def _any_has(matches: Sequence[Match], fit: Fit) -> bool:

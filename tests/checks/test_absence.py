@@ -54,3 +54,11 @@ def test_a_merged_version_is_doubted_while_one_edit_still_fits():
     text = "def size(n):\n    return n // {}\n"
     assert outcome(text.format(16), STEP, other, merged="0.30.0").state == "unsure"
     assert outcome(text.format(64), STEP, other, merged="0.30.0").state == "upstream"
+
+
+def test_a_variant_that_is_upstream_does_not_excuse_the_miss_of_another():
+    other = {"file": "vllm/n.py", "scope": "pages", "find": "n >> 4", "replace": "n >> 6"}
+    edit = {"variant": [STEP, other]}
+    assert outcome({FILE: FIXED, "vllm/n.py": ""}, edit).state == "upstream"
+    reworded = "def pages(count):\n    return count >> 4\n"
+    assert outcome({FILE: FIXED, "vllm/n.py": reworded}, edit).state == "unsure"

@@ -138,3 +138,14 @@ def test_an_answer_lapses_when_the_statement_turns_up_in_one_more_place():
     (answered,) = Memory(module("", twin)).accept(diff_of(module(CHECK), module()))
     assert state(module("", twin), answered) == "upstream"
     assert state(module("", twin + twin.replace("check", "more")), answered) == "unsure"
+
+
+def test_a_pattern_may_change_one_statement_and_take_out_the_next():
+    edit = {"find": "c = 0\nself.sync()\nd = 4", "replace": "c = 3\nd = 4"}
+    assert outcome(module(), edit).state == "upstream"
+    assert outcome(module("", "    self.sync()\n"), edit).state == "unsure"
+
+
+def test_a_hunk_whose_result_is_in_a_function_that_is_replaced_is_a_doubt():
+    change = diff_of(module(CHECK), module("    print(size)\n"))
+    assert state(module("    print(size)\n", "from vllm.n import start\n"), change) == "unsure"
