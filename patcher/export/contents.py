@@ -43,7 +43,7 @@ def contents_of(plan: Plan) -> "Exported":
         "stated_version": version_in(stated),
         "home": target.home().name if has_pth_file else None,
         "relies_on": {path: digest_of(target.read(path)) for path in sorted(read - changed)},
-        "tripwires": [(package, text.encode()) for package, text in tripwires],
+        "tripwires": tripwires,
         "routes": [list(map(_change, route)) for route in routes],
     }
 
@@ -74,12 +74,11 @@ def _routes(plan: Plan) -> Iterator[Sequence[Write]]:
 
 
 def _change(write: Write) -> "Change":
-    old, new = (write.old or b"").splitlines(True), (write.new or b"").splitlines(True)
-    offsets = [0, *accumulate(map(len, old))]
+    offsets = [0, *accumulate(map(len, (write.old or b"").splitlines(keepends=True)))]
     edits = []
     if write.new is not None:
-        old_texts, new_texts = ([line.decode("latin-1") for line in lines] for lines in (old, new))
-        for old_rows, new_rows in differences(old_texts, new_texts):
+        new = _lines_of(write.new)
+        for old_rows, new_rows in differences(_lines_of(write.old or b""), new):
             lines = new[new_rows.start : new_rows.stop]
             edits.append((offsets[old_rows.start], offsets[old_rows.stop], lines))
     return {
@@ -89,6 +88,10 @@ def _change(write: Write) -> "Change":
         "like": write.like,
         "edits": edits,
     }
+
+
+def _lines_of(content: bytes) -> list[str]:
+    return [line.decode(errors="surrogateescape") for line in content.splitlines(keepends=True)]
 
 
 def _tripwires(plan: Plan) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """The text of an exported file: what it is for, its plan as data, and the code that writes it."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,6 @@ from patcher.export.bundle import bundled
 from patcher.export.contents import FORMAT, contents_of
 
 _MARK = "# Made by `patcher export`"
-_WIDTH = 100
 
 _START = """\
 from __future__ import annotations
@@ -57,7 +57,8 @@ def text_of(plan: Plan, origin: str | None) -> str:
     """Return the file's text. `origin` names the target, unless that is only a local folder."""
     parts = [
         "".join(f"{line}\n" for line in _header(plan, origin)) + _START,
-        f"PLAN = {_literal(contents_of(plan))}\n",
+        # JSON is ASCII, and never has three bare quotes in a row, so nothing can end this string.
+        f'PLAN = r"""\n{json.dumps(contents_of(plan), indent=1)}\n"""\n',
         bundled("patcher.export.runner", "main"),
         _END,
     ]
@@ -92,16 +93,3 @@ def _comment(text: str) -> str:
     """Return one line of comment, whatever the text holds."""
     printable = "".join(character if character.isprintable() else " " for character in text)
     return "# " + re.sub(" +", " ", printable).strip()
-
-
-def _literal(value: object, indent: str = "") -> str:
-    """Return data as a Python literal in ASCII. What is too long for a line gets one an item."""
-    short = ascii(value)
-    inner = f"{indent}    "
-    if len(inner + short) <= _WIDTH or not isinstance(value, dict | list | tuple):
-        return short
-    if isinstance(value, dict):
-        items = [f"{key!a}: {_literal(item, inner)}" for key, item in value.items()]
-    else:
-        items = [_literal(item, inner) for item in value]
-    return short[0] + "\n" + "".join(f"{inner}{item},\n" for item in items) + indent + short[-1]

@@ -7,6 +7,7 @@ standard library alone.
 import hashlib
 import importlib.machinery
 import importlib.util
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
         old: str | None
         new: str | None
         like: str | None
-        edits: list[tuple[int, int, list[bytes]]]
+        edits: list[tuple[int, int, list[str]]]
         """The offsets in the old bytes at which each edit starts and ends, and its new lines."""
 
     class Exported(TypedDict):
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
         """The kind of folder that the package must lie in, where a patch depends on that."""
         relies_on: dict[str, str | None]
         """The digests of the files that the plan has read, and does not change."""
-        tripwires: list[tuple[str, bytes]]
+        tripwires: list[tuple[str, str]]
         """Each package with a text that only the files named elsewhere here may have."""
         routes: list[list[Change]]
         """The writes in their order, from each state of the build that is known."""
@@ -56,8 +57,9 @@ _MOST_DIFFERENCES = 10
 _INTERRUPTED = 130
 
 
-def main(exported: "Exported", arguments: Sequence[str]) -> int:
-    """Patch the install, and return the exit code."""
+def main(plan: str, arguments: Sequence[str]) -> int:
+    """Write a plan, which is JSON, to the install. Return the exit code."""
+    exported: Exported = json.loads(plan)
     usage = f"usage: python3 {sys.argv[0]} [SITE-PACKAGES]"
     try:
         if any(argument in ("-h", "--help") for argument in arguments):
@@ -148,10 +150,11 @@ def _other_code(exported: "Exported", install: Layout) -> Iterator[str]:
             yield _how_it_differs(path, content)
     changed = {change["path"] for route in exported["routes"] for change in route}
     for name, text in exported["tripwires"]:
+        wanted = text.encode()
         for path in install.files(name):
             is_known = path in changed or path in exported["relies_on"]
-            if path.endswith(".py") and not is_known and text in (install.read(path) or b""):
-                yield f"{path} has a new use of {text.decode()!r}"
+            if path.endswith(".py") and not is_known and wanted in (install.read(path) or b""):
+                yield f"{path} has a new use of {text!r}"
 
 
 def _follow(route: Sequence["Change"], install: Layout) -> tuple[list[Write], list[str]]:
@@ -176,10 +179,10 @@ def _follow(route: Sequence["Change"], install: Layout) -> tuple[list[Write], li
     return writes, misfits
 
 
-def _edited(old: bytes, edits: Sequence[tuple[int, int, list[bytes]]]) -> bytes:
+def _edited(old: bytes, edits: Sequence[tuple[int, int, list[str]]]) -> bytes:
     pieces, position = [], 0
     for start, end, lines in edits:
-        pieces += [old[position:start], *lines]
+        pieces += [old[position:start], "".join(lines).encode(errors="surrogateescape")]
         position = end
     return b"".join([*pieces, old[position:]])
 

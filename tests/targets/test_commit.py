@@ -19,7 +19,7 @@ PLAN = [HELPER, HOOK, EDIT, DELETION]
 
 
 def inverse(writes):
-    return [replace(write, old=write.new, new=write.old) for write in reversed(writes)]
+    return [write._replace(old=write.new, new=write.old) for write in reversed(writes)]
 
 
 def test_a_plan_lands_and_its_inverse_gives_back_every_byte(site, install):
