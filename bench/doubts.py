@@ -15,6 +15,7 @@ import ast
 import difflib
 import gc
 import random
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -58,7 +59,8 @@ def changed_files(old: str, new: str) -> Iterator[tuple[str, list[str], list[str
     random.Random(0).shuffle(paths)
     for path in paths:
         before, after = release(old).read(path), release(new).read(path)
-        if before and after and before != after:
+        # difflib makes a broken diff of a file that lacks its last line end.
+        if before and after and before != after and before[-1:] == after[-1:] == b"\n":
             yield path, list(split_lines(before.decode())), list(split_lines(after.decode()))
 
 
@@ -164,7 +166,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--tuning", action="store_true", help="use the bumps that were tuned on")
-    parser.add_argument("--each", type=int, default=20, help="changes for each bump")
+    parser.add_argument("--each", type=int, default=16, help="changes for each bump")
     parser.add_argument("--verbose", action="store_true", help="print each fault")
     arguments = parser.parse_args()
     gc.set_threshold(200_000)
@@ -175,6 +177,7 @@ def main() -> int:
         for part in arguments.parts or PARTS:
             PARTS[part](f"0.{minor}.0", f"0.{minor + 1}.0", tally, arguments.each)
         release.cache_clear()
+        print(f"0.{minor + 1}.0 is done", file=sys.stderr)
     for name, number in sorted(tally.items()):
         print(f"{name}: {number}")
 
