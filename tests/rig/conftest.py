@@ -12,7 +12,7 @@ from tests.rig.environment import NotPrepared, environment
 PINNED_RELEASE = "0.31.0"
 # The newest release that the rig knows whose default model runner is V1.
 V1_RELEASE = "0.27.1"
-# This release cannot end a chunk of a prompt inside a mamba block by itself.
+# This release cannot end a chunk inside a mamba block, and beside a drafter its hits are too long.
 OLDER_RELEASE = "0.24.0"
 IS_SAMPLE = os.environ.get("RIG_SAMPLE") == "1"
 

@@ -5,15 +5,25 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.rig.conftest import PINNED_RELEASE
 from tests.rig.environment import HERE, REQUIREMENTS
 
 CHECKOUT = HERE.parents[1]
-SOURCES = ("patcher", "patches", "tests", "pyproject.toml", "setup.py", "README.md")
+TO_BUILD_PATCHER = ("patcher", "patches", "pyproject.toml", "setup.py", "README.md")
+TO_RUN_TESTS = (
+    "patches",
+    "pyproject.toml",
+    "tests/conftest.py",
+    "tests/device",
+    "tests/files.py",
+    "tests/memory.py",
+    "tests/rig",
+)
 # These are built for one another and for the machine's driver, so the machine brings them.
-COMES_WITH_TORCH = ("torch", "torchaudio", "torchvision", "triton")
+COMES_WITH_TORCH = ("torch", "torchaudio", "torchvision")
 
 RUN = """\
 #!/bin/sh
@@ -40,18 +50,7 @@ exec "$python" -m pytest "$@"
 
 
 def prepare(folder, release, python_version, platform=None, gpu=False):
-    """Fill a new folder with this checkout, a release, and all that they need but torch."""
-    folder.mkdir(parents=True)
-    checkout = folder / "checkout"
-    checkout.mkdir()
-    for name in SOURCES:
-        if (CHECKOUT / name).is_dir():
-            without_bytecode = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(CHECKOUT / name, checkout / name, ignore=without_bytecode)
-        else:
-            shutil.copy(CHECKOUT / name, checkout)
-    left_out = folder / "left-out.txt"
-    left_out.write_text("\n".join(COMES_WITH_TORCH))
+    """Fill a new folder with patcher, the rig, a release, and all that they need but torch."""
 
     def install(into, *arguments):
         command = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable]
@@ -60,10 +59,17 @@ def prepare(folder, release, python_version, platform=None, gpu=False):
             command += ["--python-platform", platform]
         subprocess.run([*command, "--quiet", "--link-mode=copy", *arguments], check=True)
 
-    needs = ["--requirements", REQUIREMENTS]
+    needs, left_out = ["--requirements", REQUIREMENTS], COMES_WITH_TORCH
     if gpu:
-        needs = [f"vllm=={release}"]
-    install("packages", "--excludes", left_out, checkout, "pytest", *needs)
+        # The faked device needs a certain Triton, and a real one that of its torch.
+        needs, left_out = [f"vllm=={release}"], (*COMES_WITH_TORCH, "triton")
+    _copy(TO_RUN_TESTS, folder / "checkout")
+    with tempfile.TemporaryDirectory() as scratch:
+        # A build leaves files in its source.
+        source, excludes = Path(scratch, "source"), Path(scratch, "excludes.txt")
+        _copy(TO_BUILD_PATCHER, source)
+        excludes.write_text("\n".join(left_out))
+        install("packages", "--excludes", excludes, source, "pytest", *needs)
     install(f"vllm-{release}", "--no-deps", f"vllm=={release}")
     # The tests must import the copy of vLLM that they patch, and no other.
     for copy in [*folder.glob("packages/vllm"), *folder.glob("packages/vllm-*.dist-info")]:
@@ -72,6 +78,16 @@ def prepare(folder, release, python_version, platform=None, gpu=False):
     run = folder / "run"
     run.write_text(RUN.format(python_version=python_version, release=shlex.quote(release)))
     run.chmod(0o755)
+
+
+def _copy(names, folder):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if (CHECKOUT / name).is_dir():
+            without_bytecode = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(CHECKOUT / name, folder / name, ignore=without_bytecode)
+        else:
+            shutil.copy(CHECKOUT / name, folder / name)
 
 
 def main():

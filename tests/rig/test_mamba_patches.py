@@ -64,12 +64,15 @@ def test_without_chunk_align_it_does_not_until_upstream_mends_that(built, tmp_pa
     assert (hit["tokens"] == miss["tokens"]) == is_mended_upstream(rig)
 
 
-def test_an_older_release_serves_what_it_did_and_also_narrow_steps(built_older, tmp_path):
+def test_on_an_older_release_even_equal_blocks_need_the_patch(built_older, tmp_path):
     rig = Rig.create(built_older, tmp_path)
     # With no smaller block, this is a launch that needs no overlay.
-    unpatched = hit_and_miss(rig, set_up="lengthen_the_memory")
-    assert hit_and_miss(rig.patch(), set_up="lengthen_the_memory") == unpatched
-
-    hit, miss = hit_and_miss(rig, step=48)
+    wrong_hit, unpatched_miss = hit_and_miss(rig, set_up="lengthen_the_memory")
+    assert wrong_hit["tokens"] != unpatched_miss["tokens"]
+    hit, miss = hit_and_miss(rig.patch(), set_up="lengthen_the_memory")
     assert hit["cached"] >= MAMBA_BLOCK
-    assert hit["tokens"] == miss["tokens"] == unpatched[1]["tokens"]
+    assert hit["tokens"] == miss["tokens"] == unpatched_miss["tokens"]
+
+
+def test_an_older_release_serves_steps_that_are_narrower_than_a_mamba_block(built_older, tmp_path):
+    assert_a_right_hit(Rig.create(built_older, tmp_path).patch(), step=48)
