@@ -1,6 +1,7 @@
 """An edit that fits may still miss the code that it is meant for. That is never certain."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,6 +20,8 @@ from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, STRING, is_python
 
 _SLASHES_COMMENT = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+_PROSE = re.compile(r"\s*\(?\w+\)?\s*")
+"""A single word parses as code, and is more likely a part of a sentence."""
 _FEWEST_WORDS = 2
 """An anchor with fewer words cannot be told from other code."""
 
@@ -87,7 +90,8 @@ def _is_in_comment(source: Source, offset: int, text: str) -> bool:
 
 
 def _is_code_in_docstring(source: Source, offset: int, text: str) -> bool:
-    is_code = snippet(source.path, dedent(text).strip()).parses
+    code = snippet(source.path, dedent(text).strip())
+    is_code = code.parses and not _PROSE.fullmatch(text)
     if not (source.masked[offset] == STRING and is_code and source.parses):
         return False
     strings = (node for node in ast.walk(source.tree) if isinstance(node, ast.Expr))

@@ -50,6 +50,7 @@ def judge(
 
     for problem in (*_problems(drifts, matches, failed), *_doubts(drifts, counted)):
         outcome.add(problem)
+    outcome.notes += _notes_on_only_with(counted, inventory)
     if failed and (patch.unaffected or patch.merged):
         outcome.notes += disagreeing_versions(inventory, inventory.package_of(failed[0].file))
     if upstream and has_sites:
@@ -85,15 +86,16 @@ def _passed_over(counted: Sequence[Match], matches: Sequence[Match]) -> Iterator
     """Yield a miss for each other place of an edit that may hold its fault too.
 
     Those are the other files of the variant that counts and, if the edit seems to be upstream,
-    the scopes of its other variants.
+    the scopes of its other variants. A variant that has only `fixed` speaks for them all.
     """
     for best in counted:
         if not (best.shape and isinstance(best.part, Edit) and len(best.part.shapes) > 1):
             continue
+        was_made = best.is_upstream and isinstance(best.shape, EditShape)
         places = {(best.file, best.scope)}
         for other in _best_first(best.part, matches):
             is_of_variant = other.shape and other.shape.variant == best.shape.variant
-            is_suspect = is_of_variant or (best.is_upstream and other.scope)
+            is_suspect = is_of_variant or (was_made and other.scope)
             is_new = (other.file, other.scope) not in places
             if is_new and is_suspect and other.fit in (Fit.MISS, Fit.GONE):
                 yield other
@@ -163,13 +165,13 @@ def _doubts(drifts: Drifts, matches: Sequence[Match]) -> Iterator[Problem]:
         if match.splits_name:
             message = f"the text of `{match.edit}` matches only a part of `{match.splits_name}`"
             yield drifts.doubt(match, message)
-        edit = match.part
-        if isinstance(edit, Edit) and match.found and _lacks_its_text(edit, drifts.inventory):
-            yield drifts.doubt(
-                match,
-                f"`{match.edit}` fits, yet its `only_with` text is nowhere, so a release that "
-                "loses the anchor would pass for unaffected. Correct `only_with`.",
-            )
+
+
+def _notes_on_only_with(matches: Sequence[Match], inventory: Inventory) -> Iterator[str]:
+    """Point out an `only_with` that may be misspelled. That shows only while the anchor fits."""
+    for match in matches:
+        if isinstance(match.part, Edit) and match.found and _lacks_its_text(match.part, inventory):
+            yield f"`{match.edit}` fits, although its `only_with` text is nowhere"
 
 
 def _site_counts(matches: Sequence[Match], line_of: LineOf) -> Iterator[SiteCount]:

@@ -38,3 +38,11 @@ def test_a_site_that_upstream_has_mended_hides_no_reworded_one():
     assert "much like" not in outcome(text, edit).detail
     found = outcome(text + "    div(n, step=16)\n", edit)
     assert "div(n, step=16)" in "".join(found.problems[-1].lines)
+
+
+@pytest.mark.parametrize(
+    ("text", "state"), [("LIMIT = 16", "unsure"), ("It was 16", "pending"), ("(16)", "pending")]
+)
+def test_exact_text_that_is_found_only_in_a_docstring_is_doubted_if_it_is_code(text, state):
+    edit = {"find_text": text, "replace": text.replace("16", "64")}
+    assert outcome(f'"""Once: {text} or so."""\nLIMIT = 1 << 4\n', edit).state == state

@@ -198,6 +198,6 @@ def test_exact_text_is_doubted_where_it_splits_a_name():
     assert "only a part of `MAX_LIMIT`" in outcome("MAX_LIMIT = 16\n", LIMIT).problems[0].message
 
 
-def test_an_only_with_text_that_is_nowhere_is_doubted_while_the_anchor_fits():
-    assert not outcome(FITS, STEP | {"only_with": "def size"}).fails
-    assert "`only_with`" in outcome(FITS, STEP | {"only_with": "def  size"}).problems[0].message
+def test_an_only_with_text_that_is_nowhere_is_pointed_out_while_the_anchor_fits():
+    assert not outcome(FITS, STEP | {"only_with": "def size"}).notes
+    assert "`only_with`" in outcome(FITS, STEP | {"only_with": "def  size"}).notes[0]
