@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 GROUPS = {
     "Patch an install": ("apply", "check", "accept", "diff", "revert", "export"),
-    "Find and write patches": ("list", "show", "new", "test"),
+    "Find and write patches": ("list", "show", "edit", "save", "new", "test"),
     "Move to another release": ("rebase", "matrix", "cache"),
     "Serve": ("run", "watch"),
 }
@@ -57,6 +57,14 @@ EXAMPLES = {
     },
     "list": {"List the patches that a configuration can select": "list --config qwen.toml"},
     "show": {"Show a built-in patch": "show memory-cap"},
+    "edit": {
+        "Write a new patch, or change one": "edit my-fix --target vllm==0.31.0",
+        "After a bump: open the first patch that needs you": "edit",
+    },
+    "save": {
+        "Make the patch give what patcher-edit/ holds": "save",
+        "Save a new patch as a diff": "save --diff",
+    },
     "new": {
         "Turn your edits of the installed files into patches/my-fix": "new my-fix --apply",
         "Turn a diff into anchors, with no vLLM installed": (

@@ -26,6 +26,8 @@ COMMANDS = {
     "show": "catalogue.show",
     "new": "new.new",
     "test": "testing.test",
+    "edit": "edit.edit",
+    "save": "edit.save",
     "rebase": "rebase.rebase",
     "matrix": "releases.matrix",
     "cache": "releases.cache",
