@@ -26,7 +26,8 @@ from patcher.syntax.text import decode, indentation, is_python
 _DEFINED = re.compile(r"(?:\s*@.*?\n)??\s*(?:async +)?(?:def|class) +(\w+)", re.DOTALL)
 _ASSIGNED = re.compile(r"(\w+) *(?::[^=]*)?=(?!=)")
 _GUARD = re.compile(r"""assert .*?(?=,[\s(]*f?['"]|\Z)|if .*?:(?=\s+raise\b)""", re.DOTALL)
-"""The test of an `assert` or of an `if` that raises. Its message may be reworded as it moves."""
+"""The test of an `assert` or of an `if` that raises. It is known by that, or by its message."""
+_MESSAGE = re.compile(r'"[^"\n]+ [^"\n]+"')
 _NO_CODE = ("pass", "...")
 
 _Copy = tuple[Source, range]
@@ -110,9 +111,11 @@ def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:
 
 
 def _in_source(removed: _Removed, source: Source, rows: range) -> Iterator[range]:
-    if guard := _GUARD.match(removed.code.lstrip()):
-        return Verbatim(source).copies(guard[0], rows, whole_lines=False)
-    return Verbatim(source).copies(removed.code, rows)
+    if guard := _GUARD.match(removed.code, len(indentation(removed.code))):
+        for part in (guard[0], *_MESSAGE.findall(removed.code, guard.end())[:1]):
+            yield from Verbatim(source).copies(part, rows, whole_lines=False)
+    else:
+        yield from Verbatim(source).copies(removed.code, rows)
 
 
 def _namesakes(removed: _Removed, source: Source) -> Iterator[range]:

@@ -6,7 +6,7 @@ case, since its anchor goes on fitting once it is merged.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from textwrap import dedent
 
@@ -24,6 +24,10 @@ from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
 from patcher.registry.patch import AppendEdit, EditShape
+from patcher.syntax.bindings import FUNCTIONS
+from patcher.syntax.differences import differences
+from patcher.syntax.sites import Definition
+from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, is_python
 
 _IS_A_CLOSE_COPY = 0.9
@@ -35,6 +39,9 @@ _FEWEST_WORDS = 8
 """Shorter code is often repeated in one function."""
 _ASSIGNMENT = re.compile(r"([\w.]+)(?::[^=]+)? = (.*)")
 _TEST_OR_COMMENT = re.compile(r"(?:el)?if .*:$|#(?: +\S+){3,}$")
+
+_Search = Callable[[Evidence, str], range | None]
+"""A function that returns the rows of a copy of an edit's new code, if it finds one."""
 
 
 def reworded_copies(plan: Plan) -> Iterator[Problem]:
@@ -60,17 +67,30 @@ def _reworded_copy_of(edit: Evidence) -> Problem | None:
 
 
 def _copies_of_insertions(edit: Evidence) -> Iterator[Problem]:
-    searches = (_exact_copy, _copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
-    for before, after in before_and_after(edit.match):
-        if before:
-            continue
-        if rows := next(filter(None, (search(edit, after) for search in searches)), None):
+    for code, searches in _insertions(edit.match):
+        if rows := next(filter(None, (search(edit, code) for search in searches)), None):
             message = f"the scope of `{edit.match.edit}` has much the same code already"
-            yield edit.doubt(Kind.MERGED, message, rows, *side_by_side(after, edit.code_at(rows)))
+            yield edit.doubt(Kind.MERGED, message, rows, *side_by_side(code, edit.code_at(rows)))
+
+
+def _insertions(match: Match) -> Iterator[tuple[str, Sequence[_Search]]]:
+    """Yield the code that an edit inserts, with the ways to look for it."""
+    for before, after in before_and_after(match):
+        if not before:
+            yield (
+                after,
+                (_exact_copy, _copy_with_every_word, _copy_in_its_place, _line_that_opens_alike),
+            )
+        elif match.shape:  # A `replace` may repeat its anchor, and add lines to it.
+            old, new = ([line.strip() for line in code.splitlines()] for code in (before, after))
+            for rows, new_rows in differences(old, new):
+                if not rows:
+                    added = after.splitlines()[new_rows.start : new_rows.stop]
+                    yield "\n".join(added), (_exact_copy,)
 
 
 def _exact_copy(edit: Evidence, code: str) -> range | None:
-    """Return the rows of the very statements of an insertion, where its scope has them."""
+    """Return the rows of the very statements of an insertion, in its function or one it calls."""
     source, row = edit.source, edit.match.rows[0]
     if edit.match.hunk:
         row = next(pieces(edit.match.hunk, row))[0].start
@@ -79,11 +99,19 @@ def _exact_copy(edit: Evidence, code: str) -> range | None:
     if is_import or "$" in code or isinstance(edit.match.shape, AppendEdit):
         return None
     for rows in Verbatim(source).copies(code, range(len(source.lines))):
-        if edit.explained.isdisjoint(rows) and not is_inside_statement(source, rows.start):
-            holders = (definition_at(source, row), definition_at(source, row - 1))
-            if definition_at(source, rows.start) in holders:
-                return rows
+        if not edit.explained.isdisjoint(rows) or is_inside_statement(source, rows.start):
+            continue
+        ours = (definition_at(source, row), definition_at(source, row - 1))
+        theirs = definition_at(source, rows.start)
+        if theirs in ours or any(_calls(source, function, theirs) for function in ours):
+            return rows
     return None
+
+
+def _calls(source: Source, caller: Definition | None, called: Definition | None) -> bool:
+    if not (isinstance(caller, FUNCTIONS) and isinstance(called, FUNCTIONS)):
+        return False
+    return called.name != caller.name and source.mentions(caller, f"{called.name}(")
 
 
 def _copy_of_change(edit: Evidence, before: str, after: str) -> range | None:

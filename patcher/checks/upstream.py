@@ -19,6 +19,7 @@ from patcher.checks.redefined import redefined_below
 from patcher.checks.unreachable import unreachable_code
 from patcher.checks.untaken import untaken_branches
 from patcher.drift.copies import Copy, share_in_order, words_of
+from patcher.drift.verbatim import Verbatim
 from patcher.engine.hunks import place_hunks
 from patcher.engine.match import match_shape
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem, State
@@ -156,6 +157,8 @@ def _reworded_or_moved(edit: Evidence) -> Iterator[Problem]:
         copy = edit.copy_of(before)
         if not (copy and _may_be_the_anchor(edit, before, after, copy)):
             copy = _in_called_function(edit, before)
+        if copy and not after and any(Verbatim(source).copies(before, copy.rows)):
+            continue  # `moved_deletions` asks about that.
         if copy:
             message = f"`{match.edit}` reads as upstream, but the code that it mends may live on"
             shown = side_by_side(before, edit.code_at(copy.rows), "anchor")

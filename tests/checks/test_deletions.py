@@ -34,6 +34,10 @@ GUARD = '    if size > 4:\n        raise ValueError("too large")\n'
     ("removed", "later"),
     [
         (CHECK, CHECK),
+        (
+            CHECK,
+            'def check(size):\n    if size & 127:\n        raise OSError("unsupported size")\n',
+        ),
         (CHECK, "    assert (\n        size % 128 == 0\n    ), 'unsupported size'  # why\n"),
         (CHECK, f"    if g:\n    {CHECK}"),
         (CHECK, f"\n\ndef check(size):\n{CHECK}"),
@@ -57,6 +61,11 @@ def test_a_statement_that_has_moved_is_a_doubt(removed, later, instead):
     deletion = diff_of(module(removed), module(instead))
     assert state(module(instead), deletion) == "upstream"
     assert state(module(instead, later), deletion) == "unsure"
+
+
+def test_one_moved_statement_is_one_question():
+    (found,) = Memory(module("", CHECK)).plan(diff_of(module(CHECK), module())).outcomes
+    assert len(found.problems) == 1
 
 
 @pytest.mark.parametrize(

@@ -41,3 +41,16 @@ def test_a_short_insertion_that_upstream_has_further_down_is_a_doubt(line):
 def test_a_keyword_that_upstream_passes_already_is_said_to_be_upstreams():
     edit = {"find": "dict($$$A)", "replace": "dict($$$A, edge=1)"}
     assert "upstream may have merged" in outcome("x = dict(a=1, edge=2)\n", edit).detail
+
+
+def test_an_insertion_that_upstream_has_in_a_function_that_is_called_is_a_doubt():
+    line = "    self.n += 1\n"
+    later = module("", f"    self.count()\ndef count(self):\n{line}")
+    assert Memory(later).states(diff_of(module(), module(line))) == {"p": "unsure"}
+
+
+@pytest.mark.parametrize(("key", "indent"), [("find", ""), ("find_text", "    ")])
+def test_an_insertion_that_is_written_as_a_replacement_counts_too(key, indent):
+    edit = {key: "a = 1", "replace": f"a = 1\n{indent}self.n += 1"}
+    assert outcome(module(), edit).state == "pending"
+    assert outcome(module("", "    self.n += 1\n"), edit).state == "unsure"
