@@ -41,6 +41,8 @@ class Invocation:
     """This names what picks the Python or its path where that cannot be followed, as `uv` does."""
     is_guess: bool = False
     """This is true if nothing in the command names a Python, so that PATH has to stand in."""
+    document: str = ""
+    """This is the here-document that it reads."""
     scripts: tuple[str, ...] = ()
     """These are the files of shell scripts that have been followed to get here."""
 

@@ -27,6 +27,7 @@ _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done",
 _WORDS = {*SHELLS, *PLAIN_WRAPPERS, *USER_WRAPPERS, *CHOOSERS, *_KEYWORDS, "--", "-", ".", ""}
 _WORDS |= {"env", "exec", "export", "cd", "source", "set", "pipefail", "for", "in", "[", "]", ">"}
 _WORDS |= {"vllm", "serve", "ray", "start", "run", "pip", "install", "true", "false", "auto"}
+_WORDS |= {"-O0", "-O1", "-O2", "-O3"}
 
 _USUAL_NAMES = {"model", "served_model_name", "dtype", "kv_cache_dtype", "quantization", "host"}
 _USUAL_NAMES |= {"max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes", "config"}
@@ -51,7 +52,9 @@ _FLAG = re.compile(r"(--[A-Za-z][\w-]*|-[A-Za-z]{1,4})((?:\.[\w-]+)*\+?)(?:=(.*)
 _ASSIGNMENT = re.compile(r"([A-Z_][A-Z\d_]*|[a-z_]+)=(?!=*$)(.*)", re.DOTALL)
 _REFERENCE = r"\$(?:\w+|@|\{\w+(?:\[@\])?\})"
 _NUMBER = re.compile(r"-?\d{1,5}(\.\d{1,4})?[kKmMgGs]?|\d{1,3}([,-]\d{1,3})+|(?i:true|false)")
-_PATH = re.compile(rf"(~|\.\.?|{_REFERENCE})?/[a-z_.][a-z\d_.-]*(/[\w.*-]*)*|[\w-]+\.(py|sh|ya?ml)")
+_PATH = re.compile(
+    rf"(~|\.\.?|{_REFERENCE}|(?=/.*/))/[a-z_.][a-z\d_.-]*(/[\w.*-]*)*|[\w-]+\.(py|sh|ya?ml)"
+)
 _PLAIN_TEXT = re.compile(rf"(?:[\w ./,+~-]|{_REFERENCE})*")
 _ADDRESS = re.compile(r"([a-z][a-z\d+]*://)(.*@)?([\w.-]+(?::\d{1,5})?)([/?#].*)?", re.DOTALL)
 

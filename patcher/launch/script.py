@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from patcher.launch.invocation import Invocation
 from patcher.launch.shell_state import ShellState, Value, after_built_in, printed_by
@@ -41,9 +42,9 @@ def script_in(file: str) -> str | None:
 
 
 class Shell:
-    """Hands each program that a script may start to `start`, with its here-document."""
+    """Hands each program that a script may start to `start`."""
 
-    def __init__(self, start: Callable[[Invocation, str], None]) -> None:
+    def __init__(self, start: Callable[[Invocation], None]) -> None:
         self._start = start
         self._commands = 0
         self._depth = 0
@@ -56,7 +57,7 @@ class Shell:
             return self._call(parse(script), state)
         except ShellError:
             state = state.unclear("a script that patcher cannot read")
-            self._start(state.running(["sh"]), "")
+            self._start(state.running(["sh"]))
             return [state]
 
     def _call(self, body: Script, state: ShellState) -> list[ShellState]:
@@ -120,7 +121,7 @@ class Shell:
         for redirection in command.redirections:
             document += redirection.document
             if redirection.writes:
-                self._start(state.running([WRITES, *self._fields([redirection.target], state)]), "")
+                self._start(state.running([WRITES, *self._fields([redirection.target], state)]))
         written = list(command.words)
         inner = state
         while written and (assignment := _ASSIGNMENT.fullmatch(written[0])):
@@ -143,7 +144,8 @@ class Shell:
             return [state]
         if (states := self._in_this_shell(words, state, inner)) is not None:
             return states
-        self._start(inner.running(words[words[0] == "exec" :]), document)
+        call = inner.running(words[1:] if words[0] == "exec" else words)
+        self._start(replace(call, document=document))
         return [] if words[0] == "exec" else [replace(state, succeeded=None)]
 
     def _in_this_shell(
@@ -212,10 +214,10 @@ class Shell:
         """Return the arguments that words become, with patterns of file names filled in."""
         variables = variables or dict(state.variables)
         fields = []
-        for word in words:
+        for word in chain.from_iterable(map(_without_braces, words)):
             for field in fields_of(word, variables, partial(self._printed, state)):
                 files = []
-                if "*" in field and UNSURE not in field and word[-1] not in "'\"":
+                if re.search("[*?]", field) and UNSURE not in field and word[-1] not in "'\"":
                     files = sorted(glob.glob(field, root_dir=state.call.folder))
                 fields += files or [field]
         return fields
@@ -224,15 +226,23 @@ class Shell:
         """Return what a `$(…)` prints, where its last command is a known one."""
         calls: list[Invocation] = []
         start = self._start
-        self._start = lambda call, _: calls.append(call)
+        self._start = calls.append
         try:
             self._text(script, state)
         finally:
             self._start = start
         for call in calls:
-            start(call, "")
+            start(call)
         programs = [call for call in calls if call.program != WRITES]
         return printed_by(programs[0]) if len(programs) == 1 else None
+
+
+def _without_braces(word: str) -> list[str]:
+    """Return the words that one such as `vllm/{a,b}.py` stands for."""
+    found = re.fullmatch(r"""([^{'"]*|"[^"]*"[^{'"]*)(?<!\$)\{([\w./-]*,[\w./,-]*)\}(.*)""", word)
+    if found is None:
+        return [word]
+    return [found[1] + choice + found[3] for choice in found[2].split(",")]
 
 
 def _fewer(states: list[ShellState]) -> list[ShellState]:

@@ -21,7 +21,9 @@ def check_steps(
     route: Route, target: OpenTarget, planned: Plan, mask: Mask, problems: Problems
 ) -> None:
     """Refuse each step of the command that would change a patched package."""
-    steps = [step for step in route.steps if not step.runs(target.package)]
+    steps = [
+        step for step in route.steps if not (step.runs(target.package) or _serves(step, route))
+    ]
     for package in _patched_packages(target, planned):
         patched = _patched(package, route, target, planned)
         for step in filter(patched.is_changed_by, steps):
@@ -77,6 +79,12 @@ def check_imports(
                     f"The command would import {mismatch}. Name the one that it imports with "
                     f"--target, or {_IN_FRONT}."
                 )
+
+
+def _serves(step: Invocation, route: Route) -> bool:
+    """Return whether a step is the server, and no installer that merely comes last."""
+    is_installer = "install" in step.words
+    return not is_installer and any(step.words == server.words for server in route.servers)
 
 
 def _patched_packages(target: OpenTarget, planned: Plan) -> list[str]:

@@ -43,7 +43,7 @@ class ShellState:
         for name, value in self.variables.items():
             if name in self.exported and isinstance(value, str):
                 environ[name] = value
-        return replace(self.call, words=tuple(words), environ=environ)
+        return replace(self.call, words=tuple(words), environ=environ, document="")
 
     def setting(self, name: str, value: Value) -> "ShellState":
         state = replace(self, variables={**self.variables, name: value})

@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from patcher.launch.invocation import PYTHON, Invocation
 from patcher.launch.script import script_in
-from patcher.syntax.shell_words import best_guess, is_unknown
+from patcher.syntax.shell_words import UNSURE, best_guess, is_unknown
 
 _READERS = {"cat", "head", "tail", "grep", "ls", "stat", "diff", "cmp", "wc", "du", "file", "awk"}
 _READERS |= {"md5sum", "sha256sum", "dirname", "basename", "realpath", "readlink", "mkdir", "chmod"}
@@ -22,6 +23,10 @@ _INSTALLER = re.compile(r"pip[\d.]*|uv|conda|mamba|micromamba|poetry|pdm|pixi|se
 _INSTALLING = {"install", "uninstall", "add", "remove", "update", "upgrade", "sync", "develop"}
 _GIT_WRITING = {"apply", "am", "checkout", "switch", "restore", "reset", "pull", "merge", "rebase"}
 _GIT_WRITING |= {"cherry-pick", "stash", "revert", "clean"}
+_PYTHON_WRITES = re.compile(
+    r"""\.write_(text|bytes)\(|\bopen\(.*["'](w|a|r\+)b?["']|\bshutil\.(copy|move)|\bos\.replace"""
+)
+_DEEPEST_REQUIREMENTS = 4
 _DATA = re.compile(r".*(\.(json|jinja|ya?ml|txt|log|pid|pyc|bak|orig)|/__pycache__)")
 
 
@@ -47,7 +52,15 @@ class Patched:
             return any(self._is_copied_over(step, *pair) for pair in _copies(step))
         if step.program in _UNPACKERS:
             return self._is_unpacked_over(step)
+        if PYTHON.fullmatch(step.program) and self._is_edited_by(_code_of(step)):
+            return True
         return any(self._holds(_path(step, word)) for word in _written_arguments(step))
+
+    def _is_edited_by(self, code: str) -> bool:
+        """Return whether Python code both finds the package's files and writes some file."""
+        finds = rf"\b{self.name}(/[\w/]+\.py\b|[\w.]*\.__(file|path)__)|-packages/{self.name}\b"
+        finds += rf"|find_spec\(\W{self.name}\b"
+        return bool(re.search(finds, code) and _PYTHON_WRITES.search(code))
 
     def _holds(self, path: str) -> bool:
         """Return whether a path is the package's folder, or code or a patched file in it."""
@@ -56,7 +69,8 @@ class Patched:
         if _DATA.fullmatch(path):
             return False
         # Scripts ask Python or pip where the package is, or where its site is.
-        asked = rf"(import [\w, ]*|show |find_spec\W+|[)`]/|-packages/){self.name}(?![\w-])"
+        asked = rf"(show |find_spec\W+|[)`]/|-packages/){self.name}(?![\w-])"
+        asked += rf"|\b{self.name}[\w.]*\.__(file|path)__|getfile\({self.name}"
         if is_unknown(path) and re.search(asked, path):
             return True
         return any(f"{path}/".startswith(f"{folder}/") for folder in self.folders)
@@ -71,6 +85,10 @@ class Patched:
         if self._holds(destination) or (step.program == "mv" and self._holds(source)):
             return True
         for folder in self.folders:
+            # The source's name may not be known, or be a pattern that matches nothing yet.
+            unnamed = rf"{re.escape(os.path.dirname(folder))}/({UNSURE}|\*$)"
+            if os.path.isdir(folder) and re.match(unnamed, destination):
+                return True
             below = os.path.relpath(folder, destination)
             if not below.startswith("..") and os.path.exists(os.path.join(source, below)):
                 return True
@@ -108,15 +126,14 @@ class Patched:
             arguments.append(".")
         elif step.words[start] == "sync" or "poetry" in names:
             return True
-        for word in arguments:
-            path = os.path.join(step.folder, word.removeprefix("--requirement=").partition("[")[0])
-            if self._is_requirement(word):
+        # What cannot be read could be anything.
+        if "xargs" in names or any(is_unknown(it) and "://" not in it for it in step.words[start:]):
+            return True
+        for word in _requirements(arguments, step.folder):
+            path = os.path.join(step.folder, word.partition("[")[0])
+            if self._is_requirement(word) or os.path.isfile(f"{path}/{self.name}/__init__.py"):
                 return True
-            if not word.startswith("-") and os.path.isfile(f"{path}/{self.name}/__init__.py"):
-                return True
-        listed = _option(arguments, "-r", "--requirement")
-        lines = (script_in(os.path.join(step.folder, listed)) or "") if listed else ""
-        return any(self._is_requirement(line.strip()) for line in lines.splitlines())
+        return False
 
     def _is_requirement(self, text: str) -> bool:
         """Return whether a text asks for the package by name, by wheel or by repository."""
@@ -139,6 +156,27 @@ def _path(step: Invocation, word: str) -> str:
         # uv's files may be links to its cache.
         return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     return os.path.realpath(path)
+
+
+def _requirements(arguments: Sequence[str], folder: str, depth: int = 0) -> Iterator[str]:
+    """Yield what an installer is asked for, on its command line and in files of requirements."""
+    words: list[str] = []
+    for argument in arguments:
+        attached = re.fullmatch(r"(-[re]|--requirement=|--editable=)(.+)", argument)
+        words += [attached[1].rstrip("="), attached[2]] if attached else [argument]
+    for before, word in pairwise(["", *words]):
+        if before in ("-r", "--requirement") and depth < _DEEPEST_REQUIREMENTS:
+            file = os.path.join(folder, word)
+            listed = re.sub(r"(^|\s)#.*", " ", script_in(file) or "", flags=re.MULTILINE).split()
+            yield from _requirements(listed, os.path.dirname(file), depth + 1)
+        elif not word.startswith("-"):
+            yield word
+
+
+def _code_of(step: Invocation) -> str:
+    """Return the code that a Python is given: after `-c`, as a script, or as a here-document."""
+    _, entry = step.python_arguments()
+    return _option(step.words, "-c") or script_in(entry) or step.document
 
 
 def _option(arguments: Sequence[str], *names: str) -> str | None:
@@ -164,7 +202,11 @@ def _copies(step: Invocation) -> Iterator[tuple[str, str]]:
             continue
         is_content = (step.program == "rsync" and source.endswith("/")) or "-T" in step.words
         name = os.path.basename(source.rstrip("/"))
-        if is_content or not (is_folder or (is_unknown(path) and not destination.endswith(".py"))):
+        if "--parents" in step.words:
+            name = source.lstrip("/")
+        elif is_content or not (
+            is_folder or (is_unknown(path) and not destination.endswith(".py"))
+        ):
             name = "."
         yield _path(step, source), os.path.normpath(os.path.join(path, name))
 

@@ -13,10 +13,10 @@ from patcher.syntax.shell_words import UNSURE
 from patcher.targets.install.locate import python_of
 
 PLAIN_WRAPPERS = {"nice", "ionice", "chrt", "taskset", "numactl", "nohup", "setsid", "stdbuf"}
-PLAIN_WRAPPERS |= {"time", "timeout", "tini", "dumb-init"}
+PLAIN_WRAPPERS |= {"time", "timeout", "tini", "dumb-init", "flock"}
 """These start the rest of their command line with the same folder and variables."""
 
-USER_WRAPPERS = {"sudo", "doas", "gosu", "su-exec", "runuser", "setpriv"}
+USER_WRAPPERS = {"su", "sudo", "doas", "gosu", "su-exec", "runuser", "setpriv"}
 """These start it as another user, whose variables may differ."""
 
 CHOOSERS = {"uv", "uvx", "conda", "mamba", "micromamba", "poetry", "pipenv", "pixi", "pdm", "hatch"}
@@ -95,24 +95,24 @@ class _Follower:
             ) from None
         return self._steps
 
-    def _start(self, call: Invocation, document: str = "") -> None:
+    def _start(self, call: Invocation) -> None:
         """Follow a command for as long as it can be told what it starts."""
         if not call.words:
             return
         if match := _ASSIGNMENT.fullmatch(call.words[0]):
-            self._start(call.setting(match[1], match[2]).running(call.words[1:]), document)
+            self._start(call.setting(match[1], match[2]).running(call.words[1:]))
         elif PYTHON.fullmatch(call.program) or (call.is_ray_start and not _is_python_script(call)):
             self._steps.append(call)
         elif call.program == "env":
-            self._start(_after_env(call), document)
+            self._start(_after_env(call))
         elif call.program in SHELLS:
-            self._start_shell(call, document)
+            self._start_shell(call)
         elif inner := self._wrapped(call):
-            self._start(inner, document)
+            self._start(inner)
         elif not self._start_file(call):
             self._steps.append(call)
 
-    def _start_shell(self, call: Invocation, document: str) -> None:
+    def _start_shell(self, call: Invocation) -> None:
         index = script_index(call.words)
         operands = _after_shell_options(call.words[1:])
         # A login or interactive shell reads files that may set any variable.
@@ -122,8 +122,8 @@ class _Follower:
         if index and index <= len(options) + 1:
             name, *arguments = call.words[index + 1 :] or [call.words[0]]
             self._shell.follow(call, call.words[index], name, arguments)
-        elif document and not operands:
-            self._shell.follow(call, document, call.words[0], ())
+        elif call.document and not operands:
+            self._shell.follow(call, call.document, call.words[0], ())
         elif operands and (text := script_in(os.path.join(call.folder, operands[0]))):
             self._follow_file(call, text, operands[0], operands[1:])
         else:
@@ -172,6 +172,8 @@ class _Follower:
             inner = call.running(call.words[index:])
             if word == "install" and not is_wrapper:
                 return None
+            if call.program in ("su", "runuser") and word == "-c":
+                return call.running(["sh", *inner.words[:2]]).unclear()
             if call.program in USER_WRAPPERS and _ASSIGNMENT.fullmatch(word):
                 return inner.unclear()
             if not (call.which(word) and (is_wrapper or self._is_known(inner))):

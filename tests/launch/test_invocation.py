@@ -1,5 +1,6 @@
 """`patcher run` starts only the vLLM that it has patched."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -181,7 +182,7 @@ def test_ray_start_is_patched_for_but_gets_no_flags_and_no_rules(container, comm
     container.write("bin/ray", '#!/bin/sh\necho "$@"\n').chmod(0o755)
     ended = container.run(command=command, ONE_SPARK_MAMBA_SEED_FIX="0", TORCH_MEM_FRACTION="0.5")
     assert (ended.code, ended.out) == (0, "start --head\n")
-    assert "applied  memory-cap" in ended.err
+    assert re.search("applied +memory-cap", ended.err)
     assert "shell script" not in ended.err
 
 

@@ -124,7 +124,7 @@ def test_the_log_of_a_refused_step_has_no_secret(container):
         "vllm serve M -sc.method=mtp --no-enable-prefix-caching -O 0",
         "numactl -N 0 timeout 60 python3 -m vllm.entrypoints.openai.api_server --model a/b",
         "env CUDA_VISIBLE_DEVICES=0,1 MAX_TOKENS=5 PYTHONPATH=checkout:/opt/a ./start.sh",
-        """bash -ec 'cd /app && exec vllm serve "$MODEL" --api-key $KEY "$@" 2>&1 | cat'""",
+        """bash -ec 'cd /srv/app && exec vllm serve "$MODEL" --api-key $KEY "$@" 2>&1 | cat'""",
     ],
 )
 def test_a_harmless_command_is_shown_whole(mask, command):

@@ -23,6 +23,8 @@ def refusals(container, monkeypatch):
     container.write("mods/run.sh", 'cp "$(dirname "$0")"/*.py "$SITE/vllm"\n')
     container.write("mods/envs.py", "")
     container.write("with-vllm.txt", "numpy\nvllm==0.31.0  # the server\n")
+    container.write("nested.txt", "-r with-vllm.txt\n")
+    container.write("mods/fix.py", "import shutil, vllm\nshutil.copy('mod.py', vllm.__path__[0])\n")
     container.write("without.txt", "numpy\n# vllm\n")
     for program in ("pip", "sudo"):
         container.write(f"bin/{program}", "#!/bin/sh\n").chmod(0o755)
@@ -31,7 +33,9 @@ def refusals(container, monkeypatch):
         container.write("start.sh", f'#!/bin/bash\n{step}\nexec vllm serve M "$@"\n').chmod(0o755)
         environ = container.environ(SITE=os.fspath(container.site))
         skip = ["pinned-kv-profiling"]
-        request = Request(["./start.sh"], environ, Config(), discover(container.folder), skip)
+        request = Request(
+            ["./start.sh"], environ, Config(), discover(container.folder), skip, type_check=False
+        )
         return review(request, locate(str(container.site), "vllm")).refusals
 
     return refusals_of
@@ -52,6 +56,19 @@ def refusals(container, monkeypatch):
         "uv sync",
         "pip show vllm || pip install vllm",
         "upgrade() { pip install -U $1; }; upgrade vllm",
+        "pip install -r without.txt -rnested.txt",
+        "pip install -efork",
+        'pip install -U "$(cat with-vllm.txt)"',
+        "echo vllm | xargs pip install -U",
+        "su -c 'pip install vllm'",
+        "flock /tmp/lock cp -r fork/vllm $SITE",
+        "find fork -type f | while read file; do cp $file $SITE/$file; done",
+        "cp --parents vllm/envs.py $SITE",
+        "cp -r /mounted-later/* $SITE/",
+        "cp mod.py sit?/vllm/__init__.py",
+        "rm $SITE/{other,vllm}/envs.py",
+        "python3 mods/fix.py",
+        "python3 - <<E\nopen('$SITE/vllm/envs.py', 'w')\nE",
         "patcher revert",
         f"cp mod.py $SITE/{MAMBA}",
         "cp mod.py site/vllm/",
@@ -101,6 +118,8 @@ def test_a_step_that_changes_vllm_is_refused(refusals, step):
         "cp $SITE/vllm/envs.py /backup/",
         "cp tuned.json $SITE/vllm/",
         "cp mod.py $SITE/",
+        "python3 -c 'import vllm; print(vllm.__file__)'",
+        "logger $(python3 -c 'import vllm; print(vllm.__version__)')",
         "grep -c patcher $SITE/vllm/envs.py",
         "sed -n 1p $SITE/vllm/envs.py",
         "find $SITE/vllm -name __pycache__ -exec rm -r {} +",
