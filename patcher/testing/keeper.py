@@ -16,7 +16,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -34,6 +33,11 @@ def main() -> None:
     signals: list[int] = []
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
+    # Every signal ends a wait on this pipe, and the end of a child is one.
+    alarm, alarm_writer = os.pipe()
+    os.set_blocking(alarm_writer, False)
+    signal.set_wakeup_fd(alarm_writer)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
 
     reader, writer = os.pipe()
     try:
@@ -51,11 +55,13 @@ def main() -> None:
     output = b""
     deadline = time.monotonic() + float(seconds)
     try:
-        while child.poll() is None and time.monotonic() < deadline:
-            ready = select.select([sys.stdin, reader], [], [], _POLL_SECONDS)[0]
+        while child.poll() is None and (left := deadline - time.monotonic()) > 0:
+            ready = select.select([sys.stdin, reader, alarm], [], [], min(left, 1))[0]
             if signals or sys.stdin in ready:
                 sys.exit("it was stopped")
-            if ready:
+            if alarm in ready:
+                os.read(alarm, _KEPT_BYTES)
+            if reader in ready:
                 output = (output + os.read(reader, _KEPT_BYTES))[-_KEPT_BYTES:]
         status = child.poll()
         if status is None:
@@ -107,12 +113,12 @@ def _has_children() -> bool:
 
 
 def _listed_children() -> Iterator[int]:
-    for file in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             # The state and the parent follow the program's name, which may hold any character.
-            parent = (file / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            parent = file.read().rpartition(b")")[2].split()[1]
             if int(parent) == os.getpid():
-                yield int(file.name)
+                yield int(name)
 
 
 if __name__ == "__main__":
