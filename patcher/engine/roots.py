@@ -117,10 +117,10 @@ class _Placer:
         in_place = list(filter(self.is_in_place, parts))
         if not in_place:
             return self.under_one_root(parts)
+        if any(_top(part) == self.package for part in in_place):
+            return {}
         folders = self.folders()
-        if any(_top(part) == self.package for part in in_place) or not all(
-            f"{self.package}/{_top(part)}" in folders for part in in_place
-        ):
+        if not all(f"{self.package}/{_top(part)}" in folders for part in in_place):
             return {}
 
         parts = [part for part in parts if not part.file.startswith(".")]
