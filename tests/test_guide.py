@@ -78,12 +78,15 @@ def test_two_models_go_from_sed_to_a_green_bump(release, tmp_path):
     assert blocks(page, "toml") == [(recipe / "qwen.toml").read_text()]
     site = release("0.30.0")
     script = re.sub("# exits 1", "&& exit 9 || [ $? = 1 ]", "".join(blocks(page)))
+    # The variable stands in for an install, and would outrank the pins.
+    script = script.replace("sed -i 's/0.30.0", "unset PATCHER_TARGET\nsed -i 's/0.30.0")
     out = shell(script, recipe, SITE=str(site), PATCHER_TARGET=str(site))
 
     printed = [line.split() for line in out.splitlines()]
-    (table,) = blocks(page, "text")
-    assert [row for row in table.splitlines() if row.split() not in printed] == []
-    assert "Applied-Upstream: 0.31.0" in (recipe / "patches/qwen-gate.diff").read_text()
+    shown = "".join(blocks(page, "text")).splitlines()
+    assert [row for row in shown if row.split() not in printed] == []
+    assert "shared_expert_gate" in (recipe / "patches/accepted.toml").read_text()
+    assert "num_images=min(" in (recipe / "patches/gemma-images.diff").read_text()
     assert "1e-6" in (site / "vllm/model_executor/models/qwen3.py").read_text()
     assert '"3600"' in (site / "vllm/envs.py").read_text()
     gemma = "vllm/model_executor/models/gemma3.py"

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from patcher.cli.main import COMMANDS
-from tests.files import ROOT, write_patch
+from tests.files import ROOT, contents, write_patch
+from tests.targets.image.images import SITE, Registry
 
 PAGES = [
     str(path.relative_to(ROOT))
@@ -107,7 +108,13 @@ def test_the_readmes_ci_step_and_the_command_of_its_run_line(clone, release):
     step = blocks("README.md", "yaml")[0].removeprefix("- run: ")
     line = blocks("README.md", "dockerfile")[0].partition("cd /recipe && ")[2]
     script = f"python3 -m venv venv && . venv/bin/activate\n{step}{line}"
-    out = shell(script, clone.parent, PATCHER_TARGET=str(release("0.31.0")))
+    site = release("0.31.0")
+    files = {f"{SITE}/{path}": data for path, data in contents(site).items() if data is not None}
+    with Registry().running() as registry:
+        base = registry.push("v0.31.0", files).removeprefix("docker://")
+        dockerfile = f"FROM {base}\n" + blocks("README.md", "dockerfile")[0]
+        (clone.parent / "Dockerfile").write_text(dockerfile)
+        out = shell(script, clone.parent, PATCHER_TARGET=str(site))
     assert "Every patch fits" in out and "applied  memory-cap" in out
 
 
