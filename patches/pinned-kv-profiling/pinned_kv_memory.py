@@ -84,8 +84,9 @@ class Memory:
         return type(self._worker.init_snapshot)()
 
     def _is_unified(self) -> bool:
-        if hasattr(type(current_platform), "is_integrated_gpu"):
-            return bool(current_platform.is_integrated_gpu(self._device.index))
+        # The class is asked, since a platform logs a warning for each name that it lacks.
+        if is_integrated := getattr(type(current_platform), "is_integrated_gpu", None):
+            return bool(is_integrated(self._device.index))
         if self._device.type != "cuda":
             return False
         return bool(torch.cuda.get_device_properties(self._device).is_integrated)

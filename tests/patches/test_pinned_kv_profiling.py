@@ -75,8 +75,9 @@ class Runner:
 class Platform:
     is_unified = False
 
-    def is_integrated_gpu(self, index):
-        return self.is_unified
+    @classmethod
+    def is_integrated_gpu(cls, index):
+        return cls.is_unified
 
 
 @pytest.fixture
