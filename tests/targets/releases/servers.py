@@ -83,6 +83,10 @@ class Index(_Server):
 
 
 class _IndexHandler(_Handler):
+    def do_HEAD(self):
+        """uv asks this of a wheel, and then downloads it whole."""
+        self.answer(200)
+
     def do_GET(self):
         index = self.server
         index.requests.append((self.path, self.headers["Authorization"]))
