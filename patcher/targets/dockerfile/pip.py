@@ -27,7 +27,7 @@ from patcher.targets.target import title_of
 from patcher.targets.wheel import Release, open_wheel
 
 _HARMLESS_UV = ("cache", "export", "help", "init", "lock", "python", "self", "tool", "version")
-_REINSTALLS = ("--force-reinstall", "--reinstall", "-I", "--ignore-installed")
+_REINSTALLS = ("--force", "--force-reinstall", "--reinstall", "-I", "--ignore-installed")
 
 
 def pip(call: Call) -> None:

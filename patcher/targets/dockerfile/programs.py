@@ -189,7 +189,7 @@ def _patcher(call: Call) -> None:
     if command in ("revert", "run") or UNSURE in command:
         call.doubt("", f"runs `patcher {best_guess(command)}`")
     elif command == "apply":
-        _apply(call, arguments.value("--target"))
+        _apply(call, arguments.value("--target") or call.variables.get("PATCHER_TARGET", ""))
 
 
 def _apply(call: Call, target: str) -> None:

@@ -11,7 +11,13 @@ from patcher.targets.dockerfile.build import Build, State
 from patcher.targets.dockerfile.changes import Files, Unknown
 from patcher.targets.dockerfile.stages import Dockerfile, Stage
 from patcher.targets.image.forms import split_folder
-from patcher.targets.image.install import ImageInstall, doubts_of_start, find_install, search
+from patcher.targets.image.install import (
+    ImageInstall,
+    doubts_of_start,
+    find_install,
+    python_path_of,
+    search,
+)
 from patcher.targets.image.manifest import Process
 from patcher.targets.target import TargetOptions, title_of
 
@@ -87,8 +93,7 @@ def _watched(
     """Return the checked packages' folders, and those where a copy would hide them."""
     parents = [install.main.site]
     for process in processes:
-        for entry in filter(None, process.variables.get("PYTHONPATH", "").split(":")):
-            parents.append(posixpath.join("/", process.working_folder or "", entry))
+        parents += [folder.rstrip("/") for folder in python_path_of(process)]
     paths = []
     for name in options.package, *options.other_packages:
         paths += [f"{parent}/{name}" for parent in parents]

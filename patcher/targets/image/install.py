@@ -167,9 +167,8 @@ def sites_under(overlay: Overlay, prefix: str) -> list[str]:
 
 def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> list[Candidate]:
     """Return each install in the layers read so far. The one that would be imported is first."""
-    variables = process.variables
-    python_path = _python_path(process, variables.get("PYTHONPATH", ""))
-    prefixes = _named_prefixes(process, variables.get("PATH", ""))
+    python_path = python_path_of(process)
+    prefixes = _named_prefixes(process, process.variables.get("PATH", ""))
     if folder:
         # The folder may be a checkout that nothing in the image points to.
         python_path = (folder.removesuffix(f"/{name}"), folder)
@@ -207,10 +206,11 @@ def _candidates(overlay: Overlay, process: Process, folder: str, name: str) -> l
     return list(candidates.values())
 
 
-def _python_path(process: Process, setting: str) -> tuple[str, ...]:
-    """Return the folders of PYTHONPATH. A relative one starts in the working folder."""
+def python_path_of(process: Process) -> tuple[str, ...]:
+    """Return the folders of PYTHONPATH. A relative or an empty one starts in the working folder."""
+    setting = process.variables.get("PYTHONPATH")
     folders = []
-    for entry in filter(None, setting.split(":")):
+    for entry in setting.split(":") if setting else []:
         folder = posixpath.join("/", process.working_folder or "", entry)
         folders.append(posixpath.normpath(folder))
     return tuple(folders)

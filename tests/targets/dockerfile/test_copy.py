@@ -4,6 +4,7 @@ import pytest
 
 from patcher.errors import CannotRun
 from patcher.targets.dockerfile.patterns import Exclusions
+from tests.files import ROOT
 from tests.targets.image.images import SITE, Symlink, installed, opened
 from tests.targets.trees import lay_out
 
@@ -31,6 +32,7 @@ OURS = {"core.py": "ours\n", "over/vllm/core.py": "ours\n", "over/vllm/__init__.
         "FROM BASE AS a\nCOPY core.py SITE/vllm/\nFROM scratch\nCOPY --from=a / /",
         "COPY over /fork\nENV PYTHONPATH=/fork",
         "COPY over /fork\nRUN PYTHONPATH=/fork patcher apply\nENV PYTHONPATH=/fork",
+        "COPY over /fork\nWORKDIR /fork\nENV PYTHONPATH=/app:$PYTHONPATH",
         "RUN ln -s SITE/vllm /v\nCOPY core.py /v/",
         "COPY core.py /tmp/\nRUN cd SITE && cp /tmp/core.py vllm/ && rm /tmp/*.py",
         "COPY over /o\nRUN rm -rf SITE/vllm && mv /o/vllm SITE/",
@@ -131,3 +133,11 @@ def test_the_context_is_the_folder_that_has_what_is_copied(built, home):
 def test_a_stage_that_needs_itself_is_refused(built):
     with pytest.raises(CannotRun, match="the stage b must end above"):
         built("FROM BASE AS a\nCOPY --from=b SITE SITE\nFROM a AS b")
+
+
+def test_the_example_asks_nothing(registry, monkeypatch):
+    base = registry.push("1", {"cuda": "large"}, installed("1.0")).removeprefix("docker://")
+    monkeypatch.chdir(ROOT)
+
+    assert not opened("examples/Dockerfile", build_args=(f"BASE={base}",)).doubts()
+    assert registry.layers_sent() == 1

@@ -4,6 +4,7 @@ import pytest
 
 from tests.targets.trees import lay_out
 
+DIFF = "--- a/vllm/core.py\n+++ b/vllm/core.py\n@@ -1 +1 @@\n-VERSION = '1.0'\n+VERSION = 2\n"
 FILES = {
     "mods.sh": 'cd "$(dirname "$0")"\npython3 tools/fix.py\n'
     'for m in "$HERE"/mods/*.sh; do sh $m; done\n',
@@ -110,6 +111,7 @@ def test_an_ordinary_step_asks_nothing(built, steps):
             ":5 changes the code after",
         ),
         ("RUN if [ -f /a ]; then patcher apply; fi", "may not run `patcher apply`"),
+        ("COPY fork /f\nENV PATCHER_TARGET=/f\nRUN patcher apply", "patches /f/vllm, but"),
         ("RUN echo patcher apply", "does not run `patcher apply`"),
         ("COPY fork /f\nWORKDIR /f\nCMD python3 -m vllm.serve", "imports /f/vllm and not"),
     ],
@@ -156,9 +158,20 @@ def test_an_answer_holds_until_the_step_or_a_script_that_it_runs_changes(built):
         assert subject({name: FILES[name] + "# new\n"}) != first
 
 
+def test_an_exported_file_is_the_step_that_patches(cli, built, home, capfd):
+    built("", {"patches/p.diff": DIFF})
+    assert cli("export", "fix.py", "p", "--target", "Dockerfile").code == 0
+    steps = "COPY fix.py /\nRUN python3 /fix.py\n"
+
+    assert not built(steps).doubts()
+    assert "Warning" not in capfd.readouterr().err
+    assert built(f"{steps}COPY fix.py SITE/vllm/").doubts()
+    built(f"FROM OTHER\n{steps}")
+    assert "exported for another version than 2.0" in capfd.readouterr().err
+
+
 def test_check_stops_until_the_step_is_accepted(cli, built, home):
-    diff = "--- a/vllm/core.py\n+++ b/vllm/core.py\n@@ -1 +1 @@\n-VERSION = '1.0'\n+VERSION = 2\n"
-    built("COPY other.sh /\nRUN sh /other.sh\nRUN patcher apply", FILES | {"patches/p.diff": diff})
+    built("COPY other.sh /\nRUN sh /other.sh\nRUN patcher apply", FILES | {"patches/p.diff": DIFF})
 
     stopped = cli("check", "p", "--target", "Dockerfile")
     assert stopped.code == 1
