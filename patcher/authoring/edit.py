@@ -57,14 +57,15 @@ class Layout:
 
 
 def needing_a_person(planned: Plan) -> list[Outcome]:
-    """Return the patches that fail for more than a doubt, each after those that it follows."""
+    """Return the patches that need mending, each after those that it follows."""
     patches = sorted(lower_first(planned.selection.selected), key=lambda patch: patch.built_in)
     outcomes = [planned.by_id[patch.id] for patch in patches]
     return list(filter(needs_mending, outcomes))
 
 
 def needs_mending(outcome: Outcome) -> bool:
-    return not all(problem.kind.is_doubt for problem in outcome.problems)
+    """Return whether a patch fails for more than a doubt, or damage to its blocks in an install."""
+    return not all(p.kind.is_doubt or p.kind is Kind.DAMAGE for p in outcome.problems)
 
 
 def new_layout(patch_id: str, selected: Sequence[Patch], target: Target) -> Layout:

@@ -111,7 +111,7 @@ class EditFolder:
 
     @cached_property
     def _names(self) -> list[str]:
-        return list(_files_in(self.path))
+        return list(_files_in(self.path, self.record.packages))
 
 
 def digest(data: bytes | None) -> str | None:
@@ -121,7 +121,7 @@ def digest(data: bytes | None) -> str | None:
 
 
 def default_place(folders_of_patches: Sequence[Path]) -> Path:
-    if any(Path.cwd().is_relative_to(folder) for folder in folders_of_patches):
+    if Path.cwd() in folders_of_patches:
         return Path(_HIDDEN_NAME)
     return Path(DEFAULT_NAME)
 
@@ -155,7 +155,7 @@ def refuse_taken(path: Path, off_limits: Mapping[Path, str]) -> None:
     """Refuse a place that holds someone's files or unsaved work, or lies in a folder off limits."""
     place = path.resolve()
     for folder, what in off_limits.items():
-        if place.is_relative_to(folder) and not place.name.startswith("."):
+        if place.is_relative_to(folder) and place != folder / _HIDDEN_NAME:
             raise CannotRun(f"{path} lies in {what}. Give --dir a place outside {folder}.")
     earlier = _read(path)
     if earlier is None:
@@ -210,10 +210,14 @@ def _read(path: Path) -> EditFolder | None:
     return EditFolder(path.resolve(), record)
 
 
-def _files_in(folder: Path) -> Iterator[str]:
+def _files_in(folder: Path, packages: Sequence[str]) -> Iterator[str]:
     for parent, subfolders, names in os.walk(folder, onerror=_raise):
         subfolders[:] = [name for name in subfolders if name not in ("__pycache__", ".git")]
         prefix = os.path.relpath(parent, folder)
+        for name in subfolders:
+            is_in_package = Path(prefix, name).parts[0] in packages
+            if is_in_package and os.path.islink(link := os.path.join(parent, name)):
+                raise CannotRun(f"{link} is a link to a folder. Put a copy in its place.")
         for name in names:
             if os.path.isfile(os.path.join(parent, name)):
                 yield f"{prefix}/{name}".removeprefix("./")

@@ -70,12 +70,17 @@ def make_patch(
     except CannotBeMade as error:
         advice = "Mend the edit, or leave a file out with `--exclude PATH`."
         raise CannotBeMade(patch_id, error.problems, advice) from None
+    on_edited = made.on_edited
+    if on_edited is State.UNSURE:  # A deleted file, say, is no proof that the change was made.
+        alone = Selection((standing_alone(patch),), type_check=False)
+        planned, more = plan_as_author(wanted.edited, alone, patch_id)
+        on_edited, answers = planned.outcomes[0].state, list(dict.fromkeys(answers + more))
     return NewPatch(
         answered(patch, answers),
         made.files,
         {path: form.way for path, form in made.forms.items()},
         own_outcome(on_base),
-        made.on_edited,
+        on_edited,
         answers,
         lost,
         changed_edits(old, made.forms),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from patcher.authoring.wanted import NOT_AN_EDIT, Wanted
 from patcher.engine.inventory import Inventory
-from patcher.engine.target import Target
+from patcher.engine.target import Home, Target
 from patcher.errors import CannotRun
 from patcher.registry.diff_paths import is_excluded
 from patcher.registry.paths import OWN_FOLDER, is_target_path
@@ -97,6 +97,9 @@ class Original(OpenTarget):
         if not slash and not self.install.has_record(self.package):
             return None
         return self._inventory.baseline(path)
+
+    def home(self) -> Home:
+        return self.install.home()
 
     def patched_packages(self) -> Sequence[str]:
         return self.base.patched_packages()

@@ -12,9 +12,9 @@ from patcher.authoring.new_patch import notes_on_edits, plan_as_author, with_sum
 from patcher.authoring.old_diff import OldDiff
 from patcher.authoring.old_patch import old_diff, old_patch
 from patcher.authoring.patch_folder import CannotBeMade, make_folder
-from patcher.authoring.pins import Kept, Pin, bases_of_followers, older_texts
+from patcher.authoring.pins import Kept, Pin, bases_of_followers, obsolete_texts, older_texts
 from patcher.authoring.saving import answer_changes, changes_in
-from patcher.authoring.snapshot import drafted
+from patcher.authoring.snapshot import Snapshot, drafted
 from patcher.authoring.stack import Stacked
 from patcher.authoring.toml_text import toml_table
 from patcher.authoring.wanted import (
@@ -33,7 +33,7 @@ from patcher.drift.markers import first_marker
 from patcher.engine.outcome import Outcome, State
 from patcher.engine.plan import Plan
 from patcher.engine.questions import answer_to
-from patcher.engine.target import Target
+from patcher.engine.target import Target, TargetDoubt
 from patcher.errors import CannotRun, PatchFailed
 from patcher.registry.discovery import Registry
 from patcher.registry.folder import SERIES_FILE
@@ -91,6 +91,13 @@ class Work:
         return self.folder.record.id
 
 
+class _WithDoubts(Snapshot):
+    """A target without its patches, about which `check` would have the same doubts."""
+
+    def doubts(self) -> Sequence[TargetDoubt]:
+        return self.under.doubts()
+
+
 def read_work(work: Work) -> Work:
     """Return the work with its changed files. Refuse a folder that is not ready to be saved."""
     changes = []
@@ -128,10 +135,11 @@ def to_save(
     patches = restacked(made.patch, others)
     patches, stuck = _without_stuck(patches, work.id, work.ground.bare)
     selection = Selection(tuple(patches), type_check=type_check)
+    target = _WithDoubts(work.ground.bare.under, work.ground.bare.replaced)
     if made.changes:
-        planned, answers = plan_as_author(work.ground.bare, selection, work.id)
+        planned, answers = plan_as_author(target, selection, work.id)
     else:  # Nobody has worked on the code, so nobody has answered a doubt.
-        planned, answers = checked_plan(work.ground.bare, selection), []
+        planned, answers = checked_plan(target, selection), []
     outcome = planned.by_id[work.id]
     failing = [*stuck, *(each for each in planned.outcomes if each.fails and each is not outcome)]
     if _is_refused(outcome, planned):
@@ -144,6 +152,9 @@ def to_save(
             [*kept.changes, *changes],
             [*notes, *(f"{work.id}: {n}" for n in kept.notes)],
         )
+        # A patch that is skipped today may still have to be merged.
+        if all(option != "--skip" for option, _ in work.folder.record.arguments):
+            changes += obsolete_texts([*others, made.patch], pins, Bump(work.ground.bare))
     holders = [folder for folder in registry.folders if made.patch.path.is_relative_to(folder)]
     changes += answer_changes(max(holders, default=work.own_patches), answers)
     followers = {other.id for other in others if work.id in other.follows}
@@ -174,7 +185,7 @@ def _kept_for_others(
     except PatchFailed as error:
         raise PatchFailed(
             f"{old.id} cannot be saved: {error}. Nothing was written. Change only what does not "
-            f"fit, or give the other edits a variant in {old.path}."
+            f"fit, give the other edits a variant in {old.path}, or give each pin its own patch."
         ) from None
     try:  # No text is kept for the base of a `patch.toml`, but its author is told.
         older_texts(old, new, bases)

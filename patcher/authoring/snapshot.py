@@ -7,7 +7,7 @@ from patcher.blocks.block import apply_blocks
 from patcher.engine.draft import is_bookkeeping
 from patcher.engine.inventory import Inventory
 from patcher.engine.plan import Plan
-from patcher.engine.target import Target
+from patcher.engine.target import Home, Target
 from patcher.registry.paths import OWN_FOLDER
 
 
@@ -41,6 +41,15 @@ class Snapshot(Target):
         if path in self.replaced:
             return self.replaced[path]
         return self.under.read(path)
+
+    def has_fetched(self, package: str) -> bool:
+        return self.under.has_fetched(package)
+
+    def home(self) -> Home:
+        return self.under.home()
+
+    def python_version(self) -> tuple[int, int] | None:
+        return self.under.python_version()
 
     def patched_packages(self) -> Sequence[str]:
         packages = {self.package}

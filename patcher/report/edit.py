@@ -10,6 +10,7 @@ from pathlib import Path
 from patcher.authoring.edit import Layout, needs_mending
 from patcher.authoring.edit_folder import DEFAULT_NAME, EditFolder
 from patcher.authoring.save import Saved, Work
+from patcher.authoring.wanted import ChangedFile
 from patcher.drift.markers import MarkedConflict
 from patcher.engine.outcome import Outcome
 from patcher.engine.phrases import count, some_of
@@ -75,9 +76,9 @@ class Commands:
 
 def nothing_to_edit(planned: Plan, setup: Setup) -> str:
     """Return the error for an `edit` with no ID that finds no patch to mend."""
-    if unsure := [outcome.id for outcome in planned.outcomes if outcome.fails]:
+    if failing := [outcome.id for outcome in planned.outcomes if outcome.fails]:
         check = " ".join(["patcher check", *setup.arguments])
-        return f"No patch needs mending, but a doubt stops {some_of(unsure)}. See `{check}`."
+        return f"No patch needs mending, but `{check}` stops at {some_of(failing)}."
     return (
         "Every patch fits, so none needs mending. Name one to change it, or a new ID to write it."
     )
@@ -151,6 +152,15 @@ def _contents(layout: Layout, place: Path, setup: Setup) -> Iterator[str]:
         )
 
 
+def _changed_file_line(changed: ChangedFile) -> Line:
+    verb = "changes"
+    if changed.old is None:
+        verb = "adds"
+    elif changed.new is None:
+        verb = "deletes"
+    return ["  ", (f"{verb:7}", "green"), f"  {changed.path}"]
+
+
 @dataclass(frozen=True)
 class SaveReport:
     saved: Saved
@@ -184,6 +194,8 @@ class SaveReport:
             print_diff(self._diff() + "\n")
         if saved.outcome.problems or saved.outcome.warnings:
             show([*state_lines(own, diagnoses), ""])
+        if self._paths():
+            show([*map(_changed_file_line, self.work.changes), ""])
         sentence, command = self._next_step()
         lines: list[Line] = [*map(Prose, self._notes()), *map(Prose, self._result())]
         show([*lines, "", Prose(sentence), f"  {command}"])

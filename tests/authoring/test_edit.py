@@ -1,9 +1,10 @@
 """`patcher edit` and `patcher save`, as a person types them."""
 
 import json
-import os
+import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from tests.authoring.recipes import (
     resolve,
     sources_in,
 )
-from tests.files import contents, edit, write, write_patch
+from tests.files import ROOT, contents, edit, write, write_patch
 from tests.memory import FILE
 
 PATCHES = Path("patches")
@@ -281,6 +282,15 @@ def test_the_folder_may_not_spoil_the_patches_or_the_target(refused, fix, place)
     assert "Give --dir a place outside" in refused("edit", "fix", "--dir", place)
 
 
+def test_a_link_to_an_installs_folder_is_never_followed(run, fix):
+    run("edit", "fix")
+    shutil.rmtree(FOLDER / "vllm")
+    (FOLDER / "vllm").symlink_to("../old/vllm")
+    assert "is a link to a folder" in run("save", code=2)
+    assert "is a link to a folder" in run("edit", "fix", code=2)
+    assert Path("old", FILE).read_text() == OLD
+
+
 def test_with_no_id_and_nothing_to_mend_no_folder_is_made(refused, fix):
     assert "Every patch fits" in refused("edit")
 
@@ -311,6 +321,20 @@ def test_a_stack_is_mended_from_the_bottom(cli, run, refused):
     assert command[:2] == ["rebase", "--write"]
     run(*command)
     assert f"{MENDED}    return pages - first" in applied(cli, "new")[FILE]
+    assert contents(PATCHES).keys() == {"01-a.diff", "02-b.diff"}
+
+
+def test_the_old_text_of_a_lower_diff_goes_with_the_last_conflict_above_it(cli, run):
+    configure("new")
+    lower = OLD.replace("// 16", "// 64")
+    upper = lower.replace("// 64", "// 64 + 1")
+    write(PATCHES, {"01-a.diff": diff_of(OLD, lower), "02-b.diff": diff_of(lower, upper)})
+    for code in (MENDED, MENDED.replace(")", ") + 1")):
+        run("edit", "--base", "old")
+        resolve(code)
+        run("save")
+    assert applied(cli, "new") == sources_in(FOLDER)
+    assert contents(PATCHES).keys() == {"01-a.diff", "02-b.diff"}
 
 
 def test_with_no_base_each_part_that_misses_is_a_conflict(cli, run, fix):
@@ -411,12 +435,23 @@ def test_a_file_keeps_its_line_ends_its_mode_and_its_link(run):
     run("save")
     data = shared.read_bytes()
     assert b"// 128" in data and data.count(b"\n") == data.count(b"\r\n")
-    assert (PATCHES / "fix.diff").is_symlink() and os.stat(shared).st_mode & 0o777 == 0o640
+    assert (PATCHES / "fix.diff").is_symlink() and shared.stat().st_mode & 0o777 == 0o640
 
 
 def test_the_record_holds_no_secret(run, fix):
     run("edit", "fix", "--build-arg", "HF_TOKEN=hunter2")
     assert "hunter2" not in (FOLDER / RECORD_FILE).read_text()
+
+
+@pytest.mark.releases
+def test_the_manuals_commands_write_a_patch(monkeypatch, run):
+    manual = (ROOT / "docs/edit.md").read_text()
+    edit_command, sed, save_command = re.search("```sh\n(.*?)```", manual, re.S)[1].splitlines()
+    monkeypatch.delenv("PIP_NO_INDEX")
+    run(*shlex.split(edit_command)[1:])
+    subprocess.run(sed, shell=True, check=True)
+    run(*shlex.split(save_command)[1:])
+    assert 'find = "-(a // -b)"' in (PATCHES / "plain-cdiv/patch.toml").read_text()
 
 
 def test_json(cli, fix):

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.authoring.recipes import FOLDER, applied, configure, release, sources_in
+from tests.authoring.recipes import EDITED, FOLDER, applied, configure, release, sources_in
 from tests.files import contents
 from tests.memory import source
 
+SEEDS = range(int(os.environ.get("PATCHER_TEST_SEEDS", "4")))
 PATCHES = Path("patches")
 MODULE = source("""
     \"""A pool of pages.\"""
@@ -143,7 +144,7 @@ def code_of(files):
 
 
 @pytest.mark.parametrize("form", ["diff", "toml"])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PATCHER_TEST_SEEDS", "4"))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_saved_patch_gives_the_folder_and_saving_it_again_changes_nothing(cli, form, seed):
     rng = random.Random(seed)
     release("old", "1.0", MODULE, n=MODULE.replace("Pool", "Heap"), gone="GONE = 1\n")
@@ -164,3 +165,30 @@ def test_a_saved_patch_gives_the_folder_and_saving_it_again_changes_nothing(cli,
         assert sources_in(FOLDER) == given
         assert cli("save").code == 0
         assert contents(PATCHES) == before
+
+
+@pytest.mark.parametrize("form", ["diff", "toml"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_bump_gives_the_folder_on_the_new_pin_and_leaves_the_old_one(cli, form, seed):
+    rng = random.Random(seed)
+    release("old", "1.dev0", MODULE)
+    configure("old")
+    assert cli("edit", "fix").code == 0
+    mine = MODULE.replace("size // 16", "size // 64").splitlines()
+    theirs = MODULE.replace("size // 16", "-(size // -16)").splitlines()
+    for lines in (mine, theirs):
+        for _ in range(rng.randint(1, 3)):
+            rng.choice(LINE_EDITS)(lines, rng)
+    EDITED.write_text("\n".join(mine) + "\n")
+    assert cli("save", *["--diff"][: form == "diff"]).code == 0
+    on_old_pin = applied(cli, "old")
+
+    release("new", "2.dev0", "\n".join(theirs) + "\n")
+    ran = cli("edit", "fix", "--target", "new")
+    assert ran.code == 0, ran.err
+    the_patchs_side = r"(?ms)^<{7} .*?^={7}\n(.*?)^>{7} .*?\n"
+    EDITED.write_text(re.sub(the_patchs_side, r"\1", EDITED.read_text()))
+    ran = cli("save")
+    assert ran.code == 0, ran.out + ran.err
+    assert code_of(applied(cli, "new")) == code_of(sources_in(FOLDER))
+    assert applied(cli, "old") == on_old_pin

@@ -3,12 +3,13 @@
 import ast
 
 import pytest
-from hypothesis import assume, given, reject, settings
+from hypothesis import Phase, assume, given, reject, settings
 from hypothesis import strategies as st
 
 from patcher.authoring.new_patch import make_patch
 from patcher.authoring.wanted import from_hand_edit
 from patcher.errors import PatchFailed
+from patcher.registry.answers import answered
 from patcher.registry.load import parse_patch
 from patcher.registry.textfile import tomllib
 from tests.memory import FILE, Memory, source
@@ -215,11 +216,10 @@ def test_a_clause():
     ) == [START | {"find": "if eager:", "after": "elif not rank:\n    pass\n"}]
 
 
-def test_a_removal_beside_another_edit_needs_no_context():
-    assert edits("a = 1\nb = 2\nc = 3\n", "a = 1\nc = 3 + a\n")[0] == {
-        "find": "b = 2",
-        "replace": "",
-    }
+def test_a_removal_beside_another_edit_joins_it_since_absence_proves_nothing():
+    assert edits("a = 1\nb = 2\nc = 3\n", "a = 1\nc = 3 + a\n") == [
+        {"find": "b = 2\nc = 3\n", "replace": "c = 3 + a"}
+    ]
 
 
 def test_a_removal_alone_takes_in_what_shows_that_it_was_made():
@@ -323,7 +323,7 @@ suites = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=40, database=None, deadline=None)
+@settings(derandomize=True, max_examples=40, database=None, deadline=None, phases=[Phase.generate])
 @given(suites, suites, suites)
 def test_any_edit_is_reproduced(tmp_path_factory, shared, old, new):
     old, new = ("\n".join([*shared, *lines, *shared, ""]) for lines in (old, new))
@@ -336,6 +336,7 @@ def test_any_edit_is_reproduced(tmp_path_factory, shared, old, new):
     if patch.ways[FILE] != "overlay":
         target = Memory(old)
         path = tmp_path_factory.getbasetemp() / "p" / "patch.toml"
-        target.apply(parse_patch(patch.files["patch.toml"].decode(), path))
+        loaded = parse_patch(patch.files["patch.toml"].decode(), path)
+        target.apply(answered(loaded, patch.answers))
         assert ast.dump(ast.parse(target.text())) == ast.dump(ast.parse(new))
         assert patch.on_edited == "upstream"

@@ -57,7 +57,8 @@ def test_the_suggested_command_takes_them(cli, site, tmp_path):
     assert not_taken(cli(*command[1:], "--json")) == {}
     assert cli("revert", "--target", site).code == 0
     assert contents(site) == contents(tmp_path / "clean")
-    assert cli("apply", "fix", "--target", site).code == 0
+    ran = cli("apply", "fix", "--target", site)
+    assert ran.code == 0, ran.out
     assert (site / "hook.pth").exists() and '"y"' in (site / "kern/__init__.py").read_text()
 
 
