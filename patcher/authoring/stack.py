@@ -107,6 +107,7 @@ class Stacked:
         self._inventory = Inventory(target, self.patches.values())
         self.bare: Snapshot = _Unmarked(target, without_blocks(self._inventory).replaced)
         self._texts: dict[tuple[Patch, ...], Snapshot] = {}
+        self._plans: dict[tuple[Patch, int], Plan | None] = {}
 
     def below(self, patch: Patch, without: Collection[str] = ()) -> Snapshot:
         """Return the text that a patch finds, with each patch under it that fits."""
@@ -125,7 +126,11 @@ class Stacked:
 
     def fit(self, patch: Patch, without: Collection[str] = ()) -> Plan | None:
         """Return the unchecked plan of a patch on the text below it, if it fits there."""
-        return fitting_plan(self.below(patch, without), patch)
+        below = self.below(patch, without)
+        key = patch, id(below)  # Each text is kept, so none has the identity of another.
+        if key not in self._plans:
+            self._plans[key] = fitting_plan(below, patch)
+        return self._plans[key]
 
     def paths_of(self, patch: Patch) -> set[str]:
         """Return the installed files that a patch names."""
