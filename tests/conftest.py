@@ -55,10 +55,11 @@ class Ran:
 def cli(tmp_path, monkeypatch, capfd, request):
     """`cli("apply", "--target", folder)` runs patcher in this process, from `tmp_path`.
 
-    The type check takes seconds on a release, so a quick test has it only if marked `type_check`.
+    The type check is on, as for users, unless the test is marked `no_type_check(WHY)`.
     """
     monkeypatch.chdir(tmp_path)
-    if not any(map(request.node.get_closest_marker, ("type_check", "releases", "packaging"))):
+    if marker := request.node.get_closest_marker("no_type_check"):
+        assert marker.args, "say why the type check is off"
         quick_checks = [check for check in checks.PLAN_CHECKS if check is not checks.type_errors]
         monkeypatch.setattr(checks, "PLAN_CHECKS", quick_checks)
     for name in os.environ:

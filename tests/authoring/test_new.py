@@ -173,7 +173,6 @@ def test_a_second_patch_does_not_list_the_first_ones_file_as_left_out(cli, edit,
     assert cli("new", "second", *NEW[2:], "--json").json["left_out"] == {}
 
 
-@pytest.mark.type_check
 def test_an_edit_that_fails_the_type_check_can_be_left_out_of_it(cli, edit, tmp_path):
     edit("str(1)", "size(1, 2)")
     assert cli(*NEW).code == 1

@@ -9,8 +9,6 @@ from patcher.checks.types import ty
 from tests.files import contents
 from tests.memory import FILE, Memory, patch, patch_text, source
 
-pytestmark = pytest.mark.type_check
-
 LIBRARY = source("""
     from dataclasses import dataclass
     from torch import nn

@@ -5,8 +5,6 @@ import pytest
 from tests.checks.test_types import PACKAGE, planned
 from tests.memory import FILE, patch, source
 
-pytestmark = pytest.mark.type_check
-
 MODELS = source("""
     import functools
     from typing import Protocol

@@ -6,8 +6,6 @@ import pytest
 
 from tests.memory import FILE, Memory, patch
 
-pytestmark = pytest.mark.type_check
-
 
 def state_under(version, code):
     target = Memory({"vllm/__init__.py": "", FILE: "def f():\n    pass\n"}, type_check=True)

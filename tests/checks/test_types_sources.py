@@ -5,8 +5,6 @@ import pytest
 from tests.checks.test_types import LIBRARY, PACKAGE, planned
 from tests.memory import FILE, patch
 
-pytestmark = pytest.mark.type_check
-
 
 def in_class(methods, code):
     """Plan to put some code into a class that has some other methods."""
