@@ -52,8 +52,9 @@ def write_inputs(folder: Path, release: Target) -> Inputs:
         indent = anchor.line[: anchor.line.index(find)]
         keys = {"file": anchor.file, "scope": anchor.scope, "find": find}
         if number % 2:
-            keys["after"] = "print(0)"
-            new = f"{anchor.line}{indent}print(0)\n"
+            # Two patches that put the same code in one function would be a doubt.
+            keys["after"] = f"print({number})"
+            new = f"{anchor.line}{indent}{keys['after']}\n"
         else:
             keys["replace"] = f"{target} = [{value}][0]"
             new = f"{indent}{keys['replace']}\n"

@@ -29,7 +29,8 @@ def test_the_guide_shows_or_links_every_patch_of_the_recipe():
 def site(release):
     vllm = fetched("0.31.0")
     templates = {path: vllm.read(path) for path in vllm.files("vllm") if path.startswith(TEMPLATES)}
-    folder = write(release("0.31.0"), templates)
+    unpacked = write(release("0.31.0"), templates)
+    folder = unpacked.rename(unpacked.with_name("site-packages"))  # Python reads a .pth only there.
     install = ["pip", "install", "-q", "--no-deps", "--target", folder, "transformers==5.16.1"]
     subprocess.run([sys.executable, "-m", "uv", *install, "--python", sys.executable], check=True)
     return folder

@@ -133,7 +133,7 @@ def edit(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Lay out the sources with a patch in a folder, to change or to mend it there.
+    """Lay out the sources with a patch, to change or mend it there.
 
     What does not merge stands between conflict markers. `patcher save` writes the patch.
     """

@@ -49,7 +49,7 @@ def test(
     config: options.ConfigOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run each patch's test with and without it, and import what it changes.
+    """Run each patch's test with and without it, and import its modules.
 
     Both run on a copy. The target is never written, and may be patched or not.
     """

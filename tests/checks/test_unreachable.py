@@ -40,12 +40,17 @@ def test_dead_code_is_refused(body, cause):
         "try:\n    return 1\nfinally:\n    old()",
         "try:\n    return a()\nexcept E:\n    pass\nold()",
         "with suppress(E):\n    raise E\nold()",
-        "if TYPE_CHECKING:\n    old()",
-        "if sys.platform == 'darwin':\n    old()",
     ],
 )
 def test_code_that_may_run_passes(body):
     assert in_function(body, FIX).detail == ""
+
+
+@pytest.mark.parametrize("test", ["TYPE_CHECKING", "sys.platform == 'darwin'"])
+def test_a_branch_that_no_server_takes_is_only_a_doubt(test):
+    found = in_function(f"if {test}:\n    old()", FIX)
+    assert found.state == "unsure"
+    assert found.detail == f"it changes code that a server never runs, because of `if {test}`"
 
 
 @pytest.mark.parametrize("code", ["return\nprint()", "if False:\n    print()"])

@@ -164,7 +164,7 @@ def test_one_patch_through_several_bumps(cli, tree, toml):
         PATCH.replace("# The need's", "variant = [{ count = 1 }]\n# The need's"),
         PATCH.replace("# ours", "\nsummary = '''\n[[edit]]\n'''"),
         PATCH + '[[edit]]\nfile = "vllm/state.py"\nfind = "self.limit.cap(1)"\nafter = "x = 1"\n',
-        'format = 1\nedit = [{file = "vllm/state.py", find = "$X.cap(1)", after = "x = 1"}]',
+        'format = 1\nedit = [{file = "vllm/state.py", find = "$X.cap(1)", after = "print()"}]',
     ],
     ids=[
         "crlf",
@@ -180,7 +180,8 @@ def test_any_way_of_writing_the_toml(cli, tree, toml, text):
     new = tree(
         "new", state=RENAMED.replace("        return", "        self.limit.cap(1, 2)\n        x =")
     )
-    assert cli("rebase", "seed", "--write", "--target", new).code == 0
+    ran = cli("rebase", "seed", "--write", "--target", new)
+    assert ran.code == 0, ran.out
     assert fits(cli, new)
     saved = toml.read_bytes().decode()
     assert saved.count("\r\n") == (saved.count("\n") if "\r" in text else 0)

@@ -88,7 +88,7 @@ def test_annotations_that_are_never_evaluated_are_not_read():
 
 
 def test_a_local_import_may_not_shadow_what_the_function_read_above():
-    found = inserted("import os\ndef f():\n    os.sync()\n    HERE()\n", "import os")
+    found = inserted("import os\ndef f():\n    os.sync()\n    HERE()\n", "import os, sys")
     assert found.detail == "the new code makes `os` a local, which is read before it is bound"
 
 

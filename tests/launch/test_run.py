@@ -61,7 +61,7 @@ def test_a_dry_run_shows_the_command_and_does_nothing(container):
     before = container.files()
     ended = container.run("--chat-template", "a b", options=["--dry-run"])
     assert (ended.code, ended.arguments, container.files()) == (0, None, before)
-    assert "pending  mamba-seed-fix" in ended.out
+    assert "pending mamba-seed-fix" in " ".join(ended.out.split())
     assert f"vllm serve MODEL --chat-template 'a b' {DEFAULTS}\n" in ended.out
 
 

@@ -136,6 +136,7 @@ def test_a_release_lacks_the_overlay_or_the_functions(cli, version, message):
     assert ("drafter overlay" in ran.out) == (version == "0.31.0")
 
 
+@pytest.mark.no_type_check("the overlay is a stand-in that lacks most of the module")
 def test_on_top_of_a_users_overlay(release, tmp_path, cli):
     site = release("0.31.0")
     before, base = contents(site / "vllm/v1/core"), sha256((site / FILE).read_bytes()).hexdigest()

@@ -1,7 +1,6 @@
 import errno
 import os
 import signal
-from dataclasses import replace
 
 import pytest
 
@@ -98,7 +97,7 @@ def test_a_file_changed_since_the_plan_is_not_overwritten(site, install, write):
 def test_a_rollback_puts_back_the_very_symlink(site, install, tmp_path):
     (site / EDIT.path).symlink_to((site / EDIT.path).rename(tmp_path / "cached.py"))
     with pytest.raises(CannotRun, match="Nothing was changed"):
-        install.write([EDIT, replace(DELETION, old=b"stale")])
+        install.write([EDIT, DELETION._replace(old=b"stale")])
     assert (site / EDIT.path).readlink() == tmp_path / "cached.py"
 
 
@@ -125,7 +124,7 @@ def test_a_file_system_without_hardlinks_rolls_back_too(site, install, monkeypat
     monkeypatch.setattr(os, "link", link)
     before = snapshot(site)
     with pytest.raises(CannotRun, match="Another program changed"):
-        install.write([EDIT, replace(DELETION, old=b"stale")])
+        install.write([EDIT, DELETION._replace(old=b"stale")])
     assert snapshot(site) == before
 
 
