@@ -9,7 +9,7 @@ from typer import Argument, Exit
 from patcher.checks import checked_plan
 from patcher.cli import options
 from patcher.cli.pin import target_or_pin
-from patcher.errors import PatchFailed
+from patcher.errors import CannotRun, PatchFailed
 from patcher.export.file import check_destination, write_export
 from patcher.report.console import work_is_done
 from patcher.report.export import print_export
@@ -38,6 +38,8 @@ def export(
     """
     setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
+    if str(file) in setup.registry.patches:
+        raise CannotRun(f"{file} is a patch. Name the file to write first, such as patch_vllm.py.")
     check_destination(file)
     target = target_or_pin(setup, target)
     with locked_target(target, setup.target_options, writing=False) as opened:

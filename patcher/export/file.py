@@ -12,14 +12,25 @@ from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
 from patcher.export.bundle import bundled
 from patcher.export.contents import FORMAT, contents_of
-
-_MARK = "# Made by `patcher export`"
+from patcher.targets.target import EXPORT_MARK
 
 _START = """\
 from __future__ import annotations
 
+import atexit
 import gc
+import os
 import sys
+
+
+def _refuse_a_part():
+    os.write(2, b"error: This file has been cut short, and has patched nothing. Copy it again.\\n")
+    os._exit(2)
+
+
+# Most of this file is definitions, so a part of it would run to its end and exit 0.
+if __name__ == "__main__":
+    atexit.register(_refuse_a_part)
 
 gc.disable()  # The run is too short to need it.
 
@@ -29,10 +40,15 @@ if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
 """
 
 _END = """
-if __name__ == "__main__":
+def _run_whole():
+    atexit.unregister(_refuse_a_part)
     status = main(PLAN, sys.argv[1:])
     gc.freeze()  # This spares the collections at exit.
-    sys.exit(status)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(_run_whole())
 """
 
 
@@ -41,7 +57,7 @@ def check_destination(file: Path) -> None:
     if file.exists() and not file.is_file():
         raise CannotRun(f"{file} is not a file. Name the one to write, such as patch_vllm.py.")
     content = current(file)
-    if content and _MARK.encode() not in content[:200]:
+    if content and EXPORT_MARK.encode() not in content[:200]:
         raise CannotRun(f"{file} is not an exported file. Give another name, or remove it first.")
 
 
@@ -70,7 +86,7 @@ def _header(plan: Plan, origin: str | None) -> Iterator[str]:
     build = f"{target.package} {target.version(target.package) or '(no version)'}"
     # Python reads an encoding in the first two lines, so those hold no text of the user's.
     yield "#!/usr/bin/env python3"
-    yield f"{_MARK} (patcher {__version__}, format {FORMAT}). Export again to change it."
+    yield f"{EXPORT_MARK} (patcher {__version__}, format {FORMAT}). Export again to change it."
     yield "#"
     yield _comment(f"For: {build}, from {origin}" if origin else f"For: {build}")
     yield "# Run: python3 THIS_FILE [SITE-PACKAGES]"

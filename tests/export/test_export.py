@@ -201,6 +201,20 @@ def test_an_edited_export_writes_nothing(site, exported):
     assert (ran.returncode, "damaged" in ran.stderr, identities(site)) == (2, True, before)
 
 
+@pytest.mark.parametrize("last", ["gc.disable()", '"""\n\n', "def _writes_left", "gc.freeze()"])
+def test_a_file_that_was_cut_short_does_not_exit_0(site, exported, last):
+    text = exported.read_text()
+    exported.write_text(text[: text.index("\n\n", text.index(last))] + "\n")
+    before = identities(site)
+    ran = run(exported, site)
+    assert (ran.returncode, "cut short" in ran.stderr, identities(site)) == (2, True, before)
+
+
+def test_the_id_of_a_patch_is_not_taken_for_the_file(cli, commands, tmp_path):
+    ran = cli(*commands.export("careful"))
+    assert (ran.code, (tmp_path / "careful").exists()) == (2, False)
+
+
 def test_a_patch_that_does_not_fit_leaves_the_earlier_file(cli, commands, site, exported):
     before = exported.read_bytes()
     lay_out(site, {"vllm/core.py": "LIMITS = []\n"})
