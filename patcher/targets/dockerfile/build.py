@@ -80,18 +80,17 @@ class Build:
         lacks more of what the Dockerfile copies is ruled out.
         """
         path = self.dockerfile.path
-        folders = [path.absolute().parent]
-        if Path.cwd() in folders[0].parents:
-            folders.append(Path.cwd())
+        folders = list(dict.fromkeys([path.absolute().parent, Path.cwd()]))
         contexts = [Context(folder, path) for folder in folders]
         copied = list(self._plain_sources())
         missing = []
         for context in contexts:
             disk = Overlay("", [context])
             missing.append(sum(not matching(source, disk) for source in copied))
-        return [
-            each for each, count in zip(contexts, missing, strict=True) if count == min(missing)
-        ]
+        fewest = min(missing)
+        likely = [each for each, count in zip(contexts, missing, strict=True) if count == fewest]
+        # A working folder that is not above the Dockerfile counts only where it alone fits best.
+        return likely if Path.cwd() in folders[0].parents else likely[:1]
 
     @cached_property
     def _context_files(self) -> Files:

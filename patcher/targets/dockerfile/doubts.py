@@ -3,12 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from patcher.engine.target import TargetDoubt
 from patcher.syntax.shell_words import best_guess
-from patcher.targets.dockerfile.changes import Files, Unknown, Written
+from patcher.targets.dockerfile.changes import Change, Copied, Files, Unknown, Written
 from patcher.targets.dockerfile.context import Context
+from patcher.targets.dockerfile.inputs import digest_of_file
 from patcher.targets.dockerfile.instructions import Instruction
 from patcher.targets.dockerfile.patterns import is_under, overlaps
 from patcher.targets.image.layer import DELETED
@@ -18,6 +21,7 @@ from patcher.targets.network import without_secrets
 _QUOTED_LINES = 6
 _QUOTED_WIDTH = 300
 _ADDRESS = re.compile(r"https?://[^\s\"']+")
+_START_UP_FILE = re.compile(r".*\.pth|(site|user)customize\.py")
 _BUILT_IMAGE = "build the image, and give --target that"
 
 
@@ -78,6 +82,31 @@ def stray_copies(files: Files, package: str, folder: str) -> Iterator[Unknown]:
         if other and files.resolved(other[0]) != folder and not overlaps(other[0], folder):
             reason = f"writes to {other[0]}, but the install is in {folder}"
             yield Unknown(change.step, path, reason)
+
+
+def start_up_files(files: Files, site: str) -> Iterator[Unknown]:
+    """Yield the steps that give Python a file of the user's to run before any import."""
+    for change in files.changes:
+        for path in _own_files(change, files, site):
+            name = path.rpartition("/")[2]
+            if not _START_UP_FILE.fullmatch(name):
+                continue
+            reason = f"adds {name}, which Python runs at every start"
+            if isinstance(change, Unknown):
+                yield replace(change, reason=reason)
+            elif files.disk.is_file(path):
+                inputs = partial(list, [digest_of_file(path, files)])
+                yield Unknown(change.step, path, reason, inputs)
+
+
+def _own_files(change: Change, files: Files, folder: str) -> list[str]:
+    """Return the paths in a folder that a step fills by name, or from the build's context."""
+    if change.path.rpartition("/")[0] == folder:
+        return [change.path]
+    if isinstance(change, Copied) and is_under(folder, change.path):
+        paths = [f"{folder}/{name}" for name in change.entries_in(folder)]
+        return list(filter(files.file_on_this_machine, paths))
+    return []
 
 
 def ignored_patches(context: Context) -> Iterator[TargetDoubt]:

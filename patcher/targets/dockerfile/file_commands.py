@@ -13,6 +13,7 @@ from patcher.targets.image import layer as entries
 _PLAIN_COPY = {"-a", "-f", "-p", "-r", "-R", "-v", "--archive", "--force", "--recursive"}
 _READING_GIT = ("config", "describe", "diff", "log", "ls-remote", "rev-parse", "show", "status")
 _GIT_OPTIONS = ("-C", "-c", "-b", "--branch", "--depth", "-j", "--jobs", "-o", "--origin")
+_WRITTEN_BY_SED = re.compile(r"[wW] +(/\S+)$", re.MULTILINE)
 
 
 def make_folder(call: Call, word: str) -> None:
@@ -131,6 +132,13 @@ def _sed(call: Call) -> None:
     arguments = arguments_of(words, scripts)
     if arguments.has("-i", "--in-place"):
         call.may_write(arguments.operands[0 if arguments.has(*scripts) else 1 :])
+    for script in arguments.values(*scripts) or arguments.operands[:1]:
+        call.may_write(_WRITTEN_BY_SED.findall(script))
+
+
+def _writes_output(call: Call) -> None:
+    naming = ("-o", "--output")
+    call.may_write(arguments_of(call.words[1:], naming).values(*naming))
 
 
 def _writes_operands(call: Call) -> None:
@@ -194,6 +202,7 @@ PROGRAMS: dict[str, Callable[[Call], None]] = {
     "curl": _download,
     "dos2unix": _writes_operands,
     "git": _git,
+    "gpg": _writes_output,
     "install": _install,
     "ln": _ln,
     "mkdir": _mkdir,
@@ -202,6 +211,7 @@ PROGRAMS: dict[str, Callable[[Call], None]] = {
     "rm": _rm,
     "rsync": _install,
     "sed": _sed,
+    "sort": _writes_output,
     "tar": _tar,
     "tee": _writes_operands,
     "touch": _writes_operands,

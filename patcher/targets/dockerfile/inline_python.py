@@ -1,6 +1,7 @@
 """Judge the Python code in a RUN, such as one that prints a version or downloads a model."""
 
 import ast
+import re
 import warnings
 
 from patcher.syntax.shell_words import UNSURE
@@ -50,6 +51,13 @@ def only_reads(code: str, call: Call) -> bool:
         if isinstance(node, ast.Assign) and _root_of(node.value) in strangers:
             return False
     return UNSURE not in code
+
+
+def download_paths(code: str) -> list[str]:
+    """Return the absolute paths that some code spells out, if it downloads anything."""
+    if "download" not in code:
+        return []
+    return re.findall(r"""["'](/[^"'{}\s]+)""", code)
 
 
 def _is_the_builds_own(module: str, call: Call) -> bool:

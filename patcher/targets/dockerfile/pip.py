@@ -1,6 +1,7 @@
 """Follow pip and uv, as far as they install or remove the packages that are patched."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import pythons
 from patcher.targets.dockerfile.call import Arguments, Call, arguments_of
 from patcher.targets.dockerfile.changes import Copied, Written
-from patcher.targets.dockerfile.requirements import WITH_VALUE, Request, Wanted
+from patcher.targets.dockerfile.requirements import Request, Wanted, arguments_of_installer
 from patcher.targets.git import open_commit
 from patcher.targets.image import layer as entries
 from patcher.targets.image.install import sites_under
@@ -31,13 +32,13 @@ _REINSTALLS = ("--force", "--force-reinstall", "--reinstall", "-I", "--ignore-in
 
 
 def pip(call: Call) -> None:
-    arguments = arguments_of(call.words[1:], WITH_VALUE)
+    arguments = arguments_of_installer(call, is_uv=False)
     prefix = "/root/.local" if arguments.has("--user") else pythons.prefix_of(call)
     _follow(call, arguments, prefix, is_uv=False)
 
 
 def uv(call: Call) -> None:
-    arguments = arguments_of(call.words[1:], WITH_VALUE)
+    arguments = arguments_of_installer(call, is_uv=True)
     call = call.inside(arguments.value("--directory"))
     command = "".join(arguments.operands[:1])
     if command == "venv":
@@ -50,6 +51,18 @@ def uv(call: Call) -> None:
     elif command and command not in _HARMLESS_UV:
         project = [call.absolute("pyproject.toml"), call.absolute("uv.lock")]
         call.doubt("", f"runs `uv {best_guess(command)}`", reads=project)
+
+
+def installs_another_project(call: Call) -> bool:
+    """Follow `setup.py install` as pip's install, if it is known to be another project's."""
+    arguments = arguments_of(call.words[1:])
+    if arguments.operands not in (["setup.py", "install"], ["setup.py", "develop"]):
+        return False
+    project = Request(call, Arguments(["."])).wanted[0]
+    if project.name in (None, canonicalize_name(call.run.options.package)):
+        return False
+    pip(call.of([call.words[0], "install", "."]))
+    return True
 
 
 def _prefix_of_uv(call: Call, arguments: Arguments) -> str:
@@ -69,7 +82,8 @@ def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
     if command not in ("install", "uninstall", "sync") or arguments.has("--dry-run"):
         return
     python = arguments.value("-p", "--python")
-    if python and UNSURE not in python:
+    # A bare version chooses no other place than the active one.
+    if python and UNSURE not in python and not re.fullmatch(r"[\d.]+", python):
         prefix = pythons.folder_of_target(call, python) or pythons.SYSTEM
     if folder := arguments.value("--prefix"):
         prefix = call.path(folder)
@@ -86,6 +100,8 @@ def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
     for wanted in request.wanted:
         if not wanted.is_constraint:
             installer.follow(wanted, removes=command == "uninstall")
+    if command == "install":
+        installer.follow_side_effects()
 
 
 @dataclass(frozen=True)
@@ -118,6 +134,41 @@ class _Installer:
         else:
             self._doubt(wanted, f"installs a {title_of(self.package)} that cannot be read")
 
+    def follow_side_effects(self) -> None:
+        """Record what an install may do to the main package without asking for it."""
+        folder, title = f"{self.site}/{self.package}", title_of(self.package)
+        asked = [each.name for each in self.request.wanted if not each.is_constraint]
+        if canonicalize_name(self.package) in asked:
+            return
+        if self.request.arguments.has("--exact"):
+            self.call.doubt(folder, "removes what it does not name")
+        elif self._installed() and self._may_replace_as_dependency():
+            self.call.doubt(folder, f"may replace {title} as a dependency")
+
+    def _may_replace_as_dependency(self) -> bool:
+        arguments = self.request.arguments
+        if arguments.has("--no-deps"):
+            return False
+        if self._is_named_by("-P", "--upgrade-package", "--reinstall-package"):
+            return True
+        is_eager = self.is_uv or arguments.value("--upgrade-strategy") == "eager"
+        renews_all = arguments.has(*_REINSTALLS) or (is_eager and arguments.has("-U", "--upgrade"))
+        for wanted in self.request.wanted:
+            if wanted.is_constraint and wanted.name == canonicalize_name(self.package):
+                if not wanted.requirement or not self._is_met(wanted.requirement.specifier):
+                    return True
+            elif renews_all and not wanted.is_constraint and self._is_plugin(wanted):
+                return True
+        return False
+
+    def _is_plugin(self, wanted: Wanted) -> bool:
+        """Return whether a project is named after the main package, and so likely requires it."""
+        return wanted.name != "vllm-patcher" and self.package in (wanted.name or "").split("-")
+
+    def _is_met(self, versions: SpecifierSet) -> bool:
+        installed = self._installed_version()
+        return installed is not None and versions.contains(installed, prereleases=True)
+
     def _install_release(self, wanted: Wanted, versions: SpecifierSet) -> None:
         arguments = self.request.arguments
         for other in self.request.wanted:
@@ -126,15 +177,15 @@ class _Installer:
         pins = [each for each in versions if each.operator in ("==", "===")]
         is_pinned = any("*" not in pin.version for pin in pins)
         upgrades = arguments.has("-U", "--upgrade") or self._is_named_by("-P", "--upgrade-package")
-        installed = self._installed_version()
-        is_met = installed is not None and versions.contains(installed, prereleases=True)
-        if is_met and not self._reinstalls() and (is_pinned or not upgrades):
-            return
         title = title_of(self.package)
+        if self._is_met(versions) and not self._reinstalls() and (is_pinned or not upgrades):
+            if self.request.has_unread_constraints and not is_pinned:
+                self._doubt(wanted, f"installs {title} by constraints that cannot be read")
+            return
         if self._has_unknown_index():
             self._doubt(wanted, f"installs {title} from a place that cannot be read")
             return
-        if is_pinned or not installed:
+        if is_pinned or not self._installed():
             name = f"{self.package}{versions}"
             self._unpack(lambda: fetch_release(name, self.package, self._settings))
         if not is_pinned:
@@ -234,7 +285,8 @@ class _Installer:
         return arguments.has(*_REINSTALLS) or self._is_named_by("--reinstall-package")
 
     def _is_named_by(self, *options: str) -> bool:
-        return self.package in self.request.arguments.values(*options)
+        values = self.request.arguments.values(*options)
+        return any(re.split("[<>=!~]", value)[0].lower() == self.package for value in values)
 
     def _places(self, options: tuple[str, ...], variables: tuple[str, ...]) -> list[str]:
         """Return the places that the build names, by options or else by variables."""

@@ -10,7 +10,7 @@ from patcher.errors import CannotRun
 from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import file_commands, pip, pythons
 from patcher.targets.dockerfile.call import Call, Patching, arguments_of
-from patcher.targets.dockerfile.inline_python import only_reads
+from patcher.targets.dockerfile.inline_python import download_paths, only_reads
 from patcher.targets.progress import note
 from patcher.targets.target import EXPORT_MARK
 
@@ -18,10 +18,10 @@ _HARMLESS = """
     : [ add-apt-repository addgroup adduser alias alternatives apk apt-cache apt-key apt-mark arch
     base64 basename cat ccache chgrp chmod chown chpasswd chsh cmp command cut date
     debconf-set-selections df diff dirname dnf dpkg dpkg-query dpkg-reconfigure du echo egrep false
-    fc-cache fc-list file free getent gpg grep groupadd groupmod hash head hf hostname
+    fc-cache fc-list file free getent grep groupadd groupmod hash head hf hostname
     huggingface-cli id jq ldconfig ldd locale locale-gen ls lsb_release md5sum microdnf mktemp
     nproc npm nvcc nvidia-smi passwd pipx printenv printf pwd readlink realpath rmdir rpm rustup
-    seq set sha1sum sha256sum sha512sum shift shopt sleep sort ssh-keygen ssh-keyscan stat sync
+    seq set sha1sum sha256sum sha512sum shift shopt sleep ssh-keygen ssh-keyscan stat sync
     tail tdnf test tr tree true type ulimit umask uname uniq update-alternatives
     update-ca-certificates update-ca-trust update-locale useradd userdel usermod vllm wait wc which
     whoami yum zypper
@@ -86,7 +86,7 @@ def follow(call: Call) -> None:
     elif is_installed and name in _PROGRAMS:
         _PROGRAMS[name](call)
     elif is_installed and _downloads(call, name, call.words[1:]):
-        call.may_write(word for word in call.words[1:] if word.startswith("/"))
+        _fill_folders(call, call.words[1:])
     elif not (is_installed and name in _HARMLESS) and not _only_answers(call):
         _unknown(call)
 
@@ -100,6 +100,13 @@ def _downloads(call: Call, name: str, arguments: Sequence[str]) -> bool:
     paths = [call.absolute(place) for place in (call.words[0], *places)]
     is_own = any(call.files.is_from_build(path) or call.files.makers_of(path) for path in paths)
     return not is_own and name not in _INTERPRETERS
+
+
+def _fill_folders(call: Call, words: Sequence[str]) -> None:
+    """Record that a download may write to the paths among its words."""
+    naming = ("--local-dir", "--local_dir")
+    folders = filter(call.is_known, arguments_of(words, naming).values(*naming))
+    call.may_write([*folders, *(word for word in words if word.startswith("/"))])
 
 
 def _only_answers(call: Call) -> bool:
@@ -141,7 +148,7 @@ def _python(call: Call) -> None:
         if module in ("pip", "uv", "patcher", "venv", "virtualenv"):
             _PROGRAMS[module](call.of([call.words[0], *rest]))
         elif _downloads(call.of([module]), module.replace(".", "/"), rest):
-            call.may_write(word for word in rest if word.startswith("/"))
+            _fill_folders(call, rest)
         elif module not in _HARMLESS_MODULES:
             call.doubt("", f"runs the module `{best_guess(module)}`")
         return
@@ -151,10 +158,14 @@ def _python(call: Call) -> None:
     elif words[:1] in ([], ["-"]):
         code = call.stdin
     if code is not None:
-        if not only_reads(code, call):
+        if only_reads(code, call):
+            call.may_write(download_paths(code))
+        else:
             call.doubt("", "runs Python code that may write files")
     elif words and (header := _header_of_export(call, words[0])):
         _run_export(call, header, "".join(words[1:2]))
+    elif pip.installs_another_project(call):
+        return
     elif words not in (["-V"], ["--version"]) and not _runs_an_installer(call):
         call.doubt("", f"runs `{best_guess(' '.join([call.program, *words[:1]]))[:60]}`")
 

@@ -37,6 +37,25 @@ WITH_VALUE = """
 
 _FILES = ("-r", "--requirement", "--requirements")
 _CONSTRAINTS = ("-c", "--constraint", "--constraints", "--override", "--overrides")
+_SWITCH_VARIABLES = {
+    "PIP_DRY_RUN": "--dry-run",
+    "PIP_FORCE_REINSTALL": "--force-reinstall",
+    "PIP_IGNORE_INSTALLED": "--ignore-installed",
+    "PIP_NO_DEPS": "--no-deps",
+    "PIP_UPGRADE": "--upgrade",
+    "PIP_USER": "--user",
+}
+_VALUE_VARIABLES = {
+    "PIP_CONSTRAINT": "--constraint",
+    "PIP_PREFIX": "--prefix",
+    "PIP_REQUIREMENT": "--requirement",
+    "PIP_ROOT": "--root",
+    "PIP_TARGET": "--target",
+    "PIP_UPGRADE_STRATEGY": "--upgrade-strategy",
+    "UV_CONSTRAINT": "--constraint",
+    "UV_OVERRIDE": "--override",
+    "UV_PYTHON": "--python",
+}
 _EXTRAS = re.compile(r"\[[\w,. -]*\]$")
 _NAMED_ADDRESS = re.compile(r"([\w.-]+)\s*(?:\[[^\]]*\])?\s*@\s*(\w[\w+]*://\S+).*", re.DOTALL)
 _SETUP_NAME = re.compile(r"""\bname\s*=\s*["']([\w.-]+)["']""")
@@ -59,6 +78,30 @@ class Wanted:
     is_constraint: bool = False
 
 
+def arguments_of_installer(call: Call, *, is_uv: bool) -> Arguments:
+    """Return a command's arguments, after the options that its variables stand for."""
+    options = []
+    for name, setting in call.variables.items():
+        if name.startswith("UV_") != is_uv:
+            continue
+        if name in _SWITCH_VARIABLES and setting.lower() not in ("", "0", "false", "no", "off"):
+            options.append((_SWITCH_VARIABLES[name], ""))
+        for value in setting.split() if name in _VALUE_VARIABLES else []:
+            option = _VALUE_VARIABLES[name]
+            if option not in _CONSTRAINTS or not _is_the_bases_own(value, call):
+                options.append((option, value))
+    arguments = arguments_of(call.words[1:], WITH_VALUE)
+    return Arguments(arguments.operands, [*options, *arguments.options])
+
+
+def _is_the_bases_own(word: str, call: Call) -> bool:
+    """Return whether no step has made a file. The base meets its own constraints already."""
+    path = call.path(word)
+    return (
+        "://" not in word and not call.files.is_from_build(path) and not call.files.makers_of(path)
+    )
+
+
 class Request:
     """The requirements and the options of one install."""
 
@@ -67,6 +110,7 @@ class Request:
         self._seen: set[str] = set()
         self.arguments = Arguments(options=list(arguments.options))
         """The options of the command, and those in its files."""
+        self.has_unread_constraints = False
         self.wanted = list(self._in_arguments(arguments, call, is_constraint=False))
 
     def _in_arguments(
@@ -88,7 +132,9 @@ class Request:
             return
         self._seen.add(path)
         if "://" in word or not self._holds(path):
-            if not is_constraint:
+            if is_constraint:
+                self.has_unread_constraints = True
+            else:
                 yield Wanted(word, None, path=path)
             return
         if path.endswith("pyproject.toml"):
@@ -166,7 +212,7 @@ class Request:
         if name:
             return canonicalize_name(name)
         origins = [maker.origin for maker in call.files.makers_of(folder) if maker.origin]
-        if origins and origins[0].startswith("git+"):
+        if origins and origins[0].startswith("git+") and posixpath.basename(folder) != package:
             return self._name_at(origins[0])
         return "vllm-patcher" if folder.endswith("/vllm-patcher") else None
 
@@ -196,7 +242,9 @@ class Request:
         name = canonicalize_name(posixpath.basename(path.partition("@")[0]).removesuffix(".git"))
         if name in (package, "vllm-patcher"):
             return name
-        telling = name if address.startswith("git+") else path.lower()
+        telling = path.lower()
+        if address.startswith("git+"):
+            telling = name + address.partition("subdirectory=")[2].lower()
         if not name or package in telling or UNSURE in telling:
             return None
         return name

@@ -56,6 +56,7 @@ def _install_of(build: Build, stage: Stage, folder: str, options: TargetOptions)
     for path in watched:
         unknowns += [*files.unknown_at(path), *end.files.unknown_at(path)]
     unknowns += doubts.stray_copies(end.files, options.package, main)
+    unknowns += doubts.start_up_files(end.files, files.resolved(install.main.site))
     unknowns += doubts.later_changes(files, end.files, watched)
     unknowns += _unsure_patching(end, stage, main, options.package)
     on_disk = (install.file_of(path) or "" for path in install.files(options.package))

@@ -141,3 +141,13 @@ def test_the_example_asks_nothing(registry, monkeypatch):
 
     assert not opened("examples/Dockerfile", build_args=(f"BASE={base}",)).doubts()
     assert registry.layers_sent() == 1
+
+
+def test_the_context_may_be_a_working_folder_beside_the_dockerfile(built, home, monkeypatch):
+    built("COPY core.py SITE/vllm/", {"overlay/core.py": "MINE = 1\n"})
+    monkeypatch.chdir(home / "overlay")
+
+    target = opened(home / "Dockerfile")
+
+    assert target.read("vllm/core.py") == b"MINE = 1\n"
+    assert list(target.doubts()) == []

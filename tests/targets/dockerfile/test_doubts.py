@@ -16,6 +16,7 @@ FILES = {
     "app/pyproject.toml": "[project]\nname = 'app'\n",
     "app/requirements.txt": "transformers>=5\nvllm\n",
     "fork/vllm/__init__.py": "",
+    "hook.pth": "import hook\n",
 }
 
 
@@ -41,6 +42,11 @@ FILES = {
         "RUN find / -name __pycache__ -exec rm -rf {} +",
         "COPY mods.sh /\nRUN chmod +x /mods.sh\nENTRYPOINT /mods.sh",
         "FROM BASE AS tools\nRUN make\nFROM BASE\nCOPY --from=tools /out /opt/tools",
+        "RUN git clone https://a.test/b/vision && cd vision && python3 setup.py -q install",
+        "RUN uv pip install -U numpy vllm-patcher && pip install -I --no-deps vllm-plugin",
+        "RUN sed -n 's/a/new b/p' /etc/a | sort -o /etc/b",
+        "RUN cd SITE && sed 's/w vllm/b/' /etc/a",
+        "FROM BASE AS a\nCOPY mods.sh SITE/\nFROM BASE\nCOPY --from=a SITE SITE",
         "RUN patcher apply || exit 1\nRUN patcher check --applied\nCOPY . /app",
     ],
 )
@@ -90,6 +96,34 @@ def test_an_ordinary_step_asks_nothing(built, steps):
         ('RUN --mount=type=secret,id=a,env=A if [ -n "$A" ]; then make; fi', "runs `make`"),
         ("RUN sed -i s/1/2/ SITE/vllm-*.dist-info/METADATA", "with `sed`"),
         ("RUN --mount=source=fork/vllm,target=SITE/vllm,rw patcher apply", "changes the code"),
+        ("RUN uv pip install -P vllm numpy", "may replace vLLM as a dependency"),
+        ("RUN uv pip install --reinstall-package vllm a", "may replace vLLM as a dependency"),
+        ("RUN uv pip install -P vllm==3 numpy", "may replace vLLM as a dependency"),
+        ("RUN uv pip install -U vllm-plugin", "may replace vLLM as a dependency"),
+        ("RUN pip install --force-reinstall vllm-plugin", "may replace vLLM as a dependency"),
+        ("RUN pip install -U --upgrade-strategy eager a-vllm", "may replace vLLM as a dependency"),
+        ("COPY <<E /c\nvllm==3\nE\nRUN pip install -c /c a", "may replace vLLM as a dependency"),
+        ("RUN uv pip install --exact numpy", "removes what it does not name"),
+        ("ENV PIP_UPGRADE=1\nRUN pip install vllm", "with no exact version"),
+        ("RUN echo vllm==3 > /c && pip install -c /c vllm", "by constraints that cannot be read"),
+        (
+            "RUN git clone https://a.test/b/fork /opt/vllm && pip install /opt/vllm",
+            "installs `/opt",
+        ),
+        ("RUN pip install git+https://a.test/b/all#subdirectory=vllm", "which cannot be read"),
+        ("COPY fork /f\nRUN cd /f && python3 setup.py install", "runs `python3 setup.py`"),
+        ("RUN sed -n 's/a/b/w SITE/vllm/core.py' /a", "with `sed`"),
+        ("RUN sort -o SITE/vllm/core.py /a", "with `sort`"),
+        ("RUN cd SITE/vllm && hf download a/b --local-dir=.", "with `hf`"),
+        (
+            "RUN python3 -c 'import huggingface_hub as h; "
+            'h.hf_hub_download("a/b", "core.py", local_dir="SITE/vllm")\'',
+            "with `python3`",
+        ),
+        ("COPY hook.pth SITE/", "adds hook.pth, which Python runs"),
+        ("COPY core.py SITE/sitecustomize.py", "adds sitecustomize.py, which Python runs"),
+        ("COPY <<E SITE/a.pth\nimport a\nE", "adds a.pth, which Python runs"),
+        ("RUN patcher apply\nRUN echo 'import a' > SITE/a.pth", "adds a.pth, which Python runs"),
         ("RUN uv sync", "runs `uv sync`"),
         ("RUN if true; then", "a script that cannot be read"),
         ("COPY absent.py SITE/vllm/", "copies absent.py, which is not in the context"),
@@ -156,6 +190,13 @@ def test_an_answer_holds_until_the_step_or_a_script_that_it_runs_changes(built):
     assert subject(steps="FROM BASE\nARG A=2\nCOPY . /r\nRUN sh /r/mods.sh $A") != first
     for name in "mods.sh", "tools/fix.py", "tools/helper.py", "mods/a.sh":
         assert subject({name: FILES[name] + "# new\n"}) != first
+
+
+def test_an_answer_holds_until_a_start_up_file_changes(built):
+    [first] = built("COPY hook.pth SITE/", FILES).doubts()
+    [second] = built("COPY hook.pth SITE/", {"hook.pth": "import other\n"}).doubts()
+
+    assert first.subject != second.subject
 
 
 def test_an_exported_file_is_the_step_that_patches(cli, built, home, capfd):

@@ -37,6 +37,9 @@ def _published(index, home):
         'RUN if ! [ -n "$OLD" ]; then pip install vllm==3.0; fi',
         "COPY in /in\nRUN pip install -r /in/all.txt",
         "COPY in /in\nRUN pip install -c in/more.txt vllm",
+        "COPY in /in\nENV PIP_CONSTRAINT=/in/more.txt\nRUN pip install vllm",
+        "COPY in /in\nRUN UV_OVERRIDE=/in/more.txt uv pip install vllm",
+        "COPY in /in\nENV PIP_REQUIREMENT=/in/all.txt\nRUN pip install torch",
         "COPY app /app\nRUN pip install /app",
         "COPY *.whl /wheels/\nRUN pip install /wheels/*.whl",
         "RUN --mount=target=/c pip install /c/vllm-*.whl",
@@ -46,6 +49,8 @@ def _published(index, home):
         "COPY fork /src\nRUN pip install -e /src",
         "FROM BARE\nRUN pip install vllm==3.0",
         "FROM BARE\nRUN python3 -m venv /v && . /v/bin/activate && pip install vllm==3.0",
+        "FROM BARE\nENV UV_PYTHON=3.12 VIRTUAL_ENV=/v\n"
+        "RUN uv venv /v && uv pip install vllm==3.0\nRUN /v/bin/patcher apply",
         "FROM BARE AS a\nRUN uv venv /v && uv pip install -p /v/bin/python vllm==3.0\n"
         "FROM BARE\nCOPY --from=a /v /v\nENV PATH=/v/bin:$PATH",
     ],
@@ -68,6 +73,8 @@ def test_the_installed_build_is_the_one_checked(built, index, steps):
         "RUN pip install --dry-run vllm==3.0",
         "COPY app /app\nRUN pip install --no-deps /app",
         'ARG NEW\nRUN [ -z "$NEW" ] || pip install vllm==3.0',
+        "ENV PIP_UPGRADE=false UV_UPGRADE=1\nRUN pip install vllm",
+        "COPY app /app\nRUN PIP_NO_DEPS=1 pip install /app",
         "RUN exit 0; pip install vllm==3.0",
     ],
 )
