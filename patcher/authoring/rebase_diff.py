@@ -18,7 +18,7 @@ from patcher.authoring.trial import Trial
 from patcher.drift.branches import Branch, branch_at, is_in_same_brackets, is_same_branch
 from patcher.drift.homes import Homes, source_of
 from patcher.drift.likeness import align
-from patcher.drift.markers import FileMerge, merge_file
+from patcher.drift.markers import FileMerge, merge_file, whole_file_conflicts
 from patcher.drift.merge import Conflict, conflict_of, merge
 from patcher.drift.overwrites import overwritten
 from patcher.drift.scopes import defined
@@ -96,7 +96,8 @@ class DiffOnBase:
         changes: dict[str, list[LineChange]] = defaultdict(list)
         undoing: dict[str, list[LineChange]] = defaultdict(list)
         came_from: dict[str, str] = {}
-        files = [file for file in dict.fromkeys(failing) if self.kinds.get(file) == "change"]
+        failing = list(dict.fromkeys(failing))
+        files = [file for file in failing if self.kinds.get(file) == "change"]
         for file in files:  # The list grows where code has moved into another file of the diff.
             # Anchors are slow, and cannot save a diff that has a conflict in another file.
             merge_one = merge_file if carried.conflicts else merge_with_anchors
@@ -110,6 +111,9 @@ class DiffOnBase:
                     came_from[path] = path
                     if path not in files:
                         files.append(path)
+        for file in failing:
+            if self.kinds.get(file) in ("add", "delete") and target.read(file) is not None:
+                carried.conflicts += whole_file_conflicts(file, self.base, self.patched, target)
         for path, placed in changes.items():
             lines = bare_lines(source_of(target, path))
             # A change that upstream has made stays in the diff, since older releases need it.

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -195,8 +195,9 @@ def save(
             if patch is None:
                 free_folder(own_patches, work.id, setup.registry)
             pins = pins_beside(setup.config, setup.registry, setup.target_options, opened)
+            work = read_work(work)
             saved = to_save(
-                read_work(work),
+                work,
                 others,
                 setup.registry,
                 pins,
@@ -215,7 +216,10 @@ def save(
 def _layout(run: _Run, setup: Setup, patch_id: str | None, target: OpenTarget) -> Layout:
     if patch_id is None:
         selection = options.selection_of(setup, [], run.every("--skip"), run.every("--set"))
-        planned = checked_plan(target, selection)
+        # The slow type check is needed only if every patch passes the other checks.
+        planned = checked_plan(target, replace(selection, type_check=False))
+        if not needing_a_person(planned):
+            planned = checked_plan(target, selection)
         waiting = needing_a_person(planned)
         if not waiting:
             raise CannotRun(nothing_to_edit(planned, setup))

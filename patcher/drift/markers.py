@@ -91,7 +91,7 @@ def merge_files(
         if theirs == was:
             files[path] = ours
         elif was is None or ours is None:
-            conflicts[path] += _whole_file_conflicts(path, base, patched, target)
+            conflicts[path] += whole_file_conflicts(path, base, patched, target)
         else:
             homes = Homes(path, base, target)
             own = changes_between(bare_lines(homes.old), bare_lines(source_of(patched, path)))
@@ -126,7 +126,7 @@ def first_marker(text: str) -> int | None:
     return None
 
 
-def _whole_file_conflicts(
+def whole_file_conflicts(
     path: str, base: Target, patched: Target, target: Target
 ) -> Iterator[Conflict]:
     """Yield the conflicts of a file that the patch deletes or adds, and that upstream changed."""

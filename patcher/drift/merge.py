@@ -24,6 +24,7 @@ from patcher.drift.scopes import contract_of, defined
 from patcher.drift.three_way import LineChange, PlainMerge, bare_lines, with_changes
 from patcher.syntax.source import Source
 from patcher.syntax.text import first_filled, indentation, is_python
+from patcher.syntax.tree import same
 
 _LIKE_OURS = 0.6
 _LIKE_REMOVED = 0.75
@@ -77,7 +78,7 @@ def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
         elif not merger.is_spare_import(change):
             placed = merger.place(change)
             if isinstance(placed, Conflict):
-                conflicts.append(placed)
+                conflicts.append(_noting_same_code(placed, target))
             else:
                 carried[change] = placed
     for change in _disputed(base, carried, target):
@@ -86,6 +87,23 @@ def merge(base: Source, changes: Sequence[LineChange], target: Source) -> Merge:
         del carried[change]
     conflicts.sort(key=lambda conflict: conflict.change)
     return Merge(carried, tuple(undoing), tuple(conflicts))
+
+
+def _noting_same_code(conflict: Conflict, target: Source) -> Conflict:
+    """Return a conflict, with a reason that says so if either side gives the same syntax tree."""
+    if not is_python(target.path) or _letters(conflict.ours) != _letters(conflict.theirs):
+        return conflict
+    ours = LineChange(conflict.row, conflict.row + len(conflict.theirs), conflict.ours)
+    with_ours = [f"{line}\n" for line in with_changes(bare_lines(target), [ours])]
+    resolved = Source(target.path, with_ours)
+    if not (target.parses and resolved.parses and same(target.tree, resolved.tree)):
+        return conflict
+    return replace(conflict, reason="upstream has the same code, with other comments or layout")
+
+
+def _letters(lines: Sequence[str]) -> str:
+    """Return the letters and digits before each `#`, which are quicker to compare than trees."""
+    return re.sub(r"#.*|\W", "", "\n".join(lines))
 
 
 def _disputed(

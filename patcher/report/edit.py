@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from difflib import get_close_matches
 from itertools import groupby
 from pathlib import Path
 
@@ -29,6 +30,7 @@ _NOT_TAKEN = {
     "check": ("--dir", "--package", "--base"),
 }
 """The options of `edit` that each command does not take."""
+_LIKE_A_TYPO = 0.8
 
 
 @dataclass(frozen=True)
@@ -135,14 +137,19 @@ def _conflict_lines(conflicts: Sequence[MarkedConflict], place: Path) -> Iterato
 def _contents(layout: Layout, place: Path, setup: Setup) -> Iterator[str]:
     under = [patch.id for patch in layout.ground.patches]
     if layout.patch is None:
-        hint = did_you_mean(layout.id, setup.registry.patches)
-        yield f"{layout.id} is a new patch.{hint}"
+        near = get_close_matches(layout.id, sorted(setup.registry.patches), cutoff=_LIKE_A_TYPO)
+        yield f"{layout.id} is a new patch.{did_you_mean(layout.id, near)}"
         yield f"{place} holds the sources, with {some_of(under) if under else 'no patch'}."
     else:
         on_top = f", on top of {some_of(under)}" if under else ""
         yield f"{place} holds the sources with {layout.id}{on_top}."
     if layout.left_out:
         yield f"Left out, since they do not fit: {some_of(layout.left_out)}"
+    if rivals := _rivals_left_out(layout):
+        yield (
+            f"The folder lacks the change of {some_of(rivals)}. Take out what clashes with it "
+            "there, or else give the patches an order or switch one off."
+        )
     if layout.why_no_base:
         yield f"No part that misses could be merged. {layout.why_no_base}"
     if layout.beyond_sources and layout.patch:
@@ -150,6 +157,14 @@ def _contents(layout: Layout, place: Path, setup: Setup) -> Iterator[str]:
             f"A need or a tripwire of it fails, which no source file can mend. Change it in "
             f"{layout.patch.path} first, and then run `patcher edit {layout.id}` again."
         )
+
+
+def _rivals_left_out(layout: Layout) -> list[str]:
+    """Return the patches with which this one conflicts, and which do not lie under it."""
+    if not layout.objections:
+        return []
+    rivals = {problem.rival for problem in layout.objections.outcomes[0].problems if problem.rival}
+    return sorted(rivals - {patch.id for patch in layout.ground.patches})
 
 
 def _changed_file_line(changed: ChangedFile) -> Line:

@@ -334,14 +334,21 @@ def _proof(rebased: Rebased) -> Iterator[Line]:
         if rebased.texts:
             yield "With this change:"
         yield from state_lines(rebased.plan, rebased.diagnoses)
-    for conflict in rebased.conflicts[:_MOST_CONFLICTS]:
+    for conflict in _to_show(rebased.conflicts):
         yield ["  ", Prose(f"{conflict.file}:{conflict.row + 1}: {conflict.reason}", hang=4)]
         yield from _side("the diff", conflict.base, conflict.ours)
         yield from _side("upstream", conflict.base, conflict.theirs)
     if len(rebased.conflicts) > _MOST_CONFLICTS:
-        yield f"  and {len(rebased.conflicts) - _MOST_CONFLICTS} more, which --json lists"
+        yield f"  and {len(rebased.conflicts) - _MOST_CONFLICTS} more, which `patcher edit` shows"
     if rebased.objection:
         yield ["  ", Prose(rebased.objection)]
+
+
+def _to_show(conflicts: Sequence[Conflict]) -> list[Conflict]:
+    """Return a few conflicts, in their order. No file gets a second while another has none."""
+    first_of_file = {conflict.file: conflict for conflict in reversed(conflicts)}
+    by_rank = sorted(conflicts, key=lambda conflict: conflict is not first_of_file[conflict.file])
+    return sorted(by_rank[:_MOST_CONFLICTS], key=conflicts.index)
 
 
 def _side(label: str, base: Sequence[str], changed: Sequence[str]) -> Iterator[Line]:

@@ -474,3 +474,31 @@ def test_a_built_in_patch_is_saved_as_the_users_copy(run, monkeypatch):
     assert "your copy" in run("save")
     assert (PATCHES / "mamba-seed-fix/README.md").is_file()
     assert "MINE = 1" in run("apply", "mamba-seed-fix", "--dry-run", "--target", "vllm==0.31.0")
+
+
+def test_save_lists_the_files_that_the_patch_changes(run):
+    run("edit", "mine")
+    write(FOLDER, {FILE: MINE, "vllm/extra.py": "VALUE = 1\n"})
+    assert "  adds     vllm/extra.py\n  changes  vllm/m.py\n" in run("save")
+
+
+def test_a_new_id_is_taken_for_a_typo_only_if_it_is_close(run):
+    assert "Did you mean" not in run("edit", "my-fix")
+    assert "Did you mean `memory-cap`?" in run("edit", "memroy-cap")
+
+
+def test_edit_says_that_a_rival_is_not_in_the_folder(run):
+    rival = OLD.replace("// 16", "// 32")
+    write(PATCHES, {"one.diff": diff_of(OLD, MINE), "two.diff": diff_of(OLD, rival)})
+    assert "The folder lacks the change of two." in run("edit", "one")
+
+
+def test_rebase_names_a_file_that_upstream_has_added_too(cli):
+    added = "--- /dev/null\n+++ b/vllm/extra.py\n@@ -0,0 +1,1 @@\n+VALUE = 1\n"
+    write(PATCHES, {"fix.diff": diff_of(OLD, MINE) + added})
+    write(Path("new"), {"vllm/extra.py": "VALUE = 2\n"})
+    (rebased,) = cli("rebase", *BUMP, "--json").json["patches"]
+    laid_out = cli("edit", "fix", *BUMP, "--json").json
+    assert sorted((each["file"], each["reason"]) for each in rebased["conflicts"]) == [
+        (each["file"], each["reason"]) for each in laid_out["conflicts"]
+    ]

@@ -257,3 +257,18 @@ def test_an_entry_stays_in_brackets_whose_first_line_is_reworded():
 def test_a_test_that_is_turned_round_is_another_header(ours, test):
     (conflict,) = merged(ours, BASE.replace("size > self.free", test)).conflicts
     assert "statements around" in conflict.reason
+
+
+@pytest.mark.parametrize(
+    ("call", "is_same"),
+    [
+        ("self.grow(min(size, 64))  # Capped.", True),
+        ("self.grow(\n            min(size, 64),\n        )", True),
+        ("self.grow(min(size, 32))", False),
+        ("self.grow(min(size, 64))\n            self.grow(min(size, 64))", False),
+    ],
+)
+def test_a_conflict_says_when_only_comments_and_layout_differ(call, is_same):
+    ours = BASE.replace("self.grow(size)", "self.grow(min(size, 64))  # Ours.")
+    (conflict,) = merged(ours, BASE.replace("self.grow(size)", call)).conflicts
+    assert ("the same code" in conflict.reason) is is_same
