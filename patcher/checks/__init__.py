@@ -20,11 +20,11 @@ from patcher.checks.missed_sites import missed_sites
 from patcher.checks.names import unbound_names
 from patcher.checks.overwritten import overwritten_values
 from patcher.checks.prebuilt import prebuilt_kernels
-from patcher.checks.redefined import redefined_below
+from patcher.checks.redefined import redefined_below, replaced_from_outside
 from patcher.checks.removal import unsafe_removals
 from patcher.checks.rivals import rival_definitions
 from patcher.checks.shadowed import shadowed_files
-from patcher.checks.stale_caches import stale_caches
+from patcher.checks.stale_caches import drop_repeated_warnings, stale_caches
 from patcher.checks.startup import unread_pth_files
 from patcher.checks.target import doubts_of_target
 from patcher.checks.twice import inserted_twice
@@ -47,6 +47,7 @@ FILE_CHECKS: list[FileCheck] = [
     unbound_names,
     duplicate_definitions,
     redefined_below,
+    replaced_from_outside,
     overwritten_values,
     unreachable_code,
     untaken_branches,
@@ -92,6 +93,7 @@ def checked_plan(target: Target, selection: Selection) -> Plan:
 
     made = with_fitting_companions(selection, lambda chosen: with_edits_yielding(chosen, planned))
     raise_doubts(made)
+    drop_repeated_warnings(made)
     return made
 
 

@@ -6,8 +6,7 @@ from patcher.checks.evidence import labelled, text_of
 from patcher.checks.modules import Modules
 from patcher.engine.outcome import Fit, Goal, Kind, Match, Outcome, Problem, State
 from patcher.engine.plan import Plan
-from patcher.engine.subjects import fact
-from patcher.engine.touched import code_of
+from patcher.engine.touched import code_of, version_of
 from patcher.registry.patch import FileDiff
 from patcher.syntax.text import is_python
 
@@ -65,6 +64,5 @@ def _compiled_files(plan: Plan, outcome: Outcome) -> Iterator[Problem]:
             compiled = f"{path}c"
         if compiled:
             message = f"{path} is there only as {compiled}, which cannot be read for the fault"
-            version = plan.target.version(plan.inventory.package_of(path))
-            about = fact("the version", version)
+            about = version_of(path, plan)
             yield Problem(outcome.id, Kind.DOUBT, message, file=path, about=about)

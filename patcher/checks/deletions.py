@@ -10,7 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import dedent
 
-from patcher.checks.evidence import Evidence, definition_at, evidence_for, side_by_side, text_of
+from patcher.checks.evidence import (
+    Evidence,
+    calls,
+    definition_at,
+    evidence_for,
+    side_by_side,
+    text_of,
+)
 from patcher.checks.modules import Modules
 from patcher.drift.verbatim import Verbatim, is_inside_statement, snippet, statements_of
 from patcher.engine.hunks import pieces
@@ -47,9 +54,9 @@ class _Removed:
 
 def moved_deletions(plan: Plan) -> Iterator[Problem]:
     for edit in evidence_for(plan, _upstream_edits):
-        for removed in _removed_by(edit):
-            if copies := list(_copies_of(removed, edit)):
-                yield _doubt(edit, removed, copies)
+        copies = {removed: list(_copies_of(removed, edit)) for removed in _removed_by(edit)}
+        if moved := {removed: places for removed, places in copies.items() if places}:
+            yield _doubt(edit, moved)
 
 
 def _upstream_edits(outcome: Outcome) -> list[Match]:
@@ -103,6 +110,9 @@ def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:
         yield from _in_called_functions(removed, edit, edit.code_at(near))
     elif holder or not removed.is_replaced:
         found = list(_in_source(removed, source, near))
+        for rows in _in_source(removed, source, everything) if removed.is_whole else ():
+            if calls(source, holder, definition_at(source, rows.start)):
+                found.append(rows)
     else:
         return
     for rows in found:
@@ -169,16 +179,19 @@ def _imported_sources(edit: Evidence) -> Iterator[tuple[Source, set[str]]]:
             yield Source(path, decode(path, data)[0]), names
 
 
-def _doubt(edit: Evidence, removed: _Removed, copies: list[_Copy]) -> Problem:
+def _doubt(edit: Evidence, moved: dict[_Removed, list[_Copy]]) -> Problem:
+    """Return the one question about an edit, which shows the first copy of all that it removes."""
     plan, patch = edit.plan, edit.outcome.id
     about: tuple[Subject, ...] = edit.touched_code()
-    for source, rows in copies:
-        about += code_at(source, rows)
-    source, rows = copies[0]
-    place = f"{source.path}:{rows.start + 1}"
-    if source is edit.source:
-        place = plan.place(patch, source.path, rows.start)
-    found = "".join(source.lines[rows.start : rows.stop])
-    lines = (place, *side_by_side(dedent(removed.code), found, "removes"))
+    lines: list[str] = []
+    for removed, copies in moved.items():
+        for source, rows in copies:
+            about += code_at(source, rows)
+        source, rows = copies[0]
+        place = f"{source.path}:{rows.start + 1}"
+        if source is edit.source:
+            place = plan.place(patch, source.path, rows.start)
+        found = "".join(source.lines[rows.start : rows.stop])
+        lines += [place, *side_by_side(dedent(removed.code), found, "removes")]
     message = f"`{edit.match.edit}` reads as upstream, but what it removes may only have moved"
-    return Problem(patch, Kind.MERGED, message, lines, file=edit.match.file, about=about)
+    return Problem(patch, Kind.MERGED, message, tuple(lines), file=edit.match.file, about=about)

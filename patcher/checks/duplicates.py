@@ -24,12 +24,12 @@ _EXPECTS_A_NAMESAKE = re.compile(r"overload|\.register(\(\w| |$)|\.(setter|gette
 
 @dataclass(frozen=True)
 class _Entry:
-    """One name that a suite binds, one key of a dict, or one test of an `if` and its `elif`s."""
+    """A name that a suite binds, a key of a dict, a text in a list, or a test of an `if`."""
 
     name: str
     node: Located
     what: str
-    """"definition", "field", "constant", "import", "key" or "branch"."""
+    """"definition", "field", "constant", "import", "key", "entry" or "branch"."""
     imported: str = ""
     """For an import, the dotted name of what it imports."""
 
@@ -39,7 +39,7 @@ class _Entry:
 
     @property
     def is_name(self) -> bool:
-        return self.what not in ("key", "branch")
+        return self.what not in ("key", "entry", "branch")
 
 
 def duplicate_definitions(changed: ChangedFile) -> Iterator[Problem]:
@@ -54,9 +54,11 @@ def duplicate_definitions(changed: ChangedFile) -> Iterator[Problem]:
                 continue
             # The patch may only be changing namesakes that were there before.
             replaced = _count_removed(changed, ours[0])
-            if replaced >= len(ours):
+            if ours[0].what == "key" and namesakes[-1] in theirs:  # Python keeps the last one.
+                yield _problem(changed, ours[0], theirs[-1])
+            elif replaced >= len(ours):
                 continue
-            if replaced and ours[0].what == "key":  # the old key's line was written again
+            elif replaced and ours[0].what == "key":  # the old key's line was written again
                 yield _problem(changed, ours[-1], namesakes[0])
             elif theirs and not _is_meant(changed, ours[0], theirs[-1]):
                 yield _problem(changed, ours[0], theirs[-1])
@@ -65,13 +67,16 @@ def duplicate_definitions(changed: ChangedFile) -> Iterator[Problem]:
 def _groups(
     source: Source, rows: Collection[int], node: ast.AST, scope: ast.AST
 ) -> Iterator[list[_Entry]]:
-    """Yield the entries of each suite, dict and `if` that reaches into some rows."""
+    """Yield the entries of each suite, dict, list and `if` that reaches into some rows."""
     if isinstance(node, DEFINITIONS):
         scope = node
     if isinstance(node, ast.Dict):
         keys = [key for key in node.keys if isinstance(key, ast.Constant)]
         keys = [key for key in keys if isinstance(key.value, str)]
         yield [_Entry(str(key.value), key, "key") for key in keys]
+    if isinstance(node, (ast.List, ast.Tuple)):
+        texts = [text for text in node.elts if isinstance(text, ast.Constant)]
+        yield [_Entry(text.value, text, "entry") for text in texts if isinstance(text.value, str)]
     if isinstance(node, ast.If) and node.orelse and not source.is_elif(node):
         yield list(_branches(source, node))
     for field in SUITES:

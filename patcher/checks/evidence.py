@@ -9,6 +9,7 @@ from functools import cached_property
 from textwrap import dedent
 
 from patcher.drift.copies import Concordance, Copy
+from patcher.drift.verbatim import snippet
 from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.phrases import shortened
@@ -18,11 +19,12 @@ from patcher.engine.subjects import Subject, code_at
 from patcher.engine.touched import code_of
 from patcher.registry.patch import Anchor, EditShape
 from patcher.syntax.bindings import FUNCTIONS
+from patcher.syntax.differences import differences
 from patcher.syntax.flow import suites_of
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Definition, find_scope
 from patcher.syntax.source import Source, row_below
-from patcher.syntax.text import is_python
+from patcher.syntax.text import COMMENT, is_python
 from patcher.syntax.tree import DEFINITIONS
 
 _MOST_LINES = 5
@@ -114,6 +116,25 @@ def before_and_after(match: Match) -> Iterator[tuple[str, str]]:
             yield "\n".join(hunk.old[rows.start : rows.stop]), "\n".join(new_lines)
 
 
+def added_code(path: str, before: str, after: str) -> Iterator[str]:
+    """Yield each run of lines that a change adds between lines that it keeps."""
+    old, new = snippet(path, before), snippet(path, after)
+    for rows, new_rows in differences(_bare_lines(old), _bare_lines(new)):
+        if not "".join(old.lines[rows.start : rows.stop]).strip():
+            yield "".join(new.lines[new_rows.start : new_rows.stop])
+
+
+def _bare_lines(source: Source) -> list[str]:
+    """Return the lines of some code without their indentation and their comments."""
+    if not is_python(source.path):
+        return [line.strip() for line in source.lines]
+    lines = []
+    for row, line in enumerate(source.lines):
+        masked = source.masked[source.starts[row] : source.starts[row + 1]]
+        lines.append(line[: len(masked.partition(COMMENT)[0])].strip())
+    return lines
+
+
 def text_of(code: Anchor | None) -> str:
     if isinstance(code, Pattern):
         return code.text
@@ -131,6 +152,13 @@ def definition_at(source: Source, row: int) -> Definition | None:
         if isinstance(node, DEFINITIONS):
             innermost = node
     return innermost
+
+
+def calls(source: Source, caller: Definition | None, called: Definition | None) -> bool:
+    """Say whether one function of a file calls another."""
+    if not (isinstance(caller, FUNCTIONS) and isinstance(called, FUNCTIONS)):
+        return False
+    return called.name != caller.name and source.mentions(caller, f"{called.name}(")
 
 
 def _statement_at(source: Source, parent: ast.AST, row: int) -> ast.stmt | None:

@@ -7,27 +7,27 @@ case, since its anchor goes on fitting once it is merged.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 from textwrap import dedent
 
 from patcher.checks.evidence import (
     Evidence,
+    added_code,
     before_and_after,
+    calls,
     definition_at,
     evidence_for,
     side_by_side,
     text_of,
 )
 from patcher.drift.copies import IS_A_COPY, share_in_order, words_of
-from patcher.drift.verbatim import Verbatim, is_inside_statement
+from patcher.drift.verbatim import Verbatim, is_inside_statement, snippet
 from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Fit, Kind, Match, Outcome, Problem
 from patcher.engine.plan import Plan
+from patcher.engine.subjects import code_at
 from patcher.registry.patch import AppendEdit, EditShape
-from patcher.syntax.bindings import FUNCTIONS
-from patcher.syntax.differences import differences
-from patcher.syntax.sites import Definition
-from patcher.syntax.source import Source
 from patcher.syntax.text import COMMENT, is_python
 
 _IS_A_CLOSE_COPY = 0.9
@@ -67,51 +67,47 @@ def _reworded_copy_of(edit: Evidence) -> Problem | None:
 
 
 def _copies_of_insertions(edit: Evidence) -> Iterator[Problem]:
-    for code, searches in _insertions(edit.match):
-        if rows := next(filter(None, (search(edit, code) for search in searches)), None):
+    for code, searches in _insertions(edit):
+        copies = list(_exact_copies(edit, code))
+        copies = copies or list(islice(filter(None, (find(edit, code) for find in searches)), 1))
+        if copies:
             message = f"the scope of `{edit.match.edit}` has much the same code already"
-            yield edit.doubt(Kind.MERGED, message, rows, *side_by_side(code, edit.code_at(rows)))
+            shown = side_by_side(code, edit.code_at(copies[0]))
+            doubt = edit.doubt(Kind.MERGED, message, copies[0], *shown)
+            yield replace(doubt, about=doubt.about + code_at(edit.source, chain(*copies)))
 
 
-def _insertions(match: Match) -> Iterator[tuple[str, Sequence[_Search]]]:
-    """Yield the code that an edit inserts, with the ways to look for it."""
-    for before, after in before_and_after(match):
+def _insertions(edit: Evidence) -> Iterator[tuple[str, Sequence[_Search]]]:
+    """Yield the code that an edit inserts, with the ways to look for it in other words."""
+    for before, after in before_and_after(edit.match):
         if not before:
-            yield (
-                after,
-                (_exact_copy, _copy_with_every_word, _copy_in_its_place, _line_that_opens_alike),
-            )
-        elif match.shape:  # A `replace` may repeat its anchor, and add lines to it.
-            old, new = ([line.strip() for line in code.splitlines()] for code in (before, after))
-            for rows, new_rows in differences(old, new):
-                if not rows:
-                    added = after.splitlines()[new_rows.start : new_rows.stop]
-                    yield "\n".join(added), (_exact_copy,)
+            yield after, (_copy_with_every_word, _copy_in_its_place, _line_that_opens_alike)
+        elif "$" not in after:  # A replacement may repeat its old lines, and add to them.
+            yield from ((code, ()) for code in added_code(edit.match.file, before, after))
+        if "$" in after:  # Only its blocks show what fills the holes.
+            for block in edit.plan.drafts[edit.match.file].blocks:
+                if (block.patch, block.edit) == (edit.outcome.id, edit.match.edit):
+                    added = added_code(edit.match.file, "".join(block.old), "".join(block.new))
+                    yield from ((code, ()) for code in added)
 
 
-def _exact_copy(edit: Evidence, code: str) -> range | None:
-    """Return the rows of the very statements of an insertion, in its function or one it calls."""
+def _exact_copies(edit: Evidence, code: str) -> Iterator[range]:
+    """Yield the rows of the very statements of an insertion, in its function or one it calls."""
     source, row = edit.source, edit.match.rows[0]
     if edit.match.hunk:
         row = next(pieces(edit.match.hunk, row))[0].start
     # An import does no harm twice, and appended code has been looked for already.
     is_import = code.lstrip().startswith(("import ", "from "))
-    if is_import or "$" in code or isinstance(edit.match.shape, AppendEdit):
-        return None
+    has_holes = "$" in snippet(source.path, code).masked
+    if is_import or has_holes or isinstance(edit.match.shape, AppendEdit):
+        return
     for rows in Verbatim(source).copies(code, range(len(source.lines))):
         if not edit.explained.isdisjoint(rows) or is_inside_statement(source, rows.start):
             continue
         ours = (definition_at(source, row), definition_at(source, row - 1))
         theirs = definition_at(source, rows.start)
-        if theirs in ours or any(_calls(source, function, theirs) for function in ours):
-            return rows
-    return None
-
-
-def _calls(source: Source, caller: Definition | None, called: Definition | None) -> bool:
-    if not (isinstance(caller, FUNCTIONS) and isinstance(called, FUNCTIONS)):
-        return False
-    return called.name != caller.name and source.mentions(caller, f"{called.name}(")
+        if theirs in ours or any(calls(source, function, theirs) for function in ours):
+            yield rows
 
 
 def _copy_of_change(edit: Evidence, before: str, after: str) -> range | None:

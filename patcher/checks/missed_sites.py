@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from textwrap import dedent
 
-from patcher.checks.evidence import Evidence, evidence_for, side_by_side, text_of
+from patcher.checks.evidence import Evidence, evidence_for, labelled, side_by_side, text_of
 from patcher.drift.copies import share_in_order, words_of
 from patcher.drift.verbatim import snippet
 from patcher.engine.hunks import is_in_named_function
@@ -33,6 +33,8 @@ def missed_sites(plan: Plan) -> Iterator[Problem]:
             yield from _only_in_comments(edit, shape)
         if isinstance(shape, EditShape) and shape.count is None:
             yield from _reworded_site(edit, shape)
+        if edit.match.hunk:
+            yield from _only_in_docstring(edit, edit.match.hunk)
     for edit in evidence_for(plan, _moved_hunks_without_context):
         assert edit.match.hunk
         yield from _placed_by_chance(edit, edit.match.hunk)
@@ -41,7 +43,7 @@ def missed_sites(plan: Plan) -> Iterator[Problem]:
 def _edits_with_sites(outcome: Outcome) -> list[Match]:
     if outcome.skip_reason:
         return []
-    return [match for match in outcome.matches if match.fit is Fit.SITES and match.shape]
+    return [match for match in outcome.matches if match.fit is Fit.SITES]
 
 
 def _moved_hunks_without_context(outcome: Outcome) -> list[Match]:
@@ -77,6 +79,17 @@ def _only_in_comments(edit: Evidence, shape: TextEdit) -> Iterator[Problem]:
         message = f"the text of `{match.edit}` is found only in a comment or a docstring"
         rows = range(match.rows[0], match.rows[0] + 1)
         yield edit.doubt(Kind.DOUBT, message, rows, f"  {edit.code_at(rows).strip()}")
+
+
+def _only_in_docstring(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:
+    """Doubt a hunk whose old lines are code, and lie in a string that stands alone."""
+    source, row = edit.source, edit.match.rows[0]
+    if not (is_python(source.path) and hunk.old) or row == hunk.row:
+        return
+    if _is_code_in_docstring(source, source.starts[row], "\n".join(hunk.old)):
+        message = f"the lines of `{edit.match.edit}` are found only in a docstring"
+        rows = range(row, row + len(hunk.old))
+        yield edit.doubt(Kind.DOUBT, message, rows, *labelled("found", edit.code_at(rows)))
 
 
 def _is_in_comment(source: Source, offset: int, text: str) -> bool:

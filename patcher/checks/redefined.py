@@ -50,8 +50,43 @@ def redefined_below(changed: ChangedFile) -> Iterator[Problem]:
             if is_certain and not (all(origins) or _may_have_had_its_effect(statement)):
                 kind = Kind.BAD_CODE
                 message = f"the patched `{name}` is replaced further down, so Python never uses it"
-            about = upstream_code_at(changed, statement.lineno - 1, replacement.lineno - 1)
+            later = (other for other, _ in statements if other.lineno > replacement.lineno)
+            rows = [other.lineno - 1 for other in later if name in names_bound_by(other)]
+            about = upstream_code_at(changed, statement.lineno - 1, replacement.lineno - 1, *rows)
             yield Problem(patch, kind, message, lines, file=source.path, about=about)
+
+
+def replaced_from_outside(changed: ChangedFile) -> Iterator[Problem]:
+    """Doubt a patched definition that `Class.name = …` or a `*` import below it may replace."""
+    source = changed.new
+    in_module = [statement for statement, _ in scope_statements(source.tree.body)]
+    suspects = [(statement, _replaced_by(statement)) for statement in in_module]
+    if not any(name for _, name in suspects):
+        return
+    shortened = _shortened_definitions(changed)
+    for key, definition in _definitions(source.tree.body, ()):
+        name = ".".join(map(str, key[::2]))
+        for statement, replaced in suspects:
+            is_hit = replaced == name or (replaced == "*" and "." not in name)
+            if not is_hit or statement.lineno < definition.lineno:
+                continue
+            authors = _authors(definition, changed, shortened)
+            for patch in sorted(authors - _authors(statement, changed, shortened)):
+                message = f"the patched `{name}` may be replaced further down"
+                lines = (source.path, f"  {source.lines[statement.lineno - 1].strip()}")
+                about = upstream_code_at(changed, definition.lineno - 1, statement.lineno - 1)
+                yield Problem(patch, Kind.DOUBT, message, lines, file=source.path, about=about)
+
+
+def _replaced_by(statement: ast.stmt) -> str:
+    """Return the attribute that a statement assigns without reading it, or "*" for any name."""
+    match statement:
+        case ast.ImportFrom(names=[ast.alias(name="*")]):
+            return "*"
+        case ast.Assign(targets=[ast.Attribute() as target], value=value):
+            if ast.unparse(target) not in ast.unparse(value):
+                return ast.unparse(target)
+    return ""
 
 
 def _patched_names(

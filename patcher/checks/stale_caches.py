@@ -6,6 +6,7 @@ from patcher.checks.modules import Modules
 from patcher.engine.outcome import Goal, Kind, Problem
 from patcher.engine.plan import Plan
 from patcher.engine.subjects import fact
+from patcher.registry.patch import Edit
 from patcher.registry.selection import CACHE_KEY
 
 _FOLDERS_BY_EDIT = {
@@ -49,6 +50,16 @@ def stale_caches(plan: Plan) -> Iterator[Problem]:
         f"patches, delete {', '.join(folders)} in VLLM_CACHE_ROOT (by default ~/.cache/vllm)"
     )
     yield Problem(min(changers), kind, message, about=fact("the caches", *folders))
+
+
+def drop_repeated_warnings(plan: Plan) -> None:
+    """Leave it to `stale_caches` to warn of what a `cache-key` that nobody chose leaves out."""
+    if CACHE_KEY not in plan.selection.companions:
+        return
+    outcome = plan.by_id[CACHE_KEY]
+    for warning in list(outcome.warnings):
+        if isinstance(warning.part, Edit) and warning.part.name in _FOLDERS_BY_EDIT:
+            outcome.make_a_note_of(warning)
 
 
 def _is_selected_and_the_users(plan: Plan, patch_id: str) -> bool:

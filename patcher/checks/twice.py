@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from patcher.blocks.block import Block
-from patcher.checks.evidence import definition_at, labelled
+from patcher.checks.evidence import added_code, definition_at, labelled
 from patcher.drift.verbatim import is_inside_statement, statements_of
 from patcher.engine.outcome import Kind, Problem
 from patcher.engine.plan import Plan
@@ -21,16 +21,17 @@ def inserted_twice(plan: Plan) -> Iterator[Problem]:
             continue
         by_code = defaultdict(list)
         for block in draft.blocks:
-            if not block.old and (code := _code_of(path, block)):
-                by_code[block.layer, code].append(block)
+            for added in added_code(path, "".join(block.old), "".join(block.new)):
+                if code := _without_layout(path, added):
+                    by_code[block.layer, code].append(block)
         for blocks in by_code.values():
             if len({block.patch for block in blocks}) > 1:
                 yield from _in_one_place(plan, path, blocks)
 
 
-def _code_of(path: str, block: Block) -> str:
-    """Return a block's code without its layout, and without imports, which do no harm twice."""
-    statements = statements_of(path, "".join(block.new))
+def _without_layout(path: str, added: str) -> str:
+    """Return some code without its layout, and without imports, which do no harm twice."""
+    statements = statements_of(path, added)
     return "".join("".join(code.split()) for code in statements if not _IMPORT.match(code))
 
 

@@ -46,6 +46,8 @@ def accept(
     An answer holds until the patch or the code in doubt changes. The exit code is the one that
     `check` has afterwards.
     """
+    if upstream and not ids:
+        raise CannotRun("Name each patch whose fix this code has: `patcher accept ID --upstream`.")
     setup = options.load(config, patch_dirs, target, platform, build_args, stage=stage)
     selection = options.selection_of(setup, ids, skip, assignments, strict, no_type_check)
     named = [patch.id for patch in selection.selected]

@@ -301,6 +301,10 @@ class Outcome:
             self.problems.append(problem)
             self.problems.sort(key=lambda known: known.kind.state is State.DRIFTED)
 
+    def make_a_note_of(self, warning: Problem) -> None:
+        self._warnings.remove(warning)
+        self.notes.append(warning.message)
+
     def accept(self, problem: Problem, answer: Answer) -> None:
         """Clear a doubt or an objection that a person has answered."""
         self.problems = [other for other in self.problems if other != problem]

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
-from patcher.engine.subjects import Subject, digest_of, whole_file
-from patcher.engine.touched import touched_code
+from patcher.engine.subjects import Subject, digest_of, fact, whole_file
+from patcher.engine.touched import code_with_the_fix, touched_code
 from patcher.registry.patch import Answer, Patch
 from patcher.syntax.source import Source
 from patcher.syntax.text import decode
@@ -71,10 +71,12 @@ def answer_to(problem: Problem, plan: Plan) -> Answer:
 
 def upstream_answer(outcome: Outcome, plan: Plan) -> Answer:
     """Return the answer which says that the code of a plan's target has a patch's fix."""
-    subjects = touched_code(plan, outcome)
+    subjects = touched_code(plan, outcome) + code_with_the_fix(plan, outcome)
     for doubt in (*outcome.doubts, *outcome.problems, *outcome.accepted):
         if doubt.kind is Kind.MERGED:
             subjects += doubt.about
+        elif doubt.kind in (Kind.NEED, Kind.TRIPWIRE):  # The edits themselves may fit as before.
+            subjects += fact("what it needs", _LINE_NUMBER.sub("", doubt.message))
     return replace(_answer(plan, outcome.id, _HAS_THE_FIX, subjects), upstream=True)
 
 

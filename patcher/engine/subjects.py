@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from patcher.syntax.bindings import FUNCTIONS
 from patcher.syntax.flow import suites_of
+from patcher.syntax.rebinding import names_bound_by, scope_statements
 from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 from patcher.syntax.tree import SUITES
@@ -53,7 +54,31 @@ def code_at(source: Source, rows: Iterable[int]) -> tuple[Subject, ...]:
 def whole_file(source: Source) -> tuple[Subject, ...]:
     if is_python(source.path) and source.parses:
         return fact(source.path, _plain(source.tree))
-    return fact(source.path, source.text.split())
+    # Indentation has a meaning in YAML and in templates.
+    return fact(source.path, [line.rstrip() for line in source.lines if line.strip()])
+
+
+def code_named_at(source: Source, rows: Iterable[int]) -> tuple[Subject, ...]:
+    """Return the file's functions, fields and constants whose names the code at some rows uses."""
+    if not (is_python(source.path) and source.parses):
+        return ()
+    names = set()
+    for _, parts in _pieces(source, source.tree, set(rows), ""):
+        for part in parts if isinstance(parts, list) else [parts]:
+            for node in ast.walk(part) if isinstance(part, ast.AST) else ():
+                names.add(getattr(node, "id", None) or getattr(node, "attr", None))
+    named_rows = []
+    for statement, _ in scope_statements(source.tree.body):
+        is_import = isinstance(statement, (ast.Import, ast.ImportFrom))
+        if not is_import and names.intersection(names_bound_by(statement)):
+            named_rows.append(statement.lineno - 1)
+    return code_at(source, named_rows)
+
+
+def is_in_function(source: Source, row: int) -> bool:
+    if not (is_python(source.path) and source.parses):
+        return False
+    return any(isinstance(node, FUNCTIONS) for _, node in _pieces(source, source.tree, {row}, ""))
 
 
 def _pieces(
@@ -71,18 +96,12 @@ def _pieces(
             if isinstance(statement, FUNCTIONS) or not inner:
                 yield name, statement
                 continue
-            header = range(
-                source.rows(statement).start, source.row(source.header_end(inner[0]) - 1) + 1
-            )
-            if not rows.isdisjoint(header):
-                yield (
-                    name,
-                    [
-                        part
-                        for key, part in ast.iter_fields(statement)
-                        if key not in SUITES and part
-                    ],
-                )
+            last_row = source.row(source.header_end(inner[0]) - 1)
+            is_on_header = not rows.isdisjoint(range(source.rows(statement).start, last_row + 1))
+            # The test of an `if` says when the statements under it run.
+            if is_on_header or not isinstance(statement, ast.ClassDef):
+                fields = ast.iter_fields(statement)
+                yield name, [part for key, part in fields if key not in SUITES and part]
             yield from _pieces(source, statement, rows, name)
 
 

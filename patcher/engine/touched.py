@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from patcher.engine.hunks import pieces
 from patcher.engine.outcome import Fit, Match, Outcome, Problem
 from patcher.engine.plan import Plan
-from patcher.engine.subjects import Subject, code_at, fact, whole_file
+from patcher.engine.subjects import (
+    Subject,
+    code_at,
+    code_named_at,
+    fact,
+    is_in_function,
+    whole_file,
+)
 from patcher.registry.patch import Hunk
 from patcher.syntax.sites import find_scope
 from patcher.syntax.source import Source
@@ -32,14 +39,36 @@ def touched_code(
 
 def code_of(match: Match, source: Source, plan: Plan) -> tuple[Subject, ...]:
     """Return the definitions that one part touches, in the source that it was matched on."""
-    if match.lacks_scope:
+    if match.lacks_scope or (match.fit is Fit.GONE and not match.shape):
         # The code has gone elsewhere, and nothing tells where. So the answer is for this build.
-        version = plan.target.version(plan.inventory.package_of(match.file))
-        return whole_file(source) + fact("the version", version)
+        return whole_file(source) + version_of(match.file, plan)
     rows = _rows_of(match, source)
     if rows is None:
         return whole_file(source)
     return code_at(source, rows)
+
+
+def code_with_the_fix(plan: Plan, outcome: Outcome) -> tuple[Subject, ...]:
+    """Return the code in which upstream's own fix may lie, where a part of a patch misses.
+
+    Beside what the part was meant to change, that is whatever this code uses in its file. Outside
+    a function nothing bounds it, so there it is the whole file.
+    """
+    subjects: list[Subject] = []
+    for match in outcome.matches:
+        if match.fit in (Fit.MISS, Fit.GONE):
+            source = plan.matched_source(outcome.id, match.file)
+            rows = _rows_of(match, source) or []
+            if any(is_in_function(source, row) for row in rows):
+                subjects += code_named_at(source, rows)
+            else:
+                subjects += whole_file(source)
+    return tuple(subjects)
+
+
+def version_of(path: str, plan: Plan) -> tuple[Subject, ...]:
+    """Return the subject of an answer that holds only for this version of a file's package."""
+    return fact("the version", plan.target.version(plan.inventory.package_of(path)))
 
 
 def _rows_of(match: Match, source: Source) -> list[int] | None:

@@ -158,3 +158,16 @@ def test_a_pattern_may_change_one_statement_and_take_out_the_next():
 def test_a_hunk_whose_result_is_in_a_function_that_is_replaced_is_a_doubt():
     change = diff_of(module(CHECK), module("    print(size)\n"))
     assert state(module("    print(size)\n", "from vllm.n import start\n"), change) == "unsure"
+
+
+def test_a_replaced_statement_that_is_in_a_function_that_is_called_is_a_doubt():
+    change = diff_of(module("    step = 16\n"), module("    step = 64\n"))
+    later = "    slow()\ndef slow():\n    step = 16\n"
+    assert state(module("    step = 64\n", later), change) == "unsure"
+
+
+def test_all_that_one_hunk_removes_is_one_question():
+    two = "    self.sync()\n    self.log()\n"
+    (found,) = Memory(module("", two)).plan(diff_of(module(two), module())).outcomes
+    (problem,) = found.problems
+    assert {"  found   self.sync()", "  found   self.log()"} <= set(problem.lines)

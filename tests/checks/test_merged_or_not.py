@@ -378,7 +378,7 @@ def test_code_that_opens_alike_where_an_insertion_would_go(ours, theirs):
         ("xs = list(xs)", "xs = sorted(xs)"),
         ("n = 0", "n = n + 1"),
         ("if self.stats:\n    print()", "if self.stats:\n    a()\nif self.stats:\n    b()"),
-        ("n = 0", "a()\nb()\nc()\nn = len(xs)"),
+        ("n = 0", "a()\nb()\nc(n)\nn = len(xs)"),
         ("# TODO\nprint(xs)", "# TODO\nvalidate()"),
     ],
 )

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.memory import FILE, outcome
+from tests.checks.test_deletions import diff_of, module
+from tests.memory import FILE, Memory, outcome
 
 
 @pytest.mark.parametrize(("file", "sign"), [(FILE, "#"), ("vllm/k.cu", "//")])
@@ -46,3 +47,9 @@ def test_a_site_that_upstream_has_mended_hides_no_reworded_one():
 def test_exact_text_that_is_found_only_in_a_docstring_is_doubted_if_it_is_code(text, state):
     edit = {"find_text": text, "replace": text.replace("16", "64")}
     assert outcome(f'"""Once: {text} or so."""\nLIMIT = 1 << 4\n', edit).state == state
+
+
+def test_a_hunk_that_fits_only_in_code_that_was_turned_into_a_string_is_doubted():
+    made = diff_of(module("    step = 16\n"), module("    step = 64\n"))
+    text = module("    step = 16\n", '    """\n').replace("size):\n", 'size):\n    """\n')
+    assert Memory(text).states(made) == {"p": "unsure"}

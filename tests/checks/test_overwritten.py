@@ -19,6 +19,9 @@ def inserted(ours, below):
         ("self.j = 1\nself.k = 5", "self.k = 0"),
         ("f.k = 5", "f.k = 0"),
         ("k = 5", "k = 0"),
+        ("k = 5", "f()\nk = f()"),
+        ("k = 5", "k, j = f()"),
+        ("k = 5", "if f:\n    k = 1\nelse:\n    k = 2"),
         ("self.k: int = 5", "self.k = 0"),
     ],
 )
@@ -49,3 +52,19 @@ def test_a_value_that_another_patch_overwrites_is_doubted():
     first = patch("first", {"find": "self.a = 1", "after": "self.k = 5"})
     second = patch("second", {"find": "self.b = 2", "after": "self.k = 6"})
     assert "is overwritten" in target.apply(first, second)["first"].detail
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{}\n    f(k)\n    k = 0",
+        "{}\n    if f:\n        k = 0",
+        "global k\n    {}\n    f()\n    k = 0",
+        "g = lambda: k\n    {}\n    g()\n    k = 0",
+        "try:\n        {}\n        f()\n        k = 0\n    finally:\n        f(k)",
+        "for _ in f:\n        {}\n        if f: break\n        k = 0\n    f(k)",
+    ],
+)
+def test_a_local_value_that_may_be_read_passes(body):
+    text = f"def run(f):\n    {body.format('k = 1')}\n"
+    assert outcome(text, {"find": "k = 1", "replace": "k = 5"}).state == "pending"

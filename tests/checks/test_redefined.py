@@ -87,3 +87,18 @@ def test_a_name_that_a_function_reads_before_it_is_bound_anew_is_only_doubted():
     edit = {"find": "LIMIT = 16", "replace": "LIMIT = 64"}
     assert outcome(text.format("PAGES = pages()"), edit).state == "unsure"
     assert outcome(text.format("PAGES = int()"), edit).state == "drifted"
+
+
+@pytest.mark.parametrize(
+    ("text", "state"),
+    [
+        (CLASS + "W.size = len\n", "unsure"),
+        (CLASS + "if fast:\n    W.size = len\n", "unsure"),
+        (CLASS + "from new import *\n", "unsure"),
+        (CLASS + "W.size = cache(W.size)\n", "pending"),
+        (CLASS + "W.other = len\n", "pending"),
+        ("from new import *\n" + CLASS, "pending"),
+    ],
+)
+def test_a_definition_that_may_be_replaced_from_outside_is_a_doubt(text, state):
+    assert outcome(text, FIX).state == state

@@ -54,3 +54,28 @@ def test_an_insertion_that_is_written_as_a_replacement_counts_too(key, indent):
     edit = {key: "a = 1", "replace": f"a = 1\n{indent}self.n += 1"}
     assert outcome(module(), edit).state == "pending"
     assert outcome(module("", "    self.n += 1\n"), edit).state == "unsure"
+
+
+def test_two_patches_insert_the_same_code_although_one_is_a_replacement():
+    two = patch("two", {"find_text": "s.b()", "replace": "s.b()  # Count it.\n    s.n += 1"})
+    assert Memory(TEXT).states(adding("one", "s.a()"), two) == {"one": "unsure", "two": "unsure"}
+
+
+@pytest.mark.parametrize(("later", "state"), [("q.sort()", "unsure"), ("self.sort()", "pending")])
+def test_an_insertion_with_holes_is_looked_for_as_it_would_be_written(later, state):
+    text = module("    q = []\n    q.append(1)\n", f"    {later}\n")
+    assert outcome(text, {"find": "$Q.append(1)", "after": "$Q.sort()"}).state == state
+
+
+def test_a_hunk_that_inserts_code_and_comments_on_its_neighbour_counts_too():
+    made = diff_of(module("    x = 0\n"), module("    x = 0  # why\n    self.n += 1\n"))
+    assert Memory(module("    x = 0\n", "    self.n += 1\n")).states(made) == {"p": "unsure"}
+
+
+def test_an_entry_that_its_list_has_further_down_is_a_doubt():
+    def steps(names):
+        return "STEPS = [\n" + "".join(f'    "{name}",\n' for name in names) + "]\n"
+
+    made = diff_of(steps("abcdef"), steps("aXbcdef"))
+    assert Memory(steps("abcdef")).states(made) == {"p": "pending"}
+    assert Memory(steps("abcdefX")).states(made) == {"p": "unsure"}

@@ -98,6 +98,11 @@ def test_no_plain_answer_clears_a_missing_site(cli):
     assert cli("check", "free", *AT, "--json").states == {"free": "drifted"}
 
 
+def test_no_patch_is_called_upstream_without_being_named(cli):
+    refused = cli("accept", "--upstream", *AT)
+    assert refused.code == 2 and "accept ID --upstream" in refused.err and not ANSWERS.exists()
+
+
 @pytest.mark.parametrize(
     "why",
     ['"\nanswer.x.upstream = true\n[a]', "\\ '''\r\x00\x1b[31m\u202e é", "## used", "::error::"],

@@ -134,6 +134,12 @@ def test_a_cache_key_with_no_site_is_left_out_without_a_warning(run, site):
     assert left_out(ran)["cache-key"].startswith("it does not fit")
 
 
+@pytest.mark.parametrize(("models", "warnings"), [("", 0), ("FOLDER = 'modelinfos'\n", 1)])
+def test_a_cache_that_the_key_misses_is_one_warning_if_it_exists(run, site, models, warnings):
+    write(site, {"vllm/model_executor/models/registry.py": models})
+    assert len(run("check", "mine").json["warnings"]) == warnings
+
+
 def test_the_report_names_what_is_left_out(cli, site):
     out = cli("check", "mine", "--skip", "cache-key", "--target", site, "--no-type-check").out
     assert "Left out: cache-key (--skip)" in out

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from patcher.checks.types.fault import Fault
 from patcher.engine.outcome import Kind, Problem
+from patcher.engine.subjects import Subject, code_at
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ def _problem(blames: Sequence[Blame]) -> Problem:
         message, file = f"the new code {fault.message}", fault.place.source.path
     if fault.excuse:
         return Problem(patch, Kind.WARNING, f"{message}; but {fault.excuse}", lines)
-    return Problem(patch, Kind.BAD_CODE, message, lines, file=file)
+    about: tuple[Subject, ...] = ()
+    for broken in (blame.fault.place for blame in blames if not blame.is_in_new_code):
+        about += code_at(broken.source, [broken.row])
+    return Problem(patch, Kind.BAD_CODE, message, lines, file=file, about=about)
 
 
 def _lines(blames: Sequence[Blame]) -> tuple[str, ...]:
