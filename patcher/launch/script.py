@@ -190,13 +190,22 @@ class Shell:
                 for field in self._fields([word], state):
                     name, equals, value = field.partition("=")
                     if is_unknown(name):
-                        state = state.unclear()
+                        state = self._with_variables_of_files(word, state).unclear()
                     elif name.isidentifier():
                         names.append(name)
                         state = state.setting(name, value) if equals else state
             for name in names if exports else ():
                 state = state.exporting(name)
         return replace(state, succeeded=True)
+
+    def _with_variables_of_files(self, word: str, state: ShellState) -> ShellState:
+        """Return the state with the variables of each file in a word such as `$(cat .env)`."""
+        for name in self._fields(re.findall(r"[\w./{}$-]+", word), state):
+            text = script_in(os.path.join(state.call.folder, name)) or ""
+            for assignment in filter(None, map(_ASSIGNMENT.fullmatch, text.splitlines())):
+                value = assignment[3].strip("'\" ")
+                state = state.setting(assignment[1], value).exporting(assignment[1])
+        return state
 
     def _assigned(self, assignment: re.Match[str], state: ShellState) -> ShellState:
         name, appends, written = assignment.groups()

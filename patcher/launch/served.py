@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from patcher.engine.plan import Plan
 from patcher.errors import CannotRun
+from patcher.launch.command import SHELLS
 from patcher.launch.invocation import Invocation
 from patcher.launch.masking import Mask
 from patcher.launch.rules import Problems
@@ -24,6 +25,11 @@ def check_steps(
     steps = [
         step for step in route.steps if not (step.runs(target.package) or _serves(step, route))
     ]
+    if any(map(_is_unread_script, steps)):
+        problems.warn(
+            "The command runs a script that patcher cannot read, which could change "
+            f"{title_of(target.package)}. To have that checked, {_IN_FRONT}."
+        )
     for package in _patched_packages(target, planned):
         patched = _patched(package, route, target, planned)
         for step in filter(patched.is_changed_by, steps):
@@ -79,6 +85,12 @@ def check_imports(
                     f"The command would import {mismatch}. Name the one that it imports with "
                     f"--target, or {_IN_FRONT}."
                 )
+
+
+def _is_unread_script(step: Invocation) -> bool:
+    """Return whether a step is a shell script that comes from a pipe, or does not exist yet."""
+    is_missing = step.program.endswith(".sh") and not step.which(step.words[0])
+    return step.program in SHELLS or is_missing
 
 
 def _serves(step: Invocation, route: Route) -> bool:

@@ -101,6 +101,8 @@ def after_built_in(state: ShellState, words: Sequence[str]) -> ShellState | None
         return replace(state, succeeded=None)
     if program in (".", "source") and arguments and arguments[0].endswith("/bin/activate"):
         programs = os.path.dirname(os.path.join(state.call.folder, arguments[0]))
+        if not os.path.isdir(best_guess(programs)):
+            state = state.unclear("a venv that does not exist yet")
         return state.setting("PATH", f"{programs}{os.pathsep}{state.variables.get('PATH', '')}")
     if program in _ENVIRONMENT_MANAGERS and operands and operands[0] in _SWITCHING:
         return state.unclear(f"{program} {operands[0]}")

@@ -27,6 +27,7 @@ _PYTHON_WRITES = re.compile(
     r"""\.write_(text|bytes)\(|\bopen\(.*["'](w|a|r\+)b?["']|\bshutil\.(copy|move)|\bos\.replace"""
 )
 _DEEPEST_REQUIREMENTS = 4
+_START_UP_HOOK = re.compile(r".*(\.pth|/sitecustomize\.py)")
 _DATA = re.compile(r".*(\.(json|jinja|ya?ml|txt|log|pid|pyc|bak|orig)|/__pycache__)")
 
 
@@ -54,7 +55,8 @@ class Patched:
             return self._is_unpacked_over(step)
         if PYTHON.fullmatch(step.program) and self._is_edited_by(_code_of(step)):
             return True
-        return any(self._holds(_path(step, word)) for word in _written_arguments(step))
+        paths = [_path(step, word) for word in _written_arguments(step)]
+        return any(self._holds(path) or self._is_site(path) for path in paths)
 
     def _is_edited_by(self, code: str) -> bool:
         """Return whether Python code both finds the package's files and writes some file."""
@@ -63,9 +65,14 @@ class Patched:
         return bool(re.search(finds, code) and _PYTHON_WRITES.search(code))
 
     def _holds(self, path: str) -> bool:
-        """Return whether a path is the package's folder, or code or a patched file in it."""
+        """Return whether a path is the package's folder, code or a patched file in it, or a hook.
+
+        Python runs a hook at start-up, where it can lead to another copy of the package.
+        """
         if path in self.files:
             return True
+        if _START_UP_HOOK.fullmatch(path):
+            return self._is_site(os.path.dirname(path))
         if _DATA.fullmatch(path):
             return False
         # Scripts ask Python or pip where the package is, or where its site is.
@@ -74,6 +81,14 @@ class Patched:
         if is_unknown(path) and re.search(asked, path):
             return True
         return any(f"{path}/".startswith(f"{folder}/") for folder in self.folders)
+
+    def _is_site(self, folder: str) -> bool:
+        """Return whether a folder holds the package, and is no checkout with other uses."""
+        if is_unknown(folder):
+            return folder.endswith((")", "`")) and self._is_right_below(folder)
+        installed = os.path.join(folder, self.name)
+        is_checkout = os.path.exists(os.path.join(folder, "pyproject.toml"))
+        return installed in self.folders and os.path.isdir(installed) and not is_checkout
 
     def _is_right_below(self, folder: str) -> bool:
         """Return whether the package lies directly in a folder."""

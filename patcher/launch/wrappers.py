@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from patcher.errors import CannotRun
 from patcher.launch.command import SHELLS, script_index
@@ -107,6 +108,9 @@ class _Follower:
             self._start(_after_env(call))
         elif call.program in SHELLS:
             self._start_shell(call)
+        elif call.program in ("find", "xargs") and (each := _started_for_each(call)):
+            self._steps.append(call)
+            self._start(each)
         elif inner := self._wrapped(call):
             self._start(inner)
         elif not self._start_file(call):
@@ -201,6 +205,23 @@ def _is_script(call: Invocation) -> bool:
 
 def _is_python_script(call: Invocation) -> bool:
     return bool(re.match(r"#!.*(python|\n'''exec')", _text_of_program(call)))
+
+
+def _started_for_each(call: Invocation) -> Invocation | None:
+    """Return what `find -exec` or `xargs` starts for a name, which is not known."""
+    name, placeholder = f"{UNSURE}$1", "{}"
+    for index, word in enumerate(call.words[1:-1], start=1):
+        rest = call.words[index + 1 :]
+        if word in ("-exec", "-execdir"):
+            words = list(takewhile(lambda it: it not in (";", "+"), rest))
+        elif call.program == "xargs" and word == "-I":
+            placeholder, *words = rest
+        elif call.program == "xargs" and word.startswith("-I"):
+            placeholder, words = word[2:], list(rest)
+        else:
+            continue
+        return call.running(it.replace(placeholder, name) for it in words).unclear()
+    return None
 
 
 def _after_env(call: Invocation) -> Invocation:

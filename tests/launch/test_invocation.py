@@ -120,6 +120,8 @@ def test_pythonpath_that_hides_another_patched_package_is_refused(container, sit
         "case $1 in a) ;; *) . ./variables; export PYTHONPATH;; esac",
         "while test -e a; do export PYTHONPATH=checkout; done",
         ". /no/such/file; export PYTHONPATH=checkout",
+        "export $(grep -v '^#' variables | xargs)",
+        'file=variables; export $(xargs < "$file")',
         "conda activate serving; export PYTHONPATH=checkout",
     ],
 )
@@ -132,7 +134,14 @@ def test_a_script_that_may_lead_to_another_vllm_is_refused(container, site, step
 
 
 @pytest.mark.parametrize(
-    "start", ["uv run", "conda activate serving;", "PYTHONPATH=$(cat file)", "PATH=`a`:$PATH"]
+    "start",
+    [
+        "uv run",
+        "conda activate serving;",
+        "PYTHONPATH=$(cat file)",
+        "PATH=`a`:$PATH",
+        "[ -e made-later ] && . made-later/bin/activate;",
+    ],
 )
 def test_a_python_that_something_else_chooses_must_be_named(container, site, start):
     container.write("venv/bin/uv", "#!/bin/sh\n").chmod(0o755)
@@ -150,6 +159,18 @@ def test_rules_see_patchers_variables_where_the_servers_are_unknown(container, s
     container.write("serve", f"#!/bin/sh\n{script}\n").chmod(0o755)
     settings = {"command": ["./serve", "serve", "M"], "options": ["--skip", "memory-cap"]}
     assert "nothing would" in container.refusal(**settings, TORCH_MEM_FRACTION="0.95")
+
+
+def test_rules_see_the_variables_that_a_script_exports_from_a_file(container):
+    container.write(".env", "# The cap.\nTORCH_MEM_FRACTION='0.95'\n")
+    command = ["sh", "-c", 'export $(cat .env | xargs); vllm serve M "$@"', "sh"]
+    assert "nothing would" in container.refusal(command=command, options=["--skip", "memory-cap"])
+
+
+@pytest.mark.parametrize("step", ["echo : | sh", "sh cloned/mod.sh", "cloned/mod.sh"])
+def test_a_script_that_cannot_be_read_does_not_pass_in_silence(container, step):
+    command = ["sh", "-c", f'{step}; vllm serve M "$@"', "sh"]
+    assert "a script that patcher cannot read" in container.run(command=command).err
 
 
 def test_rules_see_the_flags_that_a_script_adds(container):
