@@ -16,7 +16,10 @@ import runpy
 import signal
 import site
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -85,12 +88,30 @@ def _run_script(script: str, copy: str, witness: Witness) -> None:
     # The script's folder comes after the copy, since it may hold a patch's own `vllm/`.
     sys.path.insert(sys.path.index(copy) + 1, os.path.dirname(script))
     try:
-        runpy.run_path(script, run_name="__main__")
+        with _assertions_of_threads():
+            runpy.run_path(script, run_name="__main__")
         _refuse_uncalled_tests(script)
     except Exception as error:
         witness.note(kind="error", **_describe(error))
         sys.stderr.write(_traceback_of(error))
         sys.exit(1)
+
+
+@contextmanager
+def _assertions_of_threads() -> Iterator[None]:
+    """Raise an assertion that has failed in another thread, which Python would only print."""
+    failed: list[AssertionError] = []
+    print_error = threading.excepthook
+
+    def keep(raised: threading.ExceptHookArgs) -> None:
+        if isinstance(raised.exc_value, AssertionError):
+            failed.append(raised.exc_value)
+        print_error(raised)
+
+    threading.excepthook = keep
+    yield
+    if failed:
+        raise failed[0]
 
 
 def _refuse_uncalled_tests(script: str) -> None:

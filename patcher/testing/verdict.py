@@ -1,10 +1,14 @@
 """What the runs of a test say of its patch."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum
 
 from patcher.engine.outcome import Outcome
+from patcher.registry.paths import OWN_FOLDER
 from patcher.testing.process import Ended
+
+_MISSES_A_HELPER = re.compile(rf"(ModuleNotFound|Import)Error: .*'\w+\.{OWN_FOLDER}['.]")
 
 
 class Verdict(str, Enum):
@@ -47,6 +51,8 @@ def of_pair(with_patch: Ended, without: Ended, timeout: float) -> Finding:
         return _UNNEEDED
     if with_patch.skipped or without.skipped:
         return skipped(with_patch if with_patch.skipped else without)
+    if _MISSES_A_HELPER.match(without.failure.message):
+        return _failed("the test imports the patch's helper, so it shows no effect", without)
     # A hang may be the fault itself. But a test that only just ends in time proves nothing by it.
     if without.status is None and with_patch.seconds > timeout / 2:
         return _failed("the test is too slow to tell from a hang, so raise --timeout", without)

@@ -63,6 +63,23 @@ def test_a_patch_with_no_effect_fails_with_the_output_and_a_command(recipe):
     assert "inside.py" not in ran.out
 
 
+@pytest.mark.parametrize("line", ["import vllm._patcher.mine", "from vllm._patcher import mine"])
+@pytest.mark.parametrize("follows", [[], ["lower"]])
+def test_a_test_that_only_misses_the_patchs_helper_proves_nothing(recipe, line, follows):
+    no_effect = {"file": "vllm/m.py", "append": "LOWER = 1"}
+    write(recipe.patch(None, no_effect, "lower", helpers=["low.py"]), {"low.py": ""})
+    write(recipe.patch(line, helpers=["mine.py"], follows=follows), {"mine.py": ""})
+    ran = recipe.test("fix", *follows)
+    assert ran.code == 1 and "imports the patch's helper" in words(ran.out)
+
+
+def test_an_assertion_that_fails_in_a_thread_fails_the_test(recipe):
+    check = "def check():\n    assert size() == 32\n"
+    in_thread = "thread = threading.Thread(target=check)\nthread.start()\nthread.join()\n"
+    recipe.patch("import threading\n" + TEST + check + in_thread)
+    assert recipe.verdict() == (1, "failed")
+
+
 def test_a_patch_that_breaks_its_test_fails(recipe):
     recipe.patch(TEST.replace("64", "16"))
     assert "fails with the patch, and passes without it" in words(recipe.test().out)
