@@ -64,7 +64,6 @@ def build(buildah, debian, site, project):
     return build_on
 
 
-@pytest.mark.sample
 def test_the_image_has_the_patches_and_nothing_else_new(cli, build, buildah, site, release):
     assert "applied  mamba-seed-fix" in build(release("0.31.0"))
     base = Path(buildah("mount", "base"))

@@ -53,6 +53,11 @@ SHAPES = {
     ),
     "an ignored file": ("COPY ignored SITE/vllm\nAPPLY", True, False),
     "requirements": ("COPY *.txt /\nRUN pip install -r requirements.txt\nAPPLY", False, False),
+    "a constraint in a variable": (
+        "COPY *.txt /\nRUN PIP_CONSTRAINT=/requirements.txt pip install vllm\nAPPLY",
+        False,
+        False,
+    ),
     "a requirement that is met": ("RUN pip install 'vllm>=1'\nAPPLY", True, False),
     "uv and a branch": (
         "ARG NEW=1\n"
@@ -91,9 +96,16 @@ SHAPES = {
         False,
     ),
     "a script": ("COPY mods.sh /\nRUN sh /mods.sh\nAPPLY", False, True),
+    "a fork that a .pth file puts first": (
+        "COPY fork /fork\nRUN echo 'import sys; sys.path.insert(0, \"/fork\")' > SITE/a.pth\nAPPLY",
+        False,
+        True,
+    ),
     "a release after the patches": ("APPLY\nFROM first\nRUN pip install vllm==3.0", False, True),
     "a copy after the patches": ("APPLY\nCOPY fits SITE/vllm", False, True),
 }
+
+SAMPLE = ("the base alone", "a copy that breaks the fit")
 
 
 def wheel_of(version):
@@ -165,7 +177,10 @@ def serves_the_fix(buildah, base, folder):
     return "served 2" in log
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param(each, marks=pytest.mark.sample) if each in SAMPLE else each for each in SHAPES],
+)
 def test_check_agrees_with_the_build_or_has_a_doubt(cli, buildah, base, index, home, shape):
     steps, has_fix, is_doubted = SHAPES[shape]
     version = re.search(r"(\d+)\.(\d+)", call("buildah", "--version"))

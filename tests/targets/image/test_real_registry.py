@@ -143,7 +143,9 @@ def same_as(cli, lab, log_in, tmp_path):
             assert ours.code == theirs.code != 2, ours.err
             location = ours.json["target"]["path"]
             assert "@sha256:" in location
-            assert ours.out.replace(location, theirs.json["target"]["path"]) == theirs.out
+            out = ours.out.replace(location, theirs.json["target"]["path"])
+            # A suggested command repeats the target as it was typed.
+            assert out.replace(" ".join([name, *options]), str(folder)) == theirs.out
         return ours.states
 
     return compare
