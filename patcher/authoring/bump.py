@@ -3,8 +3,9 @@
 Each patch is mended by itself and without checks, so that the time grows with their number alone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from patcher.authoring.bases import Bump, Past, base_of_recipe, trace
 from patcher.authoring.pins import Pin, bases_of_followers, older_texts
@@ -13,9 +14,11 @@ from patcher.authoring.stack import Stacked, lower_first, patches_under, uncheck
 from patcher.checks import checked_plan
 from patcher.drift.beneath import Beneath
 from patcher.drift.diagnose import diagnose
+from patcher.drift.strays import stray_hunks
 from patcher.engine.outcome import Kind, Outcome, State
 from patcher.engine.plan import Plan
 from patcher.engine.questions import answer_to
+from patcher.engine.target import Target
 from patcher.errors import PatchFailed
 from patcher.registry.answers import answered
 from patcher.registry.patch import Answer, Patch, Selection
@@ -56,6 +59,7 @@ class _Rebase:
         self._recipe = [p for p in selection.selected if p.id in self._first.as_loaded]
         self._stacked = Stacked(bump.target, self._recipe)
         self._results: dict[str, Rebased] = {}
+        self._pasts: dict[str, Past] = {}
         self._stuck: set[str] = set()
         """The patches that do not fit, and could not be mended."""
         self._unneeded = {outcome.id for outcome in self._first.outcomes if _is_unneeded(outcome)}
@@ -64,10 +68,11 @@ class _Rebase:
         chosen = [patch for patch in self._recipe if patch.id not in self._selection.companions]
         wanted = list(filter(self._is_wanted, chosen))
         to_trace = [patch for patch in wanted if _has_a_past(patch, self._first.by_id[patch.id])]
-        pasts = trace(to_trace, self._recipe, self._bump)
+        self._pasts = trace(to_trace, self._recipe, self._bump)
         for patch in lower_first(self._recipe):
             if self._is_wanted(patch):
-                self._record(self._mended(patch, pasts.get(patch.id)))
+                mended = self._mended(patch, self._pasts.get(patch.id))
+                self._record(self._unless_astray(mended))
             elif _misses(self._first.by_id[patch.id]):
                 self._stuck.add(patch.id)
         self._keep_for_pins()
@@ -78,8 +83,14 @@ class _Rebase:
                 del self._results[name]
             elif rebased.ok:
                 self._results[name] = self._as_proved(rebased, final)
-        self._look_beneath(final, pasts)
+        self._look_beneath(final)
         return list(self._results.values())
+
+    @cached_property
+    def _base(self) -> Target | None:
+        """Where the whole recipe comes from, without markers."""
+        base = base_of_recipe(self._pasts.values(), self._bump)
+        return Stacked(base, ()).bare if base else None
 
     def _is_wanted(self, patch: Patch) -> bool:
         return self._only in (None, patch.id)
@@ -122,6 +133,13 @@ class _Rebase:
         elif not any(self._shares_a_file(patch, lower) for lower in stuck):
             return mend(planned, past)
         return self._waiting(Rebased(patch, past, planned, planned, patch))
+
+    def _unless_astray(self, rebased: Rebased) -> Rebased:
+        """Object to a diff that passes, if a hunk has come to fit in the wrong function."""
+        if not (rebased.ok and rebased.patch.diffs and self._base):
+            return rebased
+        strays = stray_hunks(rebased.outcome, self._base, self._stacked.bare)
+        return replace(rebased, objection=next(strays, ""))
 
     def _shares_a_file(self, patch: Patch, other: Patch) -> bool:
         return not self._stacked.paths_of(patch).isdisjoint(self._stacked.paths_of(other))
@@ -223,7 +241,7 @@ class _Rebase:
             return self._waiting(rebased)
         return rebased
 
-    def _look_beneath(self, final: Plan, pasts: Mapping[str, Past]) -> None:
+    def _look_beneath(self, final: Plan) -> None:
         """Note what upstream has changed in the functions of each patch that goes in."""
         going_in = [
             rebased
@@ -231,9 +249,9 @@ class _Rebase:
             if rebased.verdict in (Verdict.FITS, Verdict.MENDED)
             and (self._only or not rebased.patch.built_in)
         ]
-        if not going_in or not (base := base_of_recipe(pasts.values(), self._bump)):
+        if not going_in or not self._base:
             return
-        beneath = Beneath(Stacked(base, ()).bare, self._stacked.bare)
+        beneath = Beneath(self._base, self._stacked.bare)
         for rebased in going_in:
             changed = beneath.changed_functions(final, rebased.patch.id)
             self._results[rebased.patch.id] = replace(rebased, beneath=changed)

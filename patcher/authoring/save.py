@@ -127,8 +127,12 @@ def to_save(
     *,
     as_diff: bool,
     type_check: bool,
+    anyway: bool,
 ) -> Saved:
-    """Return the changes that save a folder, once they are checked among the other patches."""
+    """Return the changes that save a folder, once they are checked among the other patches.
+
+    With `anyway`, an objection that a person could accept is left for `check` to fail on.
+    """
     if not work.changes:
         raise _nothing_to_save(work)
     made = _new_text(work, as_diff)
@@ -142,7 +146,7 @@ def to_save(
         planned, answers = checked_plan(target, selection), []
     outcome = planned.by_id[work.id]
     failing = [*stuck, *(each for each in planned.outcomes if each.fails and each is not outcome)]
-    if _is_refused(outcome, planned):
+    if _is_refused(outcome, planned) and not (anyway and outcome.can_be_accepted):
         return Saved(False, (), (), (), planned, outcome, failing)
 
     changes, notes = list(made.changes), list(made.notes)

@@ -64,6 +64,10 @@ FolderToSave = Annotated[
     ),
 ]
 AsDiff = Annotated[bool, Option("--diff", help="Save a new patch as a diff, not as a patch.toml.")]
+Anyway = Annotated[
+    bool,
+    Option("--anyway", help="Save although a check objects, so that you can accept it or go on."),
+]
 TargetAgain = Annotated[
     str | None,
     Option(
@@ -170,6 +174,7 @@ def save(
     folder: FolderToSave = None,
     dry_run: options.DryRun = False,
     no_type_check: options.NoTypeCheck = False,
+    anyway: Anyway = False,
     as_diff: AsDiff = False,
     target: TargetAgain = None,
     as_json: options.Json = False,
@@ -203,6 +208,7 @@ def save(
                 pins,
                 as_diff=as_diff,
                 type_check=not no_type_check,
+                anyway=anyway,
             )
             if saved.ok and not dry_run:
                 write_all(saved.changes)

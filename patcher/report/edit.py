@@ -238,6 +238,8 @@ class SaveReport:
     def _result(self) -> Iterator[str]:
         if not self.saved.ok:
             yield "Nothing was written."
+            if self.saved.outcome.can_be_accepted:
+                yield f"If the check is wrong: `{self.commands.save()} --anyway`, then accept it."
         elif not self._paths():
             yield f"{self.work.id} gives this code already, so nothing was written."
         elif self.dry_run:
@@ -270,4 +272,6 @@ class SaveReport:
             return f"Still to mend: {ids}. For the next one:", commands.of("edit")
         if left:
             return f"A question is left on {ids}. To see it:", commands.of("check")
+        if not saved.plan.selection.type_check:
+            return "Every patch fits, but types were not checked:", commands.of("check")
         return "Every patch fits. To see them all:", commands.of("check")

@@ -502,3 +502,54 @@ def test_rebase_names_a_file_that_upstream_has_added_too(cli):
     assert sorted((each["file"], each["reason"]) for each in rebased["conflicts"]) == [
         (each["file"], each["reason"]) for each in laid_out["conflicts"]
     ]
+
+
+STEPS = "".join(f"    step({number})\n" for number in range(7))
+ONE = f"def step(number):\n    pass\n\n\ndef one():\n{STEPS}"
+LEGACY = f"\n\ndef legacy():\n{STEPS}"
+
+
+def test_a_hunk_that_now_fits_only_a_copy_of_its_function_needs_a_person(cli, run):
+    reworded = ONE.replace("step(1)", "step(10)")
+    write(PATCHES, {"fix.diff": diff_of(ONE, ONE.replace("step(3)", "step(30)"))})
+    write(Path("old"), {FILE: ONE})
+    write(Path("new"), {FILE: reworded + LEGACY})
+    report = run("rebase", *BUMP, "--write", code=1)
+    assert "a hunk that was in `one` now fits only in `legacy`" in report
+    run("edit", "fix", *BUMP)
+    EDITED.write_text(reworded.replace("step(3)", "step(30)") + LEGACY)
+    run("save")
+    run("rebase", *BUMP)
+    assert applied(cli, "new") == sources_in(FOLDER)
+
+
+@pytest.mark.parametrize(
+    ("rest", "heading"),
+    [
+        ("", ""),
+        ("\n\ndef one():\n    legacy()\n", ""),
+        ("\n\ndef one():\n    pass\n", " def legacy():"),
+    ],
+)
+def test_a_hunk_may_follow_a_rename_a_call_or_its_heading(run, rest, heading):
+    diff = diff_of(ONE, ONE.replace("step(3)", "step(30)"))
+    write(PATCHES, {"fix.diff": diff.replace(" @@\n", f" @@{heading}\n")})
+    write(Path("old"), {FILE: ONE})
+    write(Path("new"), {FILE: ONE.replace("one", "legacy") + rest})
+    run("rebase", *BUMP)
+
+
+def test_code_to_which_a_check_objects_can_be_saved_and_then_accepted(run, refused):
+    run("edit", "mine")
+    EDITED.write_text(OLD.replace("16", "INJECTED"))
+    assert "patcher save --anyway" in refused("save", code=1)
+    assert "Every patch fits" not in run("save", "--anyway")
+    run("check", code=1)
+    run("accept", "mine")
+    run("check")
+
+
+def test_save_says_that_it_has_not_checked_types(run):
+    run("edit", "mine")
+    EDITED.write_text(MINE)
+    assert "types were not checked" in run("save", "--no-type-check")
