@@ -28,6 +28,7 @@ from patcher.checks.stale_caches import drop_repeated_warnings, stale_caches
 from patcher.checks.startup import unread_pth_files
 from patcher.checks.target import doubts_of_target
 from patcher.checks.twice import inserted_twice
+from patcher.checks.twins import hunks_with_twins
 from patcher.checks.types import type_errors
 from patcher.checks.unreachable import unreachable_code
 from patcher.checks.untaken import untaken_branches
@@ -62,6 +63,7 @@ PLAN_CHECKS: list[Callable[[Plan], Iterable[Problem]]] = [
     moved_deletions,
     passes_on_absence,
     missed_sites,
+    hunks_with_twins,
     early_merged_versions,
     prebuilt_kernels,
     unsafe_removals,

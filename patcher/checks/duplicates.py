@@ -79,6 +79,9 @@ def _groups(
         yield [_Entry(text.value, text, "entry") for text in texts if isinstance(text.value, str)]
     if isinstance(node, ast.If) and node.orelse and not source.is_elif(node):
         yield list(_branches(source, node))
+    if isinstance(node, ast.Match):
+        patterns = [case.pattern for case in node.cases if not case.guard]
+        yield [_Entry(ast.unparse(pattern), pattern, "branch") for pattern in patterns]
     for field in SUITES:
         suite = getattr(node, field, None)
         if isinstance(suite, list):

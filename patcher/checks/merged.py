@@ -53,7 +53,8 @@ def reworded_copies(plan: Plan) -> Iterator[Problem]:
 
 
 def _edits_to_be_made(outcome: Outcome) -> list[Match]:
-    if not (outcome.has_work or outcome.is_upstream_in_part):
+    """Return them also where they are in place, so that an answer can still be changed."""
+    if outcome.skip_reason:
         return []
     return [match for match in outcome.matches if match.fit is Fit.SITES and match.found]
 

@@ -2,12 +2,12 @@
 
 import ast
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from textwrap import dedent
 
 from patcher.checks.evidence import Evidence, evidence_for, labelled, side_by_side, text_of
+from patcher.checks.twins import hunks_that_moved_alone
 from patcher.drift.copies import share_in_order, words_of
 from patcher.drift.verbatim import snippet
 from patcher.engine.hunks import is_in_named_function
@@ -47,14 +47,8 @@ def _edits_with_sites(outcome: Outcome) -> list[Match]:
 
 
 def _moved_hunks_without_context(outcome: Outcome) -> list[Match]:
-    """Return those that lie elsewhere than stated, and have not moved as far as another hunk."""
-    if outcome.skip_reason:
-        return []
-    by_move: dict[tuple[str, int], list[Match]] = defaultdict(list)
-    for match in outcome.matches:
-        if match.fit is Fit.SITES and match.hunk and not match.hunk.has_context:
-            by_move[match.file, match.rows[0] - match.hunk.row].append(match)
-    return [matches[0] for (_, move), matches in by_move.items() if move and len(matches) == 1]
+    fitting = (match for match in hunks_that_moved_alone(outcome) if match.fit is Fit.SITES)
+    return [match for match in fitting if match.hunk and not match.hunk.has_context]
 
 
 def _placed_by_chance(edit: Evidence, hunk: Hunk) -> Iterator[Problem]:

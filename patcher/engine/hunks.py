@@ -95,9 +95,13 @@ def _is_telling(hunk: Hunk, row: int, lines: Lines) -> bool:
 def is_in_named_function(hunk: Hunk, row: int, lines: Lines) -> bool:
     """Say whether a hunk's `@@` line names a function, and a row lies in that."""
     heading = _DEFINITION.match(hunk.heading)
-    if not heading or heading[1] != "def":
-        return False
-    return _names_one_of(heading, _definitions_above(lines, row))
+    return bool(heading and heading[1] == "def") and is_under_heading(hunk, row, lines)
+
+
+def is_under_heading(hunk: Hunk, row: int, lines: Lines) -> bool:
+    """Say whether a row lies in the function or class that a hunk's `@@` line names."""
+    heading = _DEFINITION.match(hunk.heading)
+    return bool(heading and _names_one_of(heading, _definitions_above(lines, row)))
 
 
 def _under_heading(hunk: Hunk, spots: list[Spot], lines: Lines, redefined: set[str]) -> list[Spot]:

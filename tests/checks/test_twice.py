@@ -79,3 +79,14 @@ def test_an_entry_that_its_list_has_further_down_is_a_doubt():
     made = diff_of(steps("abcdef"), steps("aXbcdef"))
     assert Memory(steps("abcdef")).states(made) == {"p": "pending"}
     assert Memory(steps("abcdefX")).states(made) == {"p": "unsure"}
+
+
+def test_a_case_that_its_match_has_already_is_a_doubt():
+    text = "match 3:\n    case 1:\n        a = 2\n    case 2:\n        a = 3\n"
+    made = diff_of(text, text + "    case 1:\n        a = 9\n")
+    assert Memory(text).states(made) == {"p": "unsure"}
+
+
+def test_a_key_that_its_table_has_again_below_is_a_doubt():
+    text = 'T = {\n    "a": 16,\n    "a": 17,\n}\n'
+    assert Memory(text).states(diff_of(text, text.replace("16", "64"))) == {"p": "unsure"}

@@ -98,6 +98,15 @@ def test_no_plain_answer_clears_a_missing_site(cli):
     assert cli("check", "free", *AT, "--json").states == {"free": "drifted"}
 
 
+def test_an_answer_can_be_taken_back_or_changed_while_its_patch_is_in_place(cli):
+    cli("accept", "free", *AT)
+    assert cli("apply", "free", *AT).code == 0
+    ANSWERS.unlink()
+    assert cli("check", "free", "--applied", *AT).code == 1
+    assert cli("accept", "free", "--upstream", *AT).code == 0
+    assert cli("apply", "free", *AT).code == 0 and Path("site", FILE).read_text() == CODE
+
+
 def test_no_patch_is_called_upstream_without_being_named(cli):
     refused = cli("accept", "--upstream", *AT)
     assert refused.code == 2 and "accept ID --upstream" in refused.err and not ANSWERS.exists()
