@@ -81,7 +81,8 @@ def _groups(
         yield list(_branches(source, node))
     if isinstance(node, ast.Match):
         patterns = [case.pattern for case in node.cases if not case.guard]
-        yield [_Entry(ast.unparse(pattern), pattern, "branch") for pattern in patterns]
+        values = [pattern.value for pattern in patterns if isinstance(pattern, ast.MatchValue)]
+        yield [_Entry(ast.unparse(value), value, "branch") for value in values]
     for field in SUITES:
         suite = getattr(node, field, None)
         if isinstance(suite, list):
