@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from patcher.engine.target import TargetDoubt
@@ -95,8 +94,8 @@ def start_up_files(files: Files, site: str) -> Iterator[Unknown]:
             if isinstance(change, Unknown):
                 yield replace(change, reason=reason)
             elif files.disk.is_file(path):
-                inputs = partial(list, [digest_of_file(path, files)])
-                yield Unknown(change.step, path, reason, inputs)
+                digests = [digest_of_file(path, files)]
+                yield Unknown(change.step, path, reason, digests.copy)
 
 
 def _own_files(change: Change, files: Files, folder: str) -> list[str]:
