@@ -39,7 +39,7 @@ def expected(version):
         del states["queue-spin-wait"]
     if minor < 25:
         states["mamba-seed-fix"] = "unaffected"
-    if minor < 30:
+    if minor < 28:
         states["indexer-pool-align"] = "unaffected"
     if minor >= 32:
         states["mamba-seed-fix"] = "upstream"
