@@ -70,6 +70,10 @@ def check(
         if applied:
             setup = beside_pin(setup, opened, target, strict=strict)
         planned = options.refuse_empty(checked_plan(opened, selection))
+        if target and planned.ok and (exported := opened.exported_file()):
+            from patcher.export.stale import refuse_stale
+
+            refuse_stale(exported, planned, target, is_partial=bool(ids or skip))
         # `--applied` runs at every container start, so it compares only the patched files.
         among = None
         if applied:

@@ -42,6 +42,17 @@ class Unrecorded:
     """Return whether some content is what that distribution installed."""
 
 
+@dataclass(frozen=True)
+class ExportedFile:
+    """The exported file with which a Dockerfile patches its build."""
+
+    where: str
+    """The line that runs it."""
+    name: str
+    """Its path on this machine, or else its name in the image."""
+    text: str
+
+
 class OpenTarget(Target, Protocol):
     """The engine's `Target`, and what commands need besides.
 
@@ -63,6 +74,10 @@ class OpenTarget(Target, Protocol):
     def has_unfinished_run(self) -> bool:
         """Return whether a run was killed here before it had cleaned up."""
         return False
+
+    def exported_file(self) -> ExportedFile | None:
+        """Return the exported file that will patch this target, if one will."""
+        return None
 
     def unrecorded(self) -> list[Unrecorded]:
         """Return what differs from RECORD in every package, and beside them. This is slow."""

@@ -9,7 +9,7 @@ from patcher.syntax.shell_words import UNSURE
 from patcher.targets.dockerfile.changes import Change, Files, Unknown
 from patcher.targets.dockerfile.inputs import Inputs
 from patcher.targets.dockerfile.instructions import Instruction
-from patcher.targets.target import TargetOptions
+from patcher.targets.target import ExportedFile, TargetOptions
 
 _UNKNOWN_PART = re.compile(rf"{UNSURE}.*|\{{[^{{}}]*,.*", re.DOTALL)
 """What a shell would work out: a value that is not known, or a list in braces."""
@@ -25,6 +25,8 @@ class Patching:
     folder: str
     """The folder that holds the install, if the command says which."""
     is_certain: bool
+    exported: ExportedFile | None
+    """The file that patches in the place of patcher."""
 
 
 @dataclass

@@ -11,8 +11,7 @@ from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import file_commands, pip, pythons
 from patcher.targets.dockerfile.call import Call, Patching, arguments_of
 from patcher.targets.dockerfile.inline_python import download_paths, only_reads
-from patcher.targets.progress import note
-from patcher.targets.target import EXPORT_MARK
+from patcher.targets.target import EXPORT_MARK, ExportedFile
 
 _HARMLESS = """
     : [ add-apt-repository addgroup adduser alias alternatives apk apt-cache apt-key apt-mark arch
@@ -162,34 +161,28 @@ def _python(call: Call) -> None:
             call.may_write(download_paths(code))
         else:
             call.doubt("", "runs Python code that may write files")
-    elif words and (header := _header_of_export(call, words[0])):
-        _run_export(call, header, "".join(words[1:2]))
+    elif words and (exported := _exported_file(call, words[0])):
+        _apply(call, "".join(words[1:2]), exported)
     elif pip.installs_another_project(call):
         return
     elif words not in (["-V"], ["--version"]) and not _runs_an_installer(call):
         call.doubt("", f"runs `{best_guess(' '.join([call.program, *words[:1]]))[:60]}`")
 
 
-def _header_of_export(call: Call, word: str) -> str:
-    """Return the start of a file if `patcher export` has made it, and else nothing."""
+def _exported_file(call: Call, word: str) -> ExportedFile | None:
+    """Return a file if `patcher export` has made it."""
     path = call.path(word)
     if call.files.makers_of(path) or not call.files.is_from_build(path):
-        return ""
+        return None
     try:
-        header = call.files.disk.text_of(path)[:1000]
+        text = call.files.disk.text_of(path)
     except CannotRun:  # It is too large to be one.
-        return ""
-    return header if EXPORT_MARK in header[:200] else ""
-
-
-def _run_export(call: Call, header: str, target: str) -> None:
-    installed = pythons.installed_at(call, pythons.prefix_of(call))
-    if installed and not target and f"For: {installed.name} {installed.version()}" not in header:
-        note(
-            f"Warning: {call.run.step.where} runs a file that was exported for another version "
-            f"than {installed.version()}, and so the build will fail. Export it again."
-        )
-    _apply(call, target)
+        return None
+    if EXPORT_MARK not in text[:200]:
+        return None
+    own = call.files.file_on_this_machine(path)
+    name = posixpath.relpath(own) if own else posixpath.basename(path)
+    return ExportedFile(call.run.step.where, name, text)
 
 
 def _patcher(call: Call) -> None:
@@ -203,7 +196,7 @@ def _patcher(call: Call) -> None:
         _apply(call, arguments.value("--target") or call.variables.get("PATCHER_TARGET", ""))
 
 
-def _apply(call: Call, target: str) -> None:
+def _apply(call: Call, target: str, exported: ExportedFile | None = None) -> None:
     """Record the moment at which the stage is first patched."""
     if call.run.patching is not None:
         return
@@ -213,7 +206,9 @@ def _apply(call: Call, target: str) -> None:
     elif call.prefix and pythons.installed_at(call, call.prefix):
         folder = call.prefix
     is_certain = not call.may_not_run and (not target or call.is_known(target))
-    call.run.patching = Patching(call.run.step, call.files, call.variables, folder, is_certain)
+    call.run.patching = Patching(
+        call.run.step, call.files, call.variables, folder, is_certain, exported
+    )
 
 
 def _find(call: Call) -> None:

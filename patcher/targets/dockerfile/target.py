@@ -67,6 +67,7 @@ def _install_of(build: Build, stage: Stage, folder: str, options: TargetOptions)
         *doubts.rival_contexts(build.contexts, filter(None, copied)),
     ]
     if end.patching:
+        install.found_export = end.patching.exported
         install.found_doubts += doubts.ignored_patches(build.contexts[0])
     return install
 

@@ -13,7 +13,7 @@ from patcher.targets.install.environment import Environment
 from patcher.targets.install.sites import Package, find_package, inherits_sites
 from patcher.targets.progress import note
 from patcher.targets.record import matching_paths, rows_of
-from patcher.targets.target import TargetOptions, title_of
+from patcher.targets.target import ExportedFile, TargetOptions, title_of
 
 _SITE = re.compile(r"(.*)/lib(?:64)?/(python[^/]*)/((?:site|dist)-packages)")
 SYSTEM_PREFIXES = ("/root/.local", "/usr/local", "/usr", "")
@@ -34,6 +34,7 @@ class ImageInstall(Environment):
         self._location = location
         self._python = python
         self.found_doubts: list[TargetDoubt] = []
+        self.found_export: ExportedFile | None = None
         self._others: dict[str, Package | None] = {main.name: main}
 
     @property
@@ -42,6 +43,9 @@ class ImageInstall(Environment):
 
     def doubts(self) -> Sequence[TargetDoubt]:
         return self.found_doubts
+
+    def exported_file(self) -> ExportedFile | None:
+        return self.found_export
 
     def find(self, name: str) -> Package | None:
         """Return a package, after reading as many more layers as it takes to have it whole."""

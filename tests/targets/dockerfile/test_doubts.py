@@ -199,16 +199,43 @@ def test_an_answer_holds_until_a_start_up_file_changes(built):
     assert first.subject != second.subject
 
 
-def test_an_exported_file_is_the_step_that_patches(cli, built, home, capfd):
+def test_an_exported_file_is_the_step_that_patches(cli, built, home):
     built("", {"patches/p.diff": DIFF})
     assert cli("export", "fix.py", "p", "--target", "Dockerfile").code == 0
     steps = "COPY fix.py /\nRUN python3 /fix.py\n"
 
     assert not built(steps).doubts()
-    assert "Warning" not in capfd.readouterr().err
     assert built(f"{steps}COPY fix.py SITE/vllm/").doubts()
-    built(f"FROM OTHER\n{steps}")
-    assert "exported for another version than 2.0" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("first", "files"),
+    [
+        ("", {"patches/p.diff": DIFF.replace("= 2", "= 3")}),
+        ("COPY METADATA SITE/vllm-1.0.dist-info/\n", {"METADATA": "Name: vllm\nVersion: 1.1\n"}),
+        ("COPY core.py SITE/vllm/\n", {"core.py": "VERSION = '1.0'\nMORE = 1\n"}),
+    ],
+)
+def test_check_fails_until_a_stale_file_is_exported_again(cli, built, first, files):
+    built("", {"patches/p.diff": DIFF})
+    export = ["export", "fix.py", "p", "--target", "Dockerfile"]
+    assert cli(*export).code == 0
+    built(f"{first}COPY fix.py /\nRUN python3 /fix.py", files)
+
+    stale = cli("check", "p", "--target", "Dockerfile")
+    assert stale.code == 1
+    assert "patcher export fix.py --target Dockerfile" in stale.err
+    assert cli(*export).code == 0
+    assert cli("check", "p", "--target", "Dockerfile").code == 0
+
+
+def test_one_patch_of_an_exported_file_can_be_checked(cli, built):
+    added = "--- /dev/null\n+++ b/vllm/new.py\n@@ -0,0 +1 @@\n+NEW = 1\n"
+    built("", {"patches/p.diff": DIFF, "patches/q.diff": added})
+    assert cli("export", "fix.py", "p", "q", "--target", "Dockerfile").code == 0
+    built("COPY fix.py /\nRUN python3 /fix.py")
+
+    assert cli("check", "p", "--target", "Dockerfile").code == 0
 
 
 def test_check_stops_until_the_step_is_accepted(cli, built, home):
