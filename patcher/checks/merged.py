@@ -53,8 +53,13 @@ def reworded_copies(plan: Plan) -> Iterator[Problem]:
 
 
 def _edits_to_be_made(outcome: Outcome) -> list[Match]:
-    """Return them also where they are in place, so that an answer can still be changed."""
-    if outcome.skip_reason:
+    """Return the edits that fit, also where they are in place, so that an answer can be changed.
+
+    A built-in patch with no answer passed as it went in, which spares most runs the search.
+    """
+    patch = outcome.patch
+    has_passed = patch and patch.built_in and not (patch.answers or outcome.has_work)
+    if outcome.skip_reason or has_passed:
         return []
     return [match for match in outcome.matches if match.fit is Fit.SITES and match.found]
 
