@@ -33,8 +33,8 @@ from patcher.syntax.source import parse_python
 from patcher.syntax.text import is_python, split_lines
 
 # Each number is the minor version before a bump.
-TUNING = (15, 19, 24, 29)
-REPORTED = (11, 13, 17, 21, 23, 26, 28, 31, 33, 34)
+TUNING = (15, 19, 24, 29, 34)
+REPORTED = (11, 13, 17, 21, 23, 26, 28, 31, 32, 33)
 CONTEXT = 3
 
 

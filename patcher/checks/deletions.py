@@ -6,7 +6,7 @@ doubt. The code is looked for in its file, and in the functions of other files t
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import dedent
 
@@ -80,6 +80,10 @@ def _stretches(edit: Evidence) -> Iterator[tuple[str, str, int, bool]]:
     if match.hunk:
         row = match.rows[0]
         for rows, new_lines in pieces(match.hunk, 0):
+            if not new_lines:
+                slides = _slides(match.hunk.old, rows)
+                whole = (s for s in slides if not is_inside_statement(edit.source, row + s.start))
+                rows = next(whole, rows)
             old = "\n".join(match.hunk.old[rows.start : rows.stop])
             start = row + rows.start
             yield old, "\n".join(new_lines), start, is_inside_statement(edit.source, start)
@@ -95,6 +99,22 @@ def _stretches(edit: Evidence) -> Iterator[tuple[str, str, int, bool]]:
             for old in statements_of(match.file, "".join(anchor.lines[rows.start : rows.stop])):
                 if not any(Verbatim(code).copies(old, range(len(code.lines)))):
                     yield old, new, match.rows[0], is_inside_statement(anchor, rows.start)
+
+
+def _slides(lines: Sequence[str], rows: range) -> Iterator[range]:
+    """Yield some rows, and all others whose deletion leaves the same lines.
+
+    A diff may delete the `)` above a statement in the place of the statement's own.
+    """
+    yield rows
+    start, stop = rows.start, rows.stop
+    while stop < len(lines) and lines[start] == lines[stop]:
+        start, stop = start + 1, stop + 1
+        yield range(start, stop)
+    start, stop = rows.start, rows.stop
+    while start > 0 and lines[start - 1] == lines[stop - 1]:
+        start, stop = start - 1, stop - 1
+        yield range(start, stop)
 
 
 def _copies_of(removed: _Removed, edit: Evidence) -> Iterator[_Copy]:

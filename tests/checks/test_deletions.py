@@ -171,3 +171,17 @@ def test_all_that_one_hunk_removes_is_one_question():
     (found,) = Memory(module("", two)).plan(diff_of(module(two), module())).outcomes
     (problem,) = found.problems
     assert {"  found   self.sync()", "  found   self.log()"} <= set(problem.lines)
+
+
+@pytest.mark.parametrize("signs", ["  ---    ", "   ---   ", " ---     "])
+def test_a_deletion_is_the_same_whichever_equal_lines_the_diff_takes(signs):
+    first, second, third = (
+        f"    {name}(\n        size,\n    )\n" for name in ("reserve", "check", "start")
+    )
+    # Only the second call goes, but a diff may start with the last line of the first.
+    lines = (first + second + third).splitlines(keepends=True)
+    hunk = "".join(sign + line for sign, line in zip(signs, lines, strict=True))
+    made = parse_patch(f"--- a/{FILE}\n+++ b/{FILE}\n@@ -2,9 +2,6 @@\n{hunk}", Path("p.diff"))
+    gone = f"def run(size):\n{first}{third}"
+    assert state(gone, made) == "upstream"
+    assert state(f"{gone}\n\ndef later(size):\n{second}", made) == "unsure"
