@@ -43,6 +43,8 @@ class _Entry:
 
 
 def duplicate_definitions(changed: ChangedFile) -> Iterator[Problem]:
+    if not changed.old.lines:  # All of an added file is the patch's own.
+        return
     for entries in _groups(changed.new, changed.added, changed.new.tree, changed.new.tree):
         by_name = defaultdict(list)
         for entry in entries:

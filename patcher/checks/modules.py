@@ -16,6 +16,7 @@ from patcher.syntax.text import decode, is_python
 _EXTENSION = re.compile(r"(.*?\w)(\.abi3|\.cp(ython-)?\d[\w-]*)?\.(so|pyd)")
 _LAZY_IMPORT = re.compile(r"= LazyLoader\(.*")
 """This is given `globals()` only to bind again the name that it is assigned to."""
+_MAY_MAKE_GLOBALS = re.compile(r"globals\(\)|global\s")
 _MAKES_NAMES = re.compile(r"\b(sys\.modules|__getattr__|(locals|vars|setattr|exec)\()")
 _MAKES_MODULES = re.compile(r"\b(sys\.modules|meta_path|__path__)\b")
 
@@ -172,13 +173,14 @@ class Modules:
         source = self.source(path)
         found = bindings(source, source.tree)
         names = set(found.places)
+        code = source.masked if _MAY_MAKE_GLOBALS.search(source.text) else ""  # Masking is slow.
         if lookups := found.places.get("__getattr__"):
             if not all(map(_picks_among_names, lookups)):
                 return None, []
             names.update(re.findall(r"\w+", source.text))  # those names are spelled out somewhere
-        elif "globals()" in _LAZY_IMPORT.sub("", source.masked):
+        elif "globals()" in _LAZY_IMPORT.sub("", code):
             return None, []
-        for declared in re.findall(r"\bglobal\s([\w, ]+)", source.masked):
+        for declared in re.findall(r"\bglobal\s([\w, ]+)", code):
             names.update(re.findall(r"\w+", declared))
         names.update(("__doc__", "__file__", "__name__", "__package__", "__path__", "__spec__"))
         return names, [imported_module(path, star).replace(".", "/") for star in found.stars]

@@ -189,4 +189,7 @@ def _advice_on_order(
         revert = " ".join(["patcher revert", *lost, *arguments])
         yield f"Take out what is left of the old one: `{revert}`."
     elif rivals:
-        yield "Say which patch comes first, with `follows` or `precedes` in its patch.toml."
+        yield (
+            "Say which patch comes first, with `follows` or `precedes` in its patch.toml, "
+            "or for diffs in a `series` file."
+        )
