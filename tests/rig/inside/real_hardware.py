@@ -74,12 +74,10 @@ def second_stage_compiles_for_long(worker):
 
 def experts_skip_padding(worker):
     """Experts take 30% of the device for a full step of real tokens, and nothing for padding."""
-    visit = worker.visit
 
-    def visit_and_allocate(site):
-        if site == "experts":
-            real_tokens = int((~get_forward_context().is_padding).sum())
-            _allocate(worker, 0.3 * real_tokens / worker.scheduler_config.max_num_batched_tokens)
-        visit(site)
+    def allocate(*_):
+        real_tokens = int((~get_forward_context().is_padding).sum())
+        _allocate(worker, 0.3 * real_tokens / worker.scheduler_config.max_num_batched_tokens)
 
-    worker.visit = visit_and_allocate
+    # The experts run inside a custom operator, where the fake device counts nothing.
+    worker.model_runner.get_model().register_forward_pre_hook(allocate)
