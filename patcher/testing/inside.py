@@ -16,6 +16,7 @@ import runpy
 import signal
 import site
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator
@@ -136,7 +137,7 @@ def _import_each(modules: list[str], witness: Witness) -> None:
         try:
             importlib.import_module(module)
         except BaseException as error:
-            witness.note(kind="import", output=_traceback_of(error), **_describe(error))
+            witness.note(kind="import", output=_steps_to(error), **_describe(error))
         else:
             witness.note(kind="import")
 
@@ -162,6 +163,19 @@ def _traceback_of(error: BaseException) -> str:
     ours = (__file__, runpy.__file__, importlib.__file__, "<frozen ")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     return "".join(report.format())
+
+
+def _steps_to(error: BaseException) -> str:
+    """Return the lines that led to a failed import, less those in Python's own library."""
+    library = sysconfig.get_path("stdlib")
+    ours = (__file__, "<frozen ")
+    steps = []
+    for frame in traceback.extract_tb(error.__traceback__):
+        is_pythons = frame.filename.startswith(library) and "-packages/" not in frame.filename
+        if not (is_pythons or frame.filename.startswith(ours)):
+            steps.append(frame)
+    message = traceback.format_exception_only(type(error), error)
+    return "".join([*traceback.format_list(steps), *message])
 
 
 if __name__ == "__main__":

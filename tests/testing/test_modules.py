@@ -27,6 +27,14 @@ def test_a_broken_module_outranks_a_test_that_passes(recipe):
     assert recipe.verdict() == (1, "failed")
 
 
+def test_a_failed_import_shows_the_targets_lines_and_not_pythons_own(recipe):
+    recipe.install({"vllm/config.py": CONFIG})
+    recipe.patch(None, FIELD_WITHOUT_DEFAULT)
+    out = recipe.test().out
+    assert 'File "vllm/config.py"' in out and "| TypeError" in out
+    assert "dataclasses.py" not in out and "Traceback" not in out
+
+
 @pytest.mark.parametrize("line", ["1 / 0", "raise SystemExit", "import os; os._exit(0)"])
 def test_an_added_module_must_import(recipe, line):
     write(recipe.patches, {"fix.diff": adding("vllm/new.py", line)})
