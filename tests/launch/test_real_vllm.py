@@ -121,7 +121,7 @@ def test_the_recipe_starts_a_real_server_that_answers_and_stops(tmp_path):
         "TORCH_MEM_FRACTION": 0.5,
     }
     from_the_recipe = [flag[2:].replace("-", "_") for flag in [*NUMBERS, *SWITCHES]]
-    before = [PATCHER, "run", "--config", RECIPE / "patcher.toml", "--"]
+    before = [*PATCHER, "run", "--config", RECIPE / "patcher.toml", "--"]
     with rig.serve(options=dict.fromkeys(from_the_recipe), variables=recipe, before=before) as vllm:
         assert vllm.complete([1, 2, 3]).json()["usage"]["completion_tokens"] > 0
         assert vllm.request("GET", "/v1/models").json()["data"][0]["max_model_len"] == 256
