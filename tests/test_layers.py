@@ -77,7 +77,7 @@ def test_the_engine_loads_neither_discovery_nor_a_large_library():
 
 def test_the_main_package_is_passed_to_every_loader():
     """Their default of vLLM is only for callers from outside, which know of no other package."""
-    loaders = {"discover", "load_patch", "parse_patch", "read_diff"}
+    loaders = {"discover", "load_patch", "parse_patch", "parse_diff"}
     calls = []
     for path in (ROOT / "patcher").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

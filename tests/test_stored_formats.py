@@ -63,3 +63,19 @@ def test_the_default_patches_of_format_1_are_brought_up_to_date(cli, patched_by_
     assert without_markers(patched_by_default / "vllm") == without_markers(fresh / "vllm")
     assert cli("revert", "--target", patched_by_default).code == 0
     assert contents(patched_by_default) == contents(release("0.31.0"))
+
+
+@pytest.mark.parametrize("name", ["sizes_backup.py", "mine.py"])
+def test_a_copy_with_markers_of_format_1_is_left_alone(cli, tmp_path, name):
+    site = shutil.copytree(FIXTURE / "after", tmp_path / "site")
+    copy = shutil.copy(site / "vllm/sizes.py", site / "vllm" / name)
+    assert cli("revert", "--config", FIXTURE / "patcher.toml", "--target", site).code == 0
+    assert copy.read_bytes() == (FIXTURE / "after/vllm/sizes.py").read_bytes()
+    assert (site / "vllm/sizes.py").read_bytes() == (FIXTURE / "before/vllm/sizes.py").read_bytes()
+
+
+def test_such_a_copy_is_known_by_its_name_where_the_patches_are_lost(cli, tmp_path):
+    site = shutil.copytree(FIXTURE / "after", tmp_path / "site")
+    copy = shutil.copy(site / "vllm/sizes.py", site / "vllm/sizes_backup.py")
+    assert cli("revert", "--target", site).code == 0
+    assert copy.read_bytes() == (FIXTURE / "after/vllm/sizes.py").read_bytes()

@@ -4,11 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from patcher.authoring.snapshot import Snapshot, result_of, without_blocks
-from patcher.checks import checked_plan
-from patcher.engine.inventory import Inventory
-from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.patch import Patch, Selection
+from patcher.authoring.snapshot import Snapshot
+from patcher.errors import CannotRun
 from patcher.registry.paths import package_of
 from patcher.syntax.text import is_python
 from patcher.targets.target import OpenTarget
@@ -17,23 +14,6 @@ Files = Mapping[str, bytes | None]
 """Contents by their paths in a target. None stands for no file."""
 
 _COMPILED = (".so", ".a", ".o", ".cubin", ".hsaco", ".co", ".dylib", ".bin")
-
-
-def patched_files(target: OpenTarget, patches: Sequence[Patch]) -> Files:
-    """Return how the target differs from what it is now once it has these patches and no other.
-
-    The patches have their parameters bound. Raise PatchFailed if `apply` would refuse one.
-    """
-    bare = without_blocks(Inventory(target, patches))
-    if not patches:
-        return bare.replaced
-    made = checked_plan(bare, Selection(tuple(patches), type_check=False))
-    for outcome in made.outcomes:
-        if outcome.fails:
-            raise PatchFailed(
-                f"{outcome.id} is {outcome.state.value}. See `patcher check {outcome.id}`."
-            )
-    return {**bare.replaced, **result_of(made).replaced}
 
 
 def write_sources(

@@ -7,7 +7,6 @@ from itertools import chain, groupby, product
 from pathlib import Path
 from posixpath import normpath
 
-from patcher import MAIN_PACKAGE
 from patcher.errors import CannotRun
 from patcher.registry.diff_paths import DiffPaths, is_excluded, names_site_packages
 from patcher.registry.diff_text import Commit, Section, parse_commits
@@ -36,11 +35,6 @@ class Diff:
     merged: str = ""
     origin: str = ""
     path: Path | None = None
-
-
-def read_diff(path: Path, exclude: Sequence[str] = (), package: str = MAIN_PACKAGE) -> Diff:
-    """Read a diff from a file."""
-    return parse_diff(read_text(path), path, exclude, package)
 
 
 def parse_diff(

@@ -1,7 +1,6 @@
 """Read a shell script as a tree of commands, without running it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from patcher.syntax.shell_tokens import Kind, ShellError, Token, tokens_of
 
@@ -28,10 +27,6 @@ class Command:
 
     words: tuple[str, ...]
     redirections: tuple[Redirection, ...] = ()
-    is_conditional: bool = False
-    """`commands_of` sets this for a command in a branch, a loop or a function."""
-    subshell: tuple[int, ...] = ()
-    """`commands_of` numbers the subshells that a command is in, from the outermost."""
 
 
 @dataclass(frozen=True)
@@ -81,24 +76,6 @@ def parse(script: str) -> Script:
     if parser.next:
         raise ShellError(f"a {parser.next!r} is out of place")
     return nodes
-
-
-def commands_of(script: str) -> list[Command]:
-    """Return every simple command of a script, in the order in which they are written."""
-    return list(_flattened(parse(script), is_conditional=False, subshell=()))
-
-
-def _flattened(nodes: Script, is_conditional: bool, subshell: tuple[int, ...]) -> Iterator[Command]:
-    for node in nodes:
-        if isinstance(node, Command):
-            yield replace(node, is_conditional=is_conditional, subshell=subshell)
-        elif isinstance(node, Subshell):
-            yield from _flattened(node.body, is_conditional, (*subshell, id(node)))
-        elif isinstance(node, Choice):
-            for branch in node.branches:
-                yield from _flattened(branch, True, subshell)
-        else:
-            yield from _flattened(node.body, True, subshell)
 
 
 class _Parser:

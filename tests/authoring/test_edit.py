@@ -1,5 +1,6 @@
 """`patcher edit` and `patcher save`, as a person types them."""
 
+import hashlib
 import json
 import re
 import shlex
@@ -553,3 +554,25 @@ def test_save_says_that_it_has_not_checked_types(run):
     run("edit", "mine")
     EDITED.write_text(MINE)
     assert "types were not checked" in run("save", "--no-type-check")
+
+
+def test_a_patchs_diff_goes_once_the_folder_needs_none(cli, run):
+    toml = 'format = 1\ndiff = "part.diff"\n'
+    toml += f'[[edit]]\nfile = "{FILE}"\nfind = "str(1)"\nreplace = "str(2)"\n'
+    part = diff_of("a\nb\n", "a\nc\n", "vllm/t.jinja")
+    write(PATCHES / "both", {"patch.toml": toml, "part.diff": part})
+    run("edit", "both")
+    (FOLDER / "vllm/t.jinja").write_text("a\nb\n")
+    run("save")
+    assert contents(PATCHES / "both").keys() == {"patch.toml"}
+    assert applied(cli, "old") == sources_in(FOLDER)
+
+
+def test_an_overlay_gets_the_base_that_it_was_merged_onto(cli, run):
+    base = hashlib.sha256(OLD.encode()).hexdigest()
+    toml = f'format = 1\n[[file]]\npath = "{FILE}"\nsource = "m.py"\nbase = "{base}"\n'
+    write(PATCHES / "whole", {"patch.toml": toml, "m.py": OLD.replace("str(1)", "str(2)")})
+    configure("new")
+    run("edit", "whole", "--base", "old")
+    run("save")
+    assert applied(cli, "new")[FILE] == NEW.replace("str(1)", "str(2)")

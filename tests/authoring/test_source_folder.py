@@ -2,9 +2,7 @@
 
 import pytest
 
-from patcher.authoring.source_folder import patched_files, write_metadata, write_sources
-from patcher.errors import PatchFailed
-from patcher.registry.discovery import discover
+from patcher.authoring.source_folder import write_metadata, write_sources
 from patcher.targets.kinds import open_target
 from patcher.targets.target import TargetOptions
 from tests.files import contents, write, write_patch
@@ -19,22 +17,16 @@ INSTALL = {
 
 
 @pytest.fixture
-def patches(tmp_path, cli):
-    """Three patches, of which `a` is in place in `site`, and `lost` does not fit."""
+def target(tmp_path, cli):
+    """An install that has a patch in place."""
     write(tmp_path / "site", INSTALL)
-    for name, old, new in [("a", "A = 1", "A = 10"), ("b", "B = 2", "B = 20"), ("lost", "C", "D")]:
-        write_patch(tmp_path / "patches", name, {"find": old, "replace": new})
+    write_patch(tmp_path / "patches", "a", {"find": "A = 1", "replace": "A = 10"})
     assert cli("apply", "a", "--target", "site").code == 0
-    return discover(tmp_path, (), "vllm").patches
-
-
-@pytest.fixture
-def target(patches):
     return open_target("site", TargetOptions("vllm"))
 
 
-def test_the_folder_has_copies_with_the_chosen_patches_alone(tmp_path, patches, target):
-    write_sources(target, patched_files(target, [patches["b"]]), tmp_path / "out")
+def test_the_folder_has_copies_with_the_given_files_in_their_place(tmp_path, target):
+    write_sources(target, {"vllm/m.py": b"A = 1\n\n\nB = 20\n"}, tmp_path / "out")
     assert contents(tmp_path / "out/vllm") == {
         "__init__.py": b"",
         "m.py": b"A = 1\n\n\nB = 20\n",
@@ -46,15 +38,11 @@ def test_the_folder_has_copies_with_the_chosen_patches_alone(tmp_path, patches, 
 
 
 def test_a_folder_of_links_has_the_compiled_parts(tmp_path, target):
-    write_sources(target, patched_files(target, []), tmp_path / "out", link=True)
+    unpatched = {"vllm/m.py": INSTALL["vllm/m.py"].encode()}
+    write_sources(target, unpatched, tmp_path / "out", link=True)
     assert (tmp_path / "out/vllm/_C.so").samefile(tmp_path / "site/vllm/_C.so")
     assert (tmp_path / "out/vllm/m.py").read_text() == INSTALL["vllm/m.py"]
     assert "patcher:begin" in (tmp_path / "site/vllm/m.py").read_text()
-
-
-def test_a_patch_that_does_not_fit_is_not_left_out_in_silence(patches, target):
-    with pytest.raises(PatchFailed, match="lost is drifted"):
-        patched_files(target, [patches["lost"]])
 
 
 def test_the_folder_can_be_given_the_targets_version(tmp_path, target):

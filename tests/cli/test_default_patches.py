@@ -144,3 +144,10 @@ def test_the_report_names_what_is_left_out(cli, site):
     out = cli("check", "mine", "--skip", "cache-key", "--target", site, "--no-type-check").out
     assert "Left out: cache-key (--skip)" in out
     assert "mamba-seed-fix, memory-cap, pinned-kv-profiling (not named)" in out
+
+
+def test_a_default_patch_that_is_in_doubt_stops_no_select(run, site):
+    write(site, {SEED_FILE: SEED + "\n\nMambaHybridModelState.add_request = print\n"})
+    ran = run("apply", config=SELECT)
+    assert ran.code == 0
+    assert left_out(ran)["mamba-seed-fix"].startswith("it may not fit: ")

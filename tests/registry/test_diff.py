@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from patcher.errors import CannotRun
-from patcher.registry.diff import read_diff
+from patcher.registry.diff import parse_diff
+from patcher.registry.textfile import read_text
 
 HUNK = "@@ -1,3 +1,3 @@\n a = 1\n-b = 'é'\n+b = 'ü'\n \n"
 LINES = ((" ", "a = 1"), ("-", "b = 'é'"), ("+", "b = 'ü'"), (" ", ""))
@@ -28,7 +29,7 @@ MAIL = f"From {'a' * 40} Mon Sep 17 00:00:00 2001\n"
 def read(tmp_path):
     def read(text, *exclude):
         (tmp_path / "fix.diff").write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_diff(tmp_path / "fix.diff", exclude)
+        return parse_diff(read_text(tmp_path / "fix.diff"), tmp_path / "fix.diff", exclude, "vllm")
 
     return read
 

@@ -6,9 +6,21 @@ from contextlib import suppress
 
 import pytest
 
-from patcher.syntax.shell import commands_of
+from patcher.syntax.shell import Choice, Command, Subshell, parse
 from patcher.syntax.shell_tokens import ShellError
 from patcher.syntax.shell_words import fields_of, is_unknown
+
+
+def commands_in(nodes, is_conditional=False):
+    """Yield each simple command, and whether it is in a branch, a loop or a function."""
+    for node in nodes:
+        if isinstance(node, Command):
+            yield node, is_conditional
+        elif isinstance(node, Choice):
+            for branch in node.branches:
+                yield from commands_in(branch, True)
+        else:
+            yield from commands_in(node.body, is_conditional or not isinstance(node, Subshell))
 
 
 @pytest.mark.parametrize(
@@ -28,7 +40,7 @@ def test_words_expand_as_in_bash(words):
     setup = "A='1 2' EMPTY= HOME=/h/me LIST=('p q' r); set -- 's t' u"
     script = f"{setup}; printf '%s\\n' {words}"
     expected = subprocess.check_output(["bash", "-c", script], text=True).splitlines()
-    (command,) = commands_of(words)
+    (command,) = parse(words)
     assert [field for word in command.words for field in fields_of(word, variables)] == expected
 
 
@@ -51,9 +63,10 @@ def test_commands_are_found_in_every_block():
 \tEND
     while r; do s; done
     """
-    commands = [command for command in commands_of(script) if command.words]
+    found = [pair for pair in commands_in(parse(script)) if pair[0].words]
+    commands = [command for command, _ in found]
     assert "".join(command.words[0] for command in commands) == "abcdefghijklmno[[pqrs"
-    conditional = [command.words[0] for command in commands if command.is_conditional]
+    conditional = [command.words[0] for command, is_conditional in found if is_conditional]
     assert "".join(conditional) == "deghijklmns"
     assert commands[-4].redirections[0].document == "    not this's\n"
 
@@ -61,7 +74,7 @@ def test_commands_are_found_in_every_block():
 @pytest.mark.parametrize("script", ["a 'b", "a $(b", "if a; then b", "a )", "a &&", "( " * 5000])
 def test_a_broken_script_is_an_error(script):
     with pytest.raises(ShellError):
-        commands_of(script)
+        parse(script)
 
 
 def test_no_text_gives_another_error():
@@ -70,6 +83,6 @@ def test_no_text_gives_another_error():
     for _ in range(5000):
         chosen = generator.choices([*pieces.split(), " ", " ", "\n"], k=generator.randint(1, 12))
         with suppress(ShellError):
-            for command in commands_of("".join(chosen)):
+            for command, _ in commands_in(parse("".join(chosen))):
                 for word in command.words:
                     assert isinstance(fields_of(word, {}), list)

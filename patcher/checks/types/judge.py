@@ -12,8 +12,13 @@ from patcher.checks.types.place import Place
 from patcher.syntax.bindings import imported_module
 from patcher.syntax.reads import LATER_BUILTINS
 
-_STANDARD_MODULES = {*sys.stdlib_module_names, "tomllib", "annotationlib", "compression"}
-"""The target's Python may be newer than the one that runs this."""
+_IN_SOME_PYTHONS = """
+    aifc annotationlib asynchat asyncore audioop cgi cgitb chunk compression crypt imghdr imp
+    lib2to3 mailcap nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib tomllib uu
+    xdrlib
+"""
+_STANDARD_MODULES = {*sys.stdlib_module_names, *_IN_SOME_PYTHONS.split()}
+"""The target's Python may be newer or older than the one that runs this."""
 _NOT_IN_PYTHON = "which the target's Python does not have"
 
 
