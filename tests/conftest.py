@@ -18,6 +18,14 @@ from patcher.targets.releases.fetch import fetch_release
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run every Nth test")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("every")]
+
+
 @cache
 def fetched(version):
     return fetch_release(f"vllm=={version}")
