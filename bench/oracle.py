@@ -4,8 +4,9 @@
 
 For each pair, a patch is made from the two releases' Python files. Applied to the older, it must
 give the newer's syntax tree in every file and revert to the byte; on the newer it must be
-`upstream`. A file that patcher refuses by name is excluded, and the rest is tried again. Any other
-failure, such as a wrong tree, ends the run. The releases are patched in memory.
+`upstream`. Doubts are answered and counted. A file that patcher refuses by name is excluded, and
+the rest is tried again. Any other failure, such as a wrong tree, ends the run. The releases are
+patched in memory.
 """
 
 import argparse
@@ -30,8 +31,11 @@ from patcher.authoring.wanted import from_hand_edit, problems_of
 from patcher.checks import checked_plan, plan_revert
 from patcher.engine.inventory import Inventory
 from patcher.engine.outcome import State
+from patcher.engine.plan import Plan
+from patcher.engine.questions import answers_for
 from patcher.engine.target import Target
 from patcher.errors import PatchFailed
+from patcher.registry.answers import answered
 from patcher.registry.load import load_patch
 from patcher.registry.patch import Patch, Selection
 from patcher.syntax.source import parse_python
@@ -70,6 +74,7 @@ class Score:
     changed: list[str]
     refused: dict[str, str] = field(default_factory=dict)
     """Each file that was refused, with the reason."""
+    doubts: int = 0
 
     @property
     def rate(self) -> float:
@@ -90,8 +95,11 @@ def score(pair: str, way: str, folder: Path) -> Score:
     result, make = Score(changed), maker(way, base, new, changed, folder)
     while True:
         try:
-            selection = Selection((make(sorted(result.refused)),), type_check=False)
-            on_older, on_newer = checked_plan(base, selection), checked_plan(new, selection)
+            patch = make(sorted(result.refused))
+            (on_older, first), (on_newer, second) = (
+                as_answered(side, patch) for side in (base, new)
+            )
+            result.doubts = first + second
             reasons = problems_of(on_older) + problems_of(on_newer)
         except PatchFailed as refusal:
             reasons = str(refusal).splitlines()
@@ -110,6 +118,16 @@ def score(pair: str, way: str, folder: Path) -> Score:
     assert reverted.files("vllm") == base.files("vllm"), "revert left or lost a file"
     assert all(reverted.read(path) == old.read(path) for path in paths), "revert changed bytes"
     return result
+
+
+def as_answered(target: Target, patch: Patch) -> tuple[Plan, int]:
+    """Return a patch's plan with its doubts answered, and their number. Objections stay."""
+    plan = checked_plan(target, Selection((patch,), type_check=False))
+    if plan.outcomes[0].state is not State.UNSURE:
+        return plan, 0
+    answers = answers_for(plan)
+    selection = Selection((answered(patch, answers),), type_check=False)
+    return checked_plan(target, selection), len(answers)
 
 
 def is_same_code(one: bytes | None, other: bytes | None) -> bool:
@@ -189,7 +207,8 @@ def main() -> int:
                 result = score(pair, way, Path(folder))
             handled = f"{len(result.changed) - len(result.refused)}/{len(result.changed)}"
             seconds = time.process_time() - started
-            print(f"{pair:14} {way:4} {handled:>9} {result.rate:7.1%} {seconds:5.0f} s of CPU")
+            cost = f"{result.doubts:3} doubts {seconds:5.0f} s of CPU"
+            print(f"{pair:14} {way:4} {handled:>9} {result.rate:7.1%} {cost}")
             for path, reason in result.refused.items():
                 print(f"    {path}: {reason}")
             sys.stdout.flush()

@@ -24,6 +24,7 @@ from patcher.targets.releases.fetch import fetch_release
 
 ROOT = Path(__file__).parent.parent
 MATRIX = "vllm>=0.28,<=0.31.0"
+BUILT_IN = "patcher/_patches"
 NO_TYPES = "--no-type-check"
 SAME = ("cache-key", "mamba-seed-fix", "memory-cap", "pinned-kv-profiling")
 """The patches on which two commits are compared, since their default ones may differ."""
@@ -98,6 +99,10 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
     release, site = fetch_release(f"vllm=={version}"), folder / "site"
     new = installed(ROOT, folder / "new")
     old = installed(checked_out(commit, folder / "checkout"), folder / "old")
+    # The built-in patches themselves change, so today's engine also gets the earlier texts.
+    mixed = installed(ROOT, folder / "mixed")
+    shutil.rmtree(folder / "mixed" / BUILT_IN)
+    shutil.copytree(folder / "old" / BUILT_IN, folder / "mixed" / BUILT_IN)
     inputs = write_inputs(folder / "inputs", release)
 
     def fresh() -> None:
@@ -126,12 +131,16 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
     scripts = Work("300 scripts", [[sys.executable, path, site] for path in inputs.scripts], fresh)
     fitting = ["apply", *inputs.ids, "--patch-dir", inputs.patches]
     drifting = ["apply", *inputs.ids, "--patch-dir", inputs.drifted]
+    fresh()  # A patch that is drawn at random may raise a doubt, which a user would answer.
+    run(on_site(new, "accept", *fitting[1:])[0], folder)
     patches = Work("300 patches", on_site(new, *fitting), fresh, scripts, 0.5)
     gnu_patch = [["patch", "-p1", "-d", site, "-i", diff] for diff in inputs.diffs]
     return [
         old_apply,
         old_again,
         old_check,
+        Work("`apply`, earlier texts", on_site(mixed, *apply), fresh, old_apply, 1.25),
+        Work("Nothing to do, earlier texts", on_site(mixed, *apply), as_it_is, old_again, 1.1),
         Work("`apply`, no type check", on_site(new, *apply, NO_TYPES), fresh, old_apply),
         Work("`apply`", on_site(new, *apply), fresh, old_apply, 1.25),
         Work("Nothing to do", on_site(new, *apply), as_it_is, old_again, 1.1),

@@ -67,7 +67,7 @@ def test_the_recipe_applies_gives_the_results_shown_and_reverts(site, cli, monke
 @pytest.mark.releases
 def test_the_backport_is_upstream_from_the_release_that_it_names(cli):
     options = ("--config", RECIPE / "patcher.toml", "--target", "vllm==0.32.0", "--json")
-    assert cli("check", "amax-backport", *options).states == {"amax-backport": "upstream"}
+    assert cli("check", "amax-backport", *options).states["amax-backport"] == "upstream"
     path = "vllm/model_executor/layers/quantization/input_quant_fp8.py"
     assert b"x_max = x.abs().amax(dim=-1)" in fetched("0.32.0").read(path)
 

@@ -14,3 +14,4 @@ def test_a_patch_turns_a_release_into_the_next(pair, way, tmp_path):
     result = score(pair, way, tmp_path)
     assert len(result.changed) > 10
     assert result.refused == {}
+    assert result.doubts <= 1

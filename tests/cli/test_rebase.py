@@ -68,7 +68,7 @@ def toml(tmp_path):
 
 def fits(cli, *targets, name="seed", options=()):
     checks = (cli("check", name, "--json", "--target", target, *options) for target in targets)
-    return all(ran.states == {name: "pending"} for ran in checks)
+    return all(ran.code == 0 and ran.states[name] == "pending" for ran in checks)
 
 
 def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
