@@ -97,17 +97,17 @@ def test_a_disk_that_fills_at_any_point_leaves_every_file_as_it_was(
         assert cli(*commands.apply).code == 0
     disk, page = tmp_path / "disk", os.sysconf("SC_PAGESIZE")
     disk.mkdir()
-    arguments = getattr(Commands.on(disk / "site", tmp_path), command)
+    arguments = getattr(Commands.on(disk / "site-packages", tmp_path), command)
     for free_pages in itertools.count():
         after = tmp_path / f"after-{free_pages}"
         result = shell(
             OWN_MOUNTS,
             f"""
             mount -t tmpfs -o size={100 * page} none {disk}
-            cp -a {site} {disk}/site
+            cp -a {site} {disk}/site-packages
             cat /dev/zero > {disk}/filler 2> /dev/null || true
             truncate --size=-{free_pages * page} {disk}/filler
-            trap 'cp -a {disk}/site {after}' EXIT
+            trap 'cp -a {disk}/site-packages {after}' EXIT
             {patcher(arguments)}
             """,
         )
