@@ -130,8 +130,8 @@ def _bare_lines(source: Source) -> list[str]:
         return [line.strip() for line in source.lines]
     lines = []
     for row, line in enumerate(source.lines):
-        masked = source.masked[source.starts[row] : source.starts[row + 1]]
-        lines.append(line[: len(masked.partition(COMMENT)[0])].strip())
+        code_length = len(source.masked_line(row).partition(COMMENT)[0])
+        lines.append(line[:code_length].strip())
     return lines
 
 

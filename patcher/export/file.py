@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from patcher import __version__
 from patcher.authoring.writer import FileChange, current, write_all
@@ -39,6 +41,10 @@ if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
     del sys.path[0]
 """
 
+# JSON is ASCII, and never has three bare quotes in a row, so nothing can end this string early.
+_PLAN_START = 'PLAN = r"""\n'
+_PLAN_END = '\n"""\n'
+
 _END = """
 def _run_whole():
     atexit.unregister(_refuse_a_part)
@@ -73,12 +79,20 @@ def text_of(plan: Plan, origin: str | None) -> str:
     """Return the file's text. `origin` names the target, unless that is only a local folder."""
     parts = [
         "".join(f"{line}\n" for line in _header(plan, origin)) + _START,
-        # JSON is ASCII, and never has three bare quotes in a row, so nothing can end this string.
-        f'PLAN = r"""\n{json.dumps(contents_of(plan), indent=1)}\n"""\n',
+        _PLAN_START + json.dumps(contents_of(plan), indent=1) + _PLAN_END,
         bundled("patcher.export.runner", "main"),
         _END,
     ]
     return "\n".join(parts)
+
+
+def contents_in(text: str) -> dict[str, Any]:
+    """Return the plan that `text_of` wrote into a file's text, or nothing if that is damaged."""
+    data, end, _ = text.partition(f"\n{_PLAN_START}")[2].partition(_PLAN_END)
+    with suppress(ValueError):
+        if end and isinstance(contents := json.loads(data), dict):
+            return contents
+    return {}
 
 
 def _header(plan: Plan, origin: str | None) -> Iterator[str]:

@@ -1,22 +1,18 @@
 """Refuse a Dockerfile whose exported file would not give what has just been checked."""
 
 import json
-import re
 import shlex
-from contextlib import suppress
-from typing import Any
 
 from patcher.engine.plan import Plan
 from patcher.errors import PatchFailed
 from patcher.export.contents import contents_of
+from patcher.export.file import contents_in
 from patcher.targets.target import ExportedFile
-
-_DATA = re.compile(r'^PLAN = r"""\n(.*?)\n"""$', re.MULTILINE | re.DOTALL)
 
 
 def refuse_stale(file: ExportedFile, plan: Plan, target: str, *, is_partial: bool) -> None:
     """Raise PatchFailed unless a file holds this plan, or more than a partial one."""
-    held, wanted = _data_of(file.text), json.loads(json.dumps(contents_of(plan)))
+    held, wanted = contents_in(file.text), json.loads(json.dumps(contents_of(plan)))
     if held == wanted:
         return
     has_more = set(held.get("patches", ())) > set(wanted["patches"])
@@ -27,11 +23,3 @@ def refuse_stale(file: ExportedFile, plan: Plan, target: str, *, is_partial: boo
         "another build. Export it again, with the options of this check:\n"
         f"  patcher export {shlex.quote(file.name)} --target {shlex.quote(target)}"
     )
-
-
-def _data_of(text: str) -> dict[str, Any]:
-    """Return the plan in an exported file, or nothing if that is damaged."""
-    with suppress(ValueError):
-        if (found := _DATA.search(text)) and isinstance(data := json.loads(found[1]), dict):
-            return data
-    return {}

@@ -150,7 +150,7 @@ class Source:
 
     def comments_above(self, row: int) -> int:
         """Return the first of the comment lines right above `row`, or `row` if there is none."""
-        while row and self._masked_line(row - 1).lstrip().startswith(COMMENT):
+        while row and self.masked_line(row - 1).lstrip().startswith(COMMENT):
             row -= 1
         return row
 
@@ -168,10 +168,10 @@ class Source:
         """Say whether a comment line can go above `row` and change nothing."""
         if not is_python(self.path) or not 0 < row < len(self.lines):
             return True
-        above = self._masked_line(row - 1)
+        above = self.masked_line(row - 1)
         return above[-1] != STRING and not above.rstrip("\r\n").endswith("\\")
 
-    def _masked_line(self, row: int) -> str:
+    def masked_line(self, row: int) -> str:
         return self.masked[self.starts[row] : self.starts[row + 1]]
 
     def _offset(self, row: int, column: int) -> int:

@@ -94,7 +94,7 @@ def _run_script(script: str, copy: str, witness: Witness) -> None:
         _refuse_uncalled_tests(script)
     except Exception as error:
         witness.note(kind="error", **_describe(error))
-        sys.stderr.write(_traceback_of(error))
+        sys.stderr.write(_steps_to(error))
         sys.exit(1)
 
 
@@ -157,25 +157,21 @@ def _describe(error: BaseException) -> dict[str, str]:
     return {"message": message, "missing": missing, "raised_in": raised_in}
 
 
-def _traceback_of(error: BaseException) -> str:
-    """Return an error's traceback without the frames of this program and of the importer."""
-    report = traceback.TracebackException.from_exception(error)
-    ours = (__file__, runpy.__file__, importlib.__file__, "<frozen ")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-    return "".join(report.format())
-
-
 def _steps_to(error: BaseException) -> str:
-    """Return the lines that led to a failed import, less those in Python's own library."""
-    library = sysconfig.get_path("stdlib")
-    ours = (__file__, "<frozen ")
-    steps = []
-    for frame in traceback.extract_tb(error.__traceback__):
-        is_pythons = frame.filename.startswith(library) and "-packages/" not in frame.filename
-        if not (is_pythons or frame.filename.startswith(ours)):
-            steps.append(frame)
-    message = traceback.format_exception_only(type(error), error)
-    return "".join([*traceback.format_list(steps), *message])
+    """Return an error and its causes, each below the lines that led to it."""
+    report = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = report
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not _is_plumbing(frame.filename)]
+        link = link.__cause__ or link.__context__
+    return "".join(part for part in report.format() if not part.startswith("Traceback (most"))
+
+
+def _is_plumbing(filename: str) -> bool:
+    """Say whether a file is this program or a part of Python's own library."""
+    if filename.startswith((__file__, "<frozen ")):
+        return True
+    return filename.startswith(sysconfig.get_path("stdlib")) and "-packages/" not in filename
 
 
 if __name__ == "__main__":

@@ -35,6 +35,13 @@ def test_a_failed_import_shows_the_targets_lines_and_not_pythons_own(recipe):
     assert "dataclasses.py" not in out and "Traceback" not in out
 
 
+def test_a_failed_import_shows_the_error_that_caused_it(recipe):
+    folder = recipe.patch(helpers=["extra.py"])
+    code = "try:\n    int('many')\nexcept ValueError as error:\n    raise OSError from error\n"
+    write(folder, {"extra.py": code})
+    assert "invalid literal for int()" in recipe.test().out
+
+
 @pytest.mark.parametrize("line", ["1 / 0", "raise SystemExit", "import os; os._exit(0)"])
 def test_an_added_module_must_import(recipe, line):
     write(recipe.patches, {"fix.diff": adding("vllm/new.py", line)})
