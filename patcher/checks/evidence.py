@@ -24,7 +24,7 @@ from patcher.syntax.flow import suites_of
 from patcher.syntax.pattern import Pattern
 from patcher.syntax.sites import Definition, find_scope
 from patcher.syntax.source import Source, row_below
-from patcher.syntax.text import COMMENT, is_python
+from patcher.syntax.text import is_python
 from patcher.syntax.tree import DEFINITIONS
 
 _MOST_LINES = 5
@@ -128,11 +128,7 @@ def _bare_lines(source: Source) -> list[str]:
     """Return the lines of some code without their indentation and their comments."""
     if not is_python(source.path):
         return [line.strip() for line in source.lines]
-    lines = []
-    for row, line in enumerate(source.lines):
-        code_length = len(source.masked_line(row).partition(COMMENT)[0])
-        lines.append(line[:code_length].strip())
-    return lines
+    return [source.uncommented(row).strip() for row in range(len(source.lines))]
 
 
 def text_of(code: Anchor | None) -> str:

@@ -16,7 +16,6 @@ from patcher.syntax.rebinding import (
     rebinding,
     scope_statements,
 )
-from patcher.syntax.text import COMMENT
 from patcher.syntax.tree import DEFINITIONS
 
 
@@ -112,11 +111,8 @@ def _patched_names(
 def _is_only_written_again(statement: ast.stmt, changed: ChangedFile) -> bool:
     """Say whether a statement is old code that shares its line with a change."""
     code = changed.new.text[changed.new.start(statement) : changed.new.end(statement)]
-    old = changed.old
     for row in changed.removed:
-        uncommented = old.masked[old.starts[row] : old.starts[row + 1]].partition(COMMENT)[0]
-        line = old.lines[row][: len(uncommented)]
-        if code in map(str.strip, re.split("[;:]", line)):
+        if code in map(str.strip, re.split("[;:]", changed.old.uncommented(row))):
             return True
     return False
 
@@ -126,7 +122,7 @@ def _authors(statement: ast.stmt, changed: ChangedFile, shortened: dict[ast.stmt
     source = changed.new
     authors = set()
     for row in changed.added.keys() & source.rows(statement):
-        if source.masked[source.starts[row] : source.starts[row + 1]].strip(COMMENT + " \t\r\n"):
+        if source.has_code(row):
             authors.add(changed.added[row])
     if statement in shortened:
         authors.add(shortened[statement])

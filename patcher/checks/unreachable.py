@@ -9,7 +9,6 @@ from patcher.engine.outcome import Kind, Problem
 from patcher.engine.rewrite import ChangedFile
 from patcher.syntax.flow import always_leaves, constant_truth, suites_of
 from patcher.syntax.source import row_below
-from patcher.syntax.text import COMMENT
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,7 @@ def unreachable_code(changed: ChangedFile) -> Iterator[Problem]:
     stretches = list(_dead_code(changed, source.tree))
     if not stretches:
         return
-    written = {}
-    for row, patch in changed.added.items():
-        if source.masked[source.starts[row] : source.starts[row + 1]].strip(COMMENT + " \t\r\n"):
-            written[row] = patch
+    written = {row: patch for row, patch in changed.added.items() if source.has_code(row)}
     live = [row for row in written if not any(row in dead.rows for dead in stretches)]
 
     for dead in stretches:

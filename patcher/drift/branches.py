@@ -111,7 +111,7 @@ def _openings(branch: Branch, row: int) -> list[int]:
     source = branch.source
     openings: list[int] = []
     for at in range(branch.scope_rows.start, row):
-        for bracket in _BRACKET.findall(source.masked, source.starts[at], source.starts[at + 1]):
+        for bracket in _BRACKET.findall(source.masked_line(at)):
             if bracket in "([{":
                 openings.append(at)
             elif openings:
@@ -125,7 +125,7 @@ def _bare(source: Source, row: int) -> str:
 
 def code_on(source: Source, row: int) -> str:
     """Return a row with its strings blotted out, or nothing if it starts with no code."""
-    line = source.masked[source.starts[row] : source.starts[row + 1]].rstrip()
+    line = source.masked_line(row).rstrip()
     if line.lstrip()[:1] in ("", "#", '"'):
         return ""
     return line
@@ -158,8 +158,8 @@ def _test_on(source: Source, row: int) -> str:
     text = ""
     depth = 0
     for at in range(row, len(source.lines)):
-        code = source.masked[source.starts[at] : source.starts[at + 1]].partition(COMMENT)[0]
-        text += source.lines[at][: len(code)]
+        code = source.masked_line(at).partition(COMMENT)[0]
+        text += source.uncommented(at)
         depth += len(re.findall(r"[(\[{]", code)) - len(re.findall(r"[)\]}]", code))
         if depth <= 0 and not code.rstrip().endswith("\\"):
             break

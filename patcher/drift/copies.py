@@ -152,8 +152,8 @@ def _words(source: Source) -> Iterator[_Word]:
     for row, line in enumerate(source.lines):
         masked = ""
         if in_python:
-            masked = source.masked[source.starts[row] : source.starts[row + 1]]
-            line = line[: (masked + COMMENT).index(COMMENT)]
+            masked = source.masked_line(row)
+            line = source.uncommented(row)
         texts = [
             text for text in _WORD.findall(line) if text[0] != "$" and text not in _SAYS_NOTHING
         ]

@@ -75,7 +75,7 @@ def surroundings(source: Source, row: int) -> frozenset[str]:
     nearby = range(max(row - _NEARBY, 0), min(row + _NEARBY, len(source.lines)))
     lines = set()
     for at in max(spans, key=len, default=nearby):
-        if _CODE.search(source.masked, source.starts[at], source.starts[at + 1]):
+        if _CODE.search(source.masked_line(at)):
             lines.add(_DEFINED_NAME.sub("def ", source.lines[at].strip()))
     return frozenset(lines)
 

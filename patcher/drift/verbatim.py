@@ -60,7 +60,7 @@ def statements_of(path: str, code: str) -> list[str]:
     depth = 0
     is_continued = False
     for row, line in enumerate(split_lines(_uncommented(source))):
-        masked = source.masked[source.starts[row] : source.starts[row + 1]]
+        masked = source.masked_line(row)
         if not line.strip():
             continue
         is_inside = statements and len(indentation(line)) > len(indentation(statements[-1]))

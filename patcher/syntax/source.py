@@ -98,6 +98,18 @@ class Source:
         """The offset of each row, and last that of the end."""
         return [0, *accumulate(map(len, self.lines))]
 
+    def masked_line(self, row: int) -> str:
+        return self.masked[self.starts[row] : self.starts[row + 1]]
+
+    def uncommented(self, row: int) -> str:
+        """Return a line up to its comment."""
+        before_comment = self.masked_line(row).partition(COMMENT)[0]
+        return self.lines[row][: len(before_comment)]
+
+    def has_code(self, row: int) -> bool:
+        """Say whether a row holds more than a comment and white space."""
+        return bool(self.masked_line(row).partition(COMMENT)[0].strip())
+
     def row(self, offset: int) -> int:
         return bisect_right(self.starts, offset) - 1
 
@@ -170,9 +182,6 @@ class Source:
             return True
         above = self.masked_line(row - 1)
         return above[-1] != STRING and not above.rstrip("\r\n").endswith("\\")
-
-    def masked_line(self, row: int) -> str:
-        return self.masked[self.starts[row] : self.starts[row + 1]]
 
     def _offset(self, row: int, column: int) -> int:
         line = self.lines[row]

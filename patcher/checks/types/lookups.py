@@ -52,7 +52,7 @@ class Lookups:
         """Yield the faults in code such as `envs.NAME` or `x.size()` on some rows of a file."""
         imported = _imported_names(source)
         for row in sorted(rows):
-            line = source.masked[source.starts[row] : source.starts[row + 1]]
+            line = source.masked_line(row)
             for found in re.finditer(r"(?<![\w.])(\w+)\.\w+", line):
                 dotted = imported.get(found[1], "")
                 if dotted == _PLATFORM or self._has_getattr(dotted):
