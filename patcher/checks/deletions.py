@@ -35,6 +35,8 @@ _ASSIGNED = re.compile(r"(\w+) *(?::[^=]*)?=(?!=)")
 _GUARD = re.compile(r"""assert .*?(?=,[\s(]*f?['"]|\Z)|if .*?:(?=\s+raise\b)""", re.DOTALL)
 """The test of an `assert` or of an `if` that raises. It is known by that, or by its message."""
 _MESSAGE = re.compile(r'"[^"\n]+ [^"\n]+"')
+_LOGIC = {"not", "and", "or", "is", "in"}
+"""The words that change when a test is turned round."""
 _NO_CODE = ("pass", "...")
 
 _Copy = tuple[Source, range]
@@ -144,8 +146,33 @@ def _in_source(removed: _Removed, source: Source, rows: range) -> Iterator[range
     if guard := _GUARD.match(removed.code, len(indentation(removed.code))):
         for part in (guard[0], *_MESSAGE.findall(removed.code, guard.end())[:1]):
             yield from Verbatim(source).copies(part, rows, whole_lines=False)
+        yield from _in_the_other_form(removed.code, source, rows)
     else:
         yield from Verbatim(source).copies(removed.code, rows)
+
+
+def _in_the_other_form(code: str, source: Source, rows: range) -> Iterator[range]:
+    """Yield each `if` that raises on the operands of an `assert`, or the other way round."""
+    removed = snippet(source.path, dedent(code))
+    if not (is_python(source.path) and removed.parses and source.parses):
+        return
+    guard = removed.tree.body[0]
+    operands = _operands_of_guard(guard)
+    if not operands:
+        return
+    for node in ast.walk(source.tree):
+        if not isinstance(node, ast.stmt) or type(node) is type(guard):
+            continue
+        if node.lineno - 1 in rows and _operands_of_guard(node) == operands:
+            yield source.rows(node)
+
+
+def _operands_of_guard(statement: ast.stmt) -> set[str]:
+    """Return the words that an `assert`, or an `if` that raises, tests."""
+    match statement:
+        case ast.Assert(test) | ast.If(test, [*_, ast.Raise()]):
+            return set(re.findall(r"\w+", ast.unparse(test))) - _LOGIC
+    return set()
 
 
 def _namesakes(removed: _Removed, source: Source) -> Iterator[range]:

@@ -45,6 +45,12 @@ GUARD = '    if size > 4:\n        raise ValueError("too large")\n'
         (CHECK, "\n\ndef check(size):\n    assert size % 128 == 0\n"),
         ("    assert size % 128 == 0\n", f"\n\ndef check(size):\n{CHECK}"),
         (GUARD, "\n\ndef check(size):\n" + GUARD.replace("too large", "over four")),
+        (CHECK, '    if size % 128 != 0:\n        raise ValueError(f"bad: {size}")\n'),
+        (CHECK, "    if not (size % 128 == 0):\n        log(size)\n        raise OSError\n"),
+        (CHECK, "def check(size):\n    if g: ...\n    elif 0 != size % 128: raise OSError\n"),
+        ("    assert a and b is None\n", "    if not a or b is not None:\n        raise OSError\n"),
+        ("    assert kind in ('x', 'y')\n", '    if kind not in ["x", "y"]: raise OSError\n'),
+        (GUARD, '    assert size <= 4, "over four"\n'),
         ("    self.sync()\n", "    self.sync()\n"),
         ("    self.sync()\n", "    self.sync(wait=True)\n"),
         ("    self.sync()\n", "    if g: self.sync()\n"),
@@ -78,6 +84,17 @@ def test_one_moved_statement_is_one_question():
 )
 def test_other_code_is_no_doubt(later):
     assert state(module("", later), diff_of(module("    self.sync()\n"), module())) == "upstream"
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        "    if size % 64 != 0:\n        raise ValueError\n",
+        "    if size % 128 != 0:\n        size = 128\n",
+    ],
+)
+def test_an_if_that_is_not_the_removed_assert_is_no_doubt(later):
+    assert state(module("", later), diff_of(module(CHECK), module())) == "upstream"
 
 
 def test_a_statement_that_the_diff_itself_moves_or_quotes_is_no_doubt():
