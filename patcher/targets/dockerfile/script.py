@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from patcher.syntax.shell import Choice, Command, Loop, Node, Script, Subshell, parse
-from patcher.syntax.shell_tokens import ShellError
+from patcher.syntax.shell_tokens import ShellError, tokens_of
 from patcher.syntax.shell_words import UNSURE, fields_of, value_of
 from patcher.targets.dockerfile.call import Call, Run
 from patcher.targets.dockerfile.patterns import has_wildcard, matching
@@ -56,7 +56,11 @@ class _Shell:
         except ShellError as error:
             self._call_of(["sh"]).doubt("", f"has a script that cannot be read, since {error}")
             return None
-        return self._sequence(nodes, is_last=is_last)
+        # What is in the background may not end in time, and what it sets does not last.
+        count = _count_up_to_background(text, nodes)
+        if count:
+            self._maybe(nodes[:count], ())
+        return self._sequence(nodes[count:], is_last=is_last)
 
     def call(self, call: Call, *, is_last: bool = False) -> Status:
         """Follow a program that the shell starts."""
@@ -241,6 +245,17 @@ class _Shell:
     def _call_of(self, words: Sequence[str]) -> Call:
         variables = dict(self.variables)
         return Call(self.run, words, variables, self.folder, None, self.may_not_run, self.may_fail)
+
+
+def _count_up_to_background(text: str, nodes: Script) -> int:
+    """Return how many of a script's nodes come before its last `&`, which the tree lacks."""
+    ends = [token.end for token in tokens_of(text) if token.text == "&"]
+    if not ends:
+        return 0
+    try:
+        return len(parse(text[: ends[-1]]))
+    except ShellError:  # The `&` is inside a block.
+        return len(nodes)
 
 
 def _tested(nodes: Script) -> list[bool]:
