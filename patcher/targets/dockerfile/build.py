@@ -176,7 +176,8 @@ class Build:
 
     def _after_run(self, step: Instruction, state: State, mounted: Files) -> State:
         """Follow a RUN. `mounted` are the stage's files with the step's mounts."""
-        run = Run(step, mounted, self._options, state.patching)
+        base_variables = state.image.process.variables if state.image else {}
+        run = Run(step, mounted, self._options, state.patching, base_variables)
         follow_command(run, _command_of(step, state), state.variables, state.folder)
         # What is written into a mount goes with it.
         mounts = [change.path for change in mounted.changes[len(state.files.changes) :]]

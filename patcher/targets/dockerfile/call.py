@@ -37,6 +37,8 @@ class Run:
     files: Files
     options: TargetOptions
     patching: Patching | None
+    base_variables: Mapping[str, str]
+    """The variables of the image that the stage starts from."""
     commands: int = 0
     inputs: dict[str, Inputs] = field(default_factory=dict)
     """What the step's whole text depends on, by working folder."""

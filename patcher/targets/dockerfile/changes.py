@@ -270,6 +270,10 @@ class Files:
         layer, _ = self.disk.holder_of(path) or (None, "")
         return isinstance(layer, Copied | Written)
 
+    def is_touched_by_build(self, path: str) -> bool:
+        """Return whether a step has made a file, or may have written to it."""
+        return self.is_from_build(path) or bool(self.makers_of(path))
+
     def may_be_from_build(self, pattern: str) -> bool:
         """Return whether any step has copied to a path. No image is fetched to find that out."""
         copies = (change for change in self.changes if not isinstance(change, Unknown))

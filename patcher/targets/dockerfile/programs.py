@@ -97,7 +97,7 @@ def _downloads(call: Call, name: str, arguments: Sequence[str]) -> bool:
     folders = [".", *call.variables.get("PATH", "").split(":")]
     places = [f"{folder}/{name}{suffix}" for folder in folders for suffix in ("", ".py")]
     paths = [call.absolute(place) for place in (call.words[0], *places)]
-    is_own = any(call.files.is_from_build(path) or call.files.makers_of(path) for path in paths)
+    is_own = any(map(call.files.is_touched_by_build, paths))
     return not is_own and name not in _INTERPRETERS
 
 

@@ -96,10 +96,7 @@ def arguments_of_installer(call: Call, *, is_uv: bool) -> Arguments:
 
 def _is_the_bases_own(word: str, call: Call) -> bool:
     """Return whether no step has made a file. The base meets its own constraints already."""
-    path = call.path(word)
-    return (
-        "://" not in word and not call.files.is_from_build(path) and not call.files.makers_of(path)
-    )
+    return "://" not in word and not call.files.is_touched_by_build(call.path(word))
 
 
 class Request:

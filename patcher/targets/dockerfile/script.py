@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from patcher.syntax.shell import Choice, Command, Loop, Node, Script, Subshell, parse
 from patcher.syntax.shell_tokens import ShellError, tokens_of
-from patcher.syntax.shell_words import UNSURE, fields_of, value_of
+from patcher.syntax.shell_words import UNSURE, best_guess, fields_of, value_of
 from patcher.targets.dockerfile.call import Call, Run
 from patcher.targets.dockerfile.patterns import has_wildcard, matching
 from patcher.targets.dockerfile.programs import follow, unwrapped
@@ -67,12 +67,24 @@ class _Shell:
         call = unwrapped(call)
         if not call.words:
             return None
+        inner = replace(self, variables=dict(call.variables), folder=call.folder)
+        if call.program == "bash":
+            inner._follow_bash_env(call)
         if call.program in _SHELLS and (text := _inline_script(call)) is not None:
-            inner = replace(self, variables=dict(call.variables), folder=call.folder)
             return inner.script(text, is_last=is_last)
         follow(call)
         is_question = _QUESTIONS.fullmatch(call.program) and "install" not in call.words
         return None if is_question or call.may_fail else True
+
+    def _follow_bash_env(self, call: Call) -> None:
+        """Follow the file that bash runs before its script. The base's own is trusted."""
+        name = call.variables.get("BASH_ENV")
+        if not name or self._follow_built_in(call.of(["source", name])):
+            return
+        path = call.path(name)
+        if name != self.run.base_variables.get("BASH_ENV") or call.files.is_touched_by_build(path):
+            reason = f"runs {best_guess(name)}, which BASH_ENV names"
+            call.of(["source", name]).doubt("", reason, reads=[path])
 
     def _sequence(self, nodes: Script, *, is_last: bool = False) -> Status:
         """Follow nodes in turn. With `is_last`, the build fails if the last of them does."""

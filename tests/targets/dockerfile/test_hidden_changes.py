@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.targets.image.images import installed
+
 BASH = 'SHELL ["/bin/bash", "-c"]\n'
 INSTALL = "RUN pip install vllm==3.0"
 UV_INSTALL = "RUN uv pip install --system vllm==3.0"
@@ -60,3 +62,44 @@ def test_a_change_in_the_background_is_a_doubt(messages, steps, message):
 )
 def test_other_work_in_the_background_asks_nothing(messages, steps):
     assert messages(steps) == []
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        f"ENV BASH_ENV=/env.sh\n{BASH}RUN patcher apply",
+        "RUN BASH_ENV=/env.sh bash -c true",
+        "RUN env BASH_ENV=env.sh bash -c true",
+        "RUN export BASH_ENV=/env.sh; curl https://astral.sh/uv/install.sh | bash",
+    ],
+)
+def test_a_script_that_bash_runs_first_is_a_doubt(messages, steps):
+    [found] = messages(f"COPY in/env.sh /\n{steps}")
+
+    assert "env.sh, which BASH_ENV names" in found
+
+
+def test_bash_env_counts_only_for_bash(messages):
+    assert messages("COPY in/env.sh /\nENV BASH_ENV=/env.sh\nRUN patcher apply") == []
+
+
+def test_a_venv_that_bash_env_activates_is_followed(built):
+    steps = f"RUN python3 -m venv /v\nENV BASH_ENV=/v/bin/activate\n{BASH}{INSTALL}"
+
+    assert built(f"FROM BARE\n{steps}").main.folder.startswith("/v/")
+
+
+def test_the_bases_own_bash_env_asks_nothing_until_a_step_changes_it(messages, registry):
+    base = registry.push("rc", installed("1.0"), Env=["BASH_ENV=/etc/bash.bashrc"])
+    start = f"FROM {base.removeprefix('docker://')}\n{BASH}"
+
+    assert messages(f"{start}RUN patcher apply") == []
+    assert messages(f"{start}RUN echo a >> /etc/bash.bashrc\nRUN patcher apply")
+
+
+def test_an_answer_holds_until_the_script_in_bash_env_changes(built):
+    steps = f"COPY rc /\nENV BASH_ENV=/rc\n{BASH}RUN true"
+    [first] = built(steps, {"rc": "a"}).doubts()
+    [second] = built(steps, {"rc": "b"}).doubts()
+
+    assert first.subject != second.subject
