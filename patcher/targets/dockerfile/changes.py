@@ -265,6 +265,11 @@ class Files:
             return layer.source.file_on_this_machine(entry[1:])
         return entry[1:] if isinstance(layer, Context) else None
 
+    def is_copy(self, path: str, source: "Files", original: str) -> bool:
+        """Return whether a file was copied straight from a given file of another stage."""
+        layer, entry = self.disk.holder_of(path) or (None, "")
+        return isinstance(layer, Copied) and layer.source is source and entry[1:] == original
+
     def is_from_build(self, path: str) -> bool:
         """Return whether a step has made a file, and not the image that the stage starts from."""
         layer, _ = self.disk.holder_of(path) or (None, "")

@@ -13,9 +13,11 @@ from patcher.targets.dockerfile.context import Context
 from patcher.targets.dockerfile.inputs import digest_of_file
 from patcher.targets.dockerfile.instructions import Instruction
 from patcher.targets.dockerfile.patterns import is_under, overlaps
+from patcher.targets.dockerfile.stages import Stage
 from patcher.targets.image.layer import DELETED
 from patcher.targets.install.disk import read_file
 from patcher.targets.network import without_secrets
+from patcher.targets.target import title_of
 
 _QUOTED_LINES = 6
 _QUOTED_WIDTH = 300
@@ -54,6 +56,22 @@ def advice_for(unknowns: Sequence[Unknown]) -> str:
         if origin.startswith("git+") or origin.endswith(".whl"):
             return f"To check what it installs, give --target {origin}."
     return f"patcher runs no step. To check what this one leaves, {_BUILT_IMAGE}."
+
+
+def unpatched_last_stage(last: Stage, patched: Stage, package: str) -> TargetDoubt:
+    """Return the doubt about a last stage that does not get its code from the patched one."""
+    step = last.start
+    message = (
+        f"{step.path.name}:{step.line} starts the last stage, "
+        f"whose {title_of(package)} may lack the patches of the stage {patched.name}"
+    )
+    advice = f"{advice_to_name(patched)} Otherwise run patcher in the last stage."
+    return TargetDoubt(message, (*quoted(step), advice), (patched.name, last.name))
+
+
+def advice_to_name(stage: Stage) -> str:
+    """Return a sentence that says how to check one stage, whatever the last one holds."""
+    return f"If you build only the stage {stage.name}, give --stage {stage.name}."
 
 
 def later_changes(before: Files, after: Files, paths: Sequence[str]) -> Iterator[Unknown]:

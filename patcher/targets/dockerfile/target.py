@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
+from patcher.engine.target import TargetDoubt
 from patcher.errors import CannotRun
 from patcher.targets.dockerfile import doubts
 from patcher.targets.dockerfile.build import Build, State
@@ -28,7 +29,11 @@ def open_dockerfile(spec: str, options: TargetOptions) -> ImageInstall:
     try:
         dockerfile = Dockerfile(Path(os.path.expanduser(name)), options)
         stage = dockerfile.chosen_stage(options.stage)
-        return _install_of(Build(dockerfile, options), stage, folder, options)
+        build = Build(dockerfile, options)
+        install = _install_of(build, stage, folder, options)
+        if options.stage is None and stage is not dockerfile.stages[-1]:
+            install.found_doubts += _doubts_of_last_stage(build, stage, install, folder, options)
+        return install
     except RecursionError:
         raise CannotRun(
             f"{name} is nested too deeply, in its stages or in one step. "
@@ -118,13 +123,51 @@ def _unsure_patching(end: State, stage: Stage, main: str, package: str) -> Itera
             yield Unknown(end.patching.step, "", f"patches {main}, but the image imports {other}")
 
 
-def _no_install(files: Files, stage: Stage, package: str) -> CannotRun:
-    """Return the error for a stage in which no install can be found."""
-    title = title_of(package)
-    suspects = [
+def _doubts_of_last_stage(
+    build: Build, stage: Stage, patched: ImageInstall, folder: str, options: TargetOptions
+) -> list[TargetDoubt]:
+    """Return the doubts about what a plain build makes, where that is not the checked stage."""
+    last, package = build.dockerfile.stages[-1], options.package
+    unpatched = doubts.unpatched_last_stage(last, stage, package)
+    try:
+        end = build.end_of(last)
+        if not search(end.files.disk, end.process, folder, package):
+            folder = ""
+        if not search(end.files.disk, end.process, folder, package):
+            return [unpatched] if _possible_installers(end.files, package) else []
+        served = find_install(end.files.disk, end.process, "", folder, options)
+    except CannotRun as error:
+        raise CannotRun(f"{error}\n{doubts.advice_to_name(stage)}") from error
+    source = build.end_of(stage)
+    if not source.patching:  # The stage is patched only when its own container starts.
+        return [unpatched]
+    for name in package, *options.other_packages:
+        for path in patched.files(name):
+            original = source.files.resolved(patched.file_of(path) or "")
+            if not end.files.is_copy(served.file_of(path) or "", source.files, original):
+                return [unpatched]
+    unknowns = list(doubts.start_up_files(end.files, end.files.resolved(served.main.site)))
+    for path in _watched(served, end.files, options, [end.process]):
+        unknowns += end.files.unknown_at(path)
+    found = [
+        *doubts.doubts_of(unknowns),
+        *doubts_of_start(end.files.disk, end.process, served.main),
+    ]
+    return [doubt for doubt in found if doubt not in patched.found_doubts]
+
+
+def _possible_installers(files: Files, package: str) -> list[Unknown]:
+    """Return the steps that may have put a package into any Python's site folder."""
+    return [
         *files.unknown_at(f"/*/lib/*/*/{package}"),
         *files.unknown_at(f"/*/*/lib/*/*/{package}"),
     ]
+
+
+def _no_install(files: Files, stage: Stage, package: str) -> CannotRun:
+    """Return the error for a stage in which no install can be found."""
+    title = title_of(package)
+    suspects = _possible_installers(files, package)
     installs = [each for each in suspects if each.path.endswith(f"/{package}")]
     for suspect in (installs or suspects)[:1]:
         step = suspect.step

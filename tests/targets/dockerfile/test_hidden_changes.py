@@ -2,6 +2,7 @@
 
 import pytest
 
+from patcher.errors import CannotRun
 from tests.targets.image.images import installed
 
 BASH = 'SHELL ["/bin/bash", "-c"]\n'
@@ -103,3 +104,45 @@ def test_an_answer_holds_until_the_script_in_bash_env_changes(built):
     [second] = built(steps, {"rc": "b"}).doubts()
 
     assert first.subject != second.subject
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        f"{PATCHED}FROM BASE",
+        f"{PATCHED}FROM BARE\n{INSTALL}",
+        f"{PATCHED}FROM BARE\nRUN sh /install.sh",
+        f"{PATCHED}FROM BASE\nCOPY --from=serve SITE/vllm/__init__.py SITE/vllm/",
+        f"{PATCHED}FROM BARE\nCOPY --from=serve SITE SITE\nCOPY in/core.py SITE/vllm/",
+        f"FROM BASE AS a\n{PATCHED}FROM BARE\nCOPY --from=a SITE SITE",
+        "FROM BASE AS serve\nCMD patcher run\nFROM BARE\nCOPY --from=serve SITE SITE",
+    ],
+)
+def test_a_last_stage_without_the_patches_is_a_doubt_until_a_stage_is_named(messages, steps):
+    [found] = messages(steps)
+
+    assert "starts the last stage, whose vLLM may lack the patches of the stage serve" in found
+    assert messages(steps, stage="serve") == []
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "FROM BARE\nCOPY --from=serve SITE SITE",
+        "FROM BASE\nCOPY --from=serve SITE/vllm SITE/vllm",
+        "FROM scratch\nCOPY --from=serve /log /",
+    ],
+)
+def test_a_last_stage_with_the_patched_code_or_with_none_asks_nothing(messages, last):
+    assert messages(f"{PATCHED}{last}") == []
+
+
+def test_a_script_after_the_patched_code_is_copied_is_a_doubt(messages):
+    steps = f"{PATCHED}FROM BARE\nCOPY --from=serve SITE SITE\nRUN sh /a.sh"
+
+    assert messages(steps) == ["Dockerfile:5 runs `sh /a.sh`"]
+
+
+def test_a_last_stage_that_cannot_be_read_asks_for_the_stage(messages):
+    with pytest.raises(CannotRun, match=r"(?s)UNSET has no value.*give --stage serve"):
+        messages(f"{PATCHED}FROM $UNSET")
