@@ -15,6 +15,7 @@ from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import pythons
 from patcher.targets.dockerfile.call import Arguments, Call, arguments_of
 from patcher.targets.dockerfile.changes import Copied, Written
+from patcher.targets.dockerfile.index_files import follow_pip_config, index_files
 from patcher.targets.dockerfile.requirements import Request, Wanted, arguments_of_installer
 from patcher.targets.git import open_commit
 from patcher.targets.image import layer as entries
@@ -79,6 +80,8 @@ def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
         folders = ("-w", "--wheel-dir", "-d", "--dest")
         folder = arguments_of(call.words, folders).value(*folders) or "."
         call.may_write([f"{folder}/*.whl"])
+    if command == "config":
+        follow_pip_config(call, arguments)
     if command not in ("install", "uninstall", "sync") or arguments.has("--dry-run"):
         return
     python = arguments.value("-p", "--python")
@@ -188,6 +191,9 @@ class _Installer:
         if is_pinned or not self._installed():
             name = f"{self.package}{versions}"
             self._unpack(lambda: fetch_release(name, self.package, self._settings))
+        for file in index_files(self.call, arguments, self.site, is_uv=self.is_uv):
+            reason = f"installs {title} from an index that {file} may name"
+            self.call.doubt(f"{self.site}/{self.package}", reason, reads=[file])
         if not is_pinned:
             pin = f"{self.package}==VERSION"
             self._doubt(wanted, f"installs {title} with no exact version", origin=pin)

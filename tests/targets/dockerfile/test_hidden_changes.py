@@ -146,3 +146,53 @@ def test_a_script_after_the_patched_code_is_copied_is_a_doubt(messages):
 def test_a_last_stage_that_cannot_be_read_asks_for_the_stage(messages):
     with pytest.raises(CannotRun, match=r"(?s)UNSET has no value.*give --stage serve"):
         messages(f"{PATCHED}FROM $UNSET")
+
+
+@pytest.mark.parametrize(
+    ("steps", "file"),
+    [
+        (f"COPY in/pip.conf /etc/\n{INSTALL}", "/etc/pip.conf"),
+        (f"COPY in/pip.conf /home/me/.pip/\n{INSTALL}", "/home/me/.pip/pip.conf"),
+        (f"COPY in/pip.conf /a\nENV PIP_CONFIG_FILE=/a\n{INSTALL}", "/a"),
+        (f"RUN cat /a > ~/.config/pip/pip.conf\n{INSTALL}", "/root/.config/pip/pip.conf"),
+        (f"RUN pip config set global.index-url $A\n{INSTALL}", "/root/.config/pip/pip.conf"),
+        ("RUN --mount=type=secret,target=/etc/pip.conf pip install vllm==3.0", "/etc/pip.conf"),
+        (
+            "FROM BARE\nRUN python3 -m venv /v\nCOPY in/pip.conf /v/\n"
+            "RUN /v/bin/pip install vllm==3.0",
+            "/v/pip.conf",
+        ),
+        (f"COPY in/uv.toml /etc/uv/\n{UV_INSTALL}", "/etc/uv/uv.toml"),
+        (f"COPY in/uv.toml /a/\nWORKDIR /a/b\n{UV_INSTALL}", "/a/uv.toml"),
+        (f"COPY in/uv.toml /a/b\n{UV_INSTALL} --config-file /a/b", "/a/b"),
+        (f"COPY in/own /a\nWORKDIR /a\n{UV_INSTALL}", "/a/pyproject.toml"),
+    ],
+)
+def test_an_index_in_a_file_of_the_build_is_a_doubt(messages, steps, file):
+    [found] = messages(steps)
+
+    assert found.endswith(f"installs vLLM from an index that {file} may name")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "COPY in/pip.conf /etc/\nRUN pip install numpy vllm",
+        f"COPY in/slow.conf /etc/pip.conf\n{INSTALL}",
+        f"RUN pip config set global.break-system-packages true\n{INSTALL}",
+        f"COPY in/pip.conf /etc/\n{UV_INSTALL}",
+        f"COPY in/uv.toml /etc/uv/\n{UV_INSTALL} --no-config",
+        f"COPY in/app /a\nWORKDIR /a\n{UV_INSTALL}",
+        f"{INSTALL}\nCOPY in/pip.conf /etc/",
+    ],
+)
+def test_settings_that_do_not_choose_the_vllm_ask_nothing(messages, steps):
+    assert messages(steps) == []
+
+
+def test_an_answer_holds_until_the_file_with_the_index_changes(built):
+    steps = f"COPY a /etc/pip.conf\n{INSTALL}"
+    [first] = built(steps, {"a": FILES["pip.conf"]}).doubts()
+    [second] = built(steps, {"a": FILES["pip.conf"].replace("a.test", "b.test")}).doubts()
+
+    assert first.subject != second.subject
