@@ -35,6 +35,10 @@ class DamagedWheel(CannotRun):
     """The bytes are not those of a wheel. Fetching them again may help."""
 
 
+class OtherWheel(CannotRun):
+    """The wheel does not hold the main package."""
+
+
 class Release(OpenTarget):
     """A build of the main package that is not installed."""
 
@@ -206,8 +210,8 @@ def local_archive(path: Path) -> Iterator[Archive]:
         raise CannotRun(f"Cannot read the wheel {path}: {error.strerror}.") from error
 
 
-def not_a_wheel_of(package: str, name: str) -> CannotRun:
-    return CannotRun(
+def not_a_wheel_of(package: str, name: str) -> OtherWheel:
+    return OtherWheel(
         f"{name} is not a wheel of {title_of(package)}: it must hold {package}/__init__.py and one "
         "dist-info folder. Name another target, or set `package` in patcher.toml."
     )

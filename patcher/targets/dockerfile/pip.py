@@ -15,6 +15,7 @@ from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import pythons
 from patcher.targets.dockerfile.call import Arguments, Call, arguments_of
 from patcher.targets.dockerfile.changes import Copied, Written
+from patcher.targets.dockerfile.forks import is_named_after, may_be_fork
 from patcher.targets.dockerfile.index_files import follow_pip_config, index_files
 from patcher.targets.dockerfile.requirements import Request, Wanted, arguments_of_installer
 from patcher.targets.git import open_commit
@@ -126,7 +127,10 @@ class _Installer:
         if wanted.name is None:
             self._doubt(wanted, f"installs `{best_guess(wanted.text)[:60]}`, which cannot be read")
         elif wanted.name != canonicalize_name(self.package):
-            return
+            if may_be_fork(wanted, self.call):
+                title = title_of(self.package)
+                reason = f"installs {wanted.name}, which may be {title} under another name"
+                self._doubt(wanted, reason)
         elif removes:
             self._replace({})
             self._doubt_if_uncertain(wanted)
@@ -160,13 +164,9 @@ class _Installer:
             if wanted.is_constraint and wanted.name == canonicalize_name(self.package):
                 if not wanted.requirement or not self._is_met(wanted.requirement.specifier):
                     return True
-            elif renews_all and not wanted.is_constraint and self._is_plugin(wanted):
-                return True
+            elif renews_all and not wanted.is_constraint and is_named_after(self.package, wanted):
+                return True  # A plugin likely requires the main package.
         return False
-
-    def _is_plugin(self, wanted: Wanted) -> bool:
-        """Return whether a project is named after the main package, and so likely requires it."""
-        return wanted.name != "vllm-patcher" and self.package in (wanted.name or "").split("-")
 
     def _is_met(self, versions: SpecifierSet) -> bool:
         installed = self._installed_version()

@@ -27,3 +27,4 @@ def stand_in_for_the_network(monkeypatch, folder, site=SITE):
     monkeypatch.setattr("patcher.targets.dockerfile.build._image_named", image)
     for fetch in "fetch_release", "open_commit", "open_wheel_url":
         monkeypatch.setattr(f"patcher.targets.dockerfile.pip.{fetch}", release)
+    monkeypatch.setattr("patcher.targets.dockerfile.forks.open_wheel_url", release)

@@ -1,9 +1,13 @@
 """Builds that change vLLM where no command says so, each beside one that leaves it alone."""
 
+import io
+import tarfile
+
 import pytest
 
 from patcher.errors import CannotRun
 from tests.targets.image.images import installed
+from tests.targets.releases.wheels import wheel, zipped
 
 BASH = 'SHELL ["/bin/bash", "-c"]\n'
 INSTALL = "RUN pip install vllm==3.0"
@@ -196,3 +200,57 @@ def test_an_answer_holds_until_the_file_with_the_index_changes(built):
     [second] = built(steps, {"a": FILES["pip.conf"].replace("a.test", "b.test")}).doubts()
 
     assert first.subject != second.subject
+
+
+def source_archive(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name in files:
+            archive.addfile(tarfile.TarInfo(name))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(("package", "is_fork"), [("vllm", True), ("engine/vllm", False)])
+@pytest.mark.parametrize(
+    ("name", "pack", "top"),
+    [
+        ("engine-1.0-py3-none-any.whl", zipped, ""),
+        ("engine-1.0.zip", zipped, "engine-1.0/"),
+        ("engine-1.0.tar.gz", source_archive, "engine-1.0/src/"),
+    ],
+)
+def test_a_copied_archive_is_a_fork_if_it_holds_vllm(
+    messages, home, name, pack, top, package, is_fork
+):
+    (home / name).write_bytes(pack({f"{top}{package}/__init__.py": b""}))
+    doubt = "Dockerfile:3 installs engine, which may be vLLM under another name"
+
+    assert messages(f"COPY {name} /\nRUN pip install /{name}") == [doubt] * is_fork
+
+
+@pytest.mark.parametrize(
+    ("content", "is_doubted"),
+    [(wheel("3.0"), True), (zipped({"vllm_x/__init__.py": b""}), False), (b"damaged", True)],
+    ids=["fork", "plugin", "damaged"],
+)
+def test_a_wheel_on_a_server_is_read_if_it_is_named_after_vllm(
+    messages, index, content, is_doubted
+):
+    name = "vllm_x-1.0-py3-none-any.whl"
+    index.files[name] = content
+
+    assert bool(messages(f"RUN pip install {index.origin}/files/{name}")) == is_doubted
+
+
+@pytest.mark.parametrize(
+    ("requirement", "is_doubted"),
+    [
+        ("engine @ git+https://a.test/b/vllm.git@main", True),
+        ("git+https://a.test/b/vllm#egg=engine", True),
+        ("bench @ git+https://a.test/b/vllm#subdirectory=benchmarks", False),
+        ("vllm-plugin @ git+https://a.test/b/vllm-plugin", False),
+        ("git+https://a.test/vllm-project/flashinfer", False),
+    ],
+)
+def test_vllms_repository_under_another_name_is_a_doubt(messages, requirement, is_doubted):
+    assert bool(messages(f"RUN pip install '{requirement}'")) == is_doubted
