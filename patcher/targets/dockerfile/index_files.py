@@ -22,14 +22,14 @@ def follow_pip_config(call: Call, arguments: Arguments) -> None:
 def index_files(call: Call, arguments: Arguments, site: str, *, is_uv: bool) -> Iterator[str]:
     """Yield each file that an install reads, if the build has made it and it may name an index."""
     files = call.files
-    for name in filter(None, _uv_files(call, arguments) if is_uv else _pip_files(call, site)):
+    for name in filter(None, _uv_paths(call, arguments) if is_uv else _pip_paths(call, site)):
         path = call.path(name)
         text = files.disk.text_of(path) if files.is_from_build(path) else ""
         if files.makers_of(path) or _INDEX_SETTING.search(text):
             yield path
 
 
-def _pip_files(call: Call, site: str) -> Iterator[str]:
+def _pip_paths(call: Call, site: str) -> Iterator[str]:
     yield call.variables.get("PIP_CONFIG_FILE", "")
     prefix = site.rpartition("/lib/")[0]
     for folder in "/etc", prefix:
@@ -40,7 +40,7 @@ def _pip_files(call: Call, site: str) -> Iterator[str]:
         yield f"{folder}/pip/pip.conf"
 
 
-def _uv_files(call: Call, arguments: Arguments) -> Iterator[str]:
+def _uv_paths(call: Call, arguments: Arguments) -> Iterator[str]:
     if chosen := arguments.value("--config-file") or call.variables.get("UV_CONFIG_FILE"):
         yield chosen
     elif not arguments.has("--no-config"):

@@ -134,7 +134,7 @@ def test_a_last_stage_without_the_patches_is_a_doubt_until_a_stage_is_named(mess
     [
         "FROM BARE\nCOPY --from=serve SITE SITE",
         "FROM BASE\nCOPY --from=serve SITE/vllm SITE/vllm",
-        "FROM scratch\nCOPY --from=serve /log /",
+        "FROM scratch\nCOPY --from=serve SITE/vllm/core.py /out/",
     ],
 )
 def test_a_last_stage_with_the_patched_code_or_with_none_asks_nothing(messages, last):
