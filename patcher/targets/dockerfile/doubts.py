@@ -66,7 +66,9 @@ def unpatched_last_stage(last: Stage, patched: Stage, package: str) -> TargetDou
         f"whose {title_of(package)} may lack the patches of the stage {patched.name}"
     )
     advice = f"{advice_to_name(patched)} Otherwise run patcher in the last stage."
-    return TargetDoubt(message, (*quoted(step), advice), (patched.name, last.name))
+    steps = [each for stage in last.lineage() for each in stage.steps]
+    subject = (patched.name, *(Unknown(each, "", message).digest for each in steps))
+    return TargetDoubt(message, (*quoted(step), advice), subject)
 
 
 def advice_to_name(stage: Stage) -> str:

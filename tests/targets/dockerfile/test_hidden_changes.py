@@ -147,6 +147,14 @@ def test_a_script_after_the_patched_code_is_copied_is_a_doubt(messages):
     assert messages(steps) == ["Dockerfile:5 runs `sh /a.sh`"]
 
 
+def test_an_answer_holds_until_a_step_of_the_last_stage_changes(built):
+    [first] = built(f"{PATCHED}FROM BASE\nRUN true").doubts()
+    [bumped] = built(f"{PATCHED}FROM OTHER\nRUN true").doubts()
+    [changed] = built(f"{PATCHED}FROM BASE\n{INSTALL}").doubts()
+
+    assert first.subject == bumped.subject != changed.subject
+
+
 def test_a_last_stage_that_cannot_be_read_asks_for_the_stage(messages):
     with pytest.raises(CannotRun, match=r"(?s)UNSET has no value.*give --stage serve"):
         messages(f"{PATCHED}FROM $UNSET")
