@@ -17,15 +17,13 @@ from patcher.targets.dockerfile.script import follow_command
 from patcher.targets.dockerfile.stages import Dockerfile, Stage
 from patcher.targets.dockerfile.variables import expand
 from patcher.targets.image import layer as entries
-from patcher.targets.image.archive import open_archive
+from patcher.targets.image.forms import image_named
 from patcher.targets.image.install import search
 from patcher.targets.image.manifest import Image, Process
 from patcher.targets.image.overlay import Overlay
-from patcher.targets.image.registry import pull
 from patcher.targets.target import TargetOptions
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_ARCHIVE_FORMS = ("docker-archive:", "oci-archive:", "oci:")
 _DEFAULT_SHELL = ["/bin/sh", "-c"]
 _ONLY_A_DOCUMENT = re.compile(r"<<-?\s*\S+")
 
@@ -110,7 +108,7 @@ class Build:
             process = Process.model_validate({"Env": [f"PATH={_DEFAULT_PATH}"]})
             return State(None, Files(Overlay("scratch")), process, process.variables)
         try:
-            image = _image_named(name, platform or self._options.platform)
+            image = image_named(name, platform or self._options.platform)
             base = Overlay.of(image)
             # Steps are followed on the layers down to the install. Any layer may have a checkout.
             search(base, image.process, "", self._options.package)
@@ -133,7 +131,7 @@ class Build:
             return self.end_of(source).files.having(path)
         try:
             if name not in self._images:
-                self._images[name] = Files(Overlay.of(_image_named(name, self._options.platform)))
+                self._images[name] = Files(Overlay.of(image_named(name, self._options.platform)))
             return self._images[name].having(path)
         except CannotRun as error:
             raise step.error(str(error)) from error
@@ -189,13 +187,6 @@ class Build:
         if kept:
             files = Files(files.base, [*files.changes, *kept])
         return replace(state, files=files, patching=run.patching)
-
-
-def _image_named(name: str, platform: str | None) -> Image:
-    """Return an image in a registry or, as buildah spells it, in an archive."""
-    if name.startswith(_ARCHIVE_FORMS):
-        return open_archive(name, platform)
-    return pull(name.removeprefix("docker://"), platform)
 
 
 def _set_by(step: Instruction, variables: dict[str, str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from patcher.syntax.shell_words import UNSURE
 from patcher.targets.dockerfile.changes import Change, Files, Unknown
 from patcher.targets.dockerfile.inputs import Inputs
 from patcher.targets.dockerfile.instructions import Instruction
+from patcher.targets.image.layer import rooted
 from patcher.targets.target import ExportedFile, TargetOptions
 
 _UNKNOWN_PART = re.compile(rf"{UNSURE}.*|\{{[^{{}}]*,.*", re.DOTALL)
@@ -134,7 +135,7 @@ class Call:
         path = self._joined(word)
         if not path.startswith("/"):
             return ""
-        return posixpath.normpath("/" + _UNKNOWN_PART.sub("*", path).lstrip("/")).rstrip("/")
+        return rooted(_UNKNOWN_PART.sub("*", path))
 
     def path(self, word: str) -> str:
         """Return the path that a word names, with no link in it."""

@@ -8,7 +8,7 @@ import zlib
 from patcher.errors import CannotRun
 from patcher.syntax.shell_words import UNSURE
 from patcher.targets.dockerfile.call import Call
-from patcher.targets.dockerfile.requirements import Wanted
+from patcher.targets.dockerfile.requirements import Wanted, repository_name
 from patcher.targets.releases.url import open_wheel_url
 from patcher.targets.wheel import OtherWheel
 
@@ -20,9 +20,7 @@ def may_be_fork(wanted: Wanted, call: Call) -> bool:
         file = call.files.file_on_this_machine(wanted.path)
         return file is not None and _archive_may_hold(package, file)
     if address.startswith("git+"):
-        repository = re.split("[@#?]", address.partition("://")[2].partition("/")[2])[0]
-        name = repository.rstrip("/").rpartition("/")[2].removesuffix(".git")
-        return name.lower() == package and "subdirectory=" not in address
+        return repository_name(address) == package and "subdirectory=" not in address
     # Fetching every wheel would stop a check at each server that only the build can reach.
     if ".whl" in address and is_named_after(package, wanted):
         return _remote_wheel_may_hold(package, address)

@@ -23,7 +23,7 @@ from patcher.targets.image import layer as entries
 from patcher.targets.image.install import sites_under
 from patcher.targets.install.sites import Package, find_package
 from patcher.targets.record import rows_of
-from patcher.targets.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release, is_exact
 from patcher.targets.releases.settings import Settings, checked_url, read_settings
 from patcher.targets.releases.url import open_wheel_url
 from patcher.targets.target import title_of
@@ -177,8 +177,7 @@ class _Installer:
         for other in self.request.wanted:
             if other.name == wanted.name and other.requirement and not other.requirement.marker:
                 versions &= other.requirement.specifier
-        pins = [each for each in versions if each.operator in ("==", "===")]
-        is_pinned = any("*" not in pin.version for pin in pins)
+        is_pinned = is_exact(versions)
         upgrades = arguments.has("-U", "--upgrade") or self._is_named_by("-P", "--upgrade-package")
         title = title_of(self.package)
         if self._is_met(versions) and not self._reinstalls() and (is_pinned or not upgrades):

@@ -232,11 +232,11 @@ class Request:
         """Return the project that a URL names. A repository named after ours may be a fork."""
         if egg := re.search(r"[#&]egg=([\w.-]+)", address):
             return canonicalize_name(egg[1])
-        path = re.split("[?#]", address.partition("://")[2])[0].partition("/")[2]
+        path = _path_of(address)
         if path.endswith(".whl"):
             return _name_in(path)
         package = self._call.run.options.package
-        name = canonicalize_name(posixpath.basename(path.partition("@")[0]).removesuffix(".git"))
+        name = repository_name(address)
         if name in (package, "vllm-patcher"):
             return name
         telling = path.lower()
@@ -245,6 +245,16 @@ class Request:
         if not name or package in telling or UNSURE in telling:
             return None
         return name
+
+
+def repository_name(address: str) -> str:
+    """Return the last part of a URL's path, spelled as a project's name."""
+    path = _path_of(address).partition("@")[0]
+    return canonicalize_name(posixpath.basename(path).removesuffix(".git"))
+
+
+def _path_of(address: str) -> str:
+    return re.split("[?#]", address.partition("://")[2])[0].partition("/")[2]
 
 
 def _by_name(word: str, is_constraint: bool) -> Wanted:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -120,7 +121,7 @@ class Fetcher:
     def resolve(self, text: str, *, newest: int | None = None) -> list[Entry]:
         """Return one or more releases that meet a requirement, oldest first."""
         requirement = parse_requirement(text)
-        if _is_pinned(requirement):
+        if is_exact(requirement.specifier):
             return [self._resolve_pinned(requirement)]
         listing = self._listing(requirement.name)
         offered = listing.versions(yanked=False)
@@ -286,8 +287,9 @@ class Fetcher:
             return self._listings[name]
 
 
-def _is_pinned(requirement: Requirement) -> bool:
-    for clause in requirement.specifier:
+def is_exact(versions: SpecifierSet) -> bool:
+    """Return whether a requirement's versions are pinned to one."""
+    for clause in versions:
         if clause.operator in ("==", "===") and "*" not in clause.version:
             return True
     return False

@@ -24,7 +24,7 @@ def stand_in_for_the_network(monkeypatch, folder, site=SITE):
         contents = Contents(version[1] if version else "2.0", frozenset(files), files)
         return Release(name, contents, files.get, "vllm")
 
-    monkeypatch.setattr("patcher.targets.dockerfile.build._image_named", image)
+    monkeypatch.setattr("patcher.targets.dockerfile.build.image_named", image)
     for fetch in "fetch_release", "open_commit", "open_wheel_url":
         monkeypatch.setattr(f"patcher.targets.dockerfile.pip.{fetch}", release)
     monkeypatch.setattr("patcher.targets.dockerfile.forks.open_wheel_url", release)
