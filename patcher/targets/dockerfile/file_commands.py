@@ -16,7 +16,7 @@ _GIT_OPTIONS = ("-C", "-c", "-b", "--branch", "--depth", "-j", "--jobs", "-o", "
 _WRITTEN_BY_SED = re.compile(r"[wW] +(/\S+)$", re.MULTILINE)
 
 
-def make_folder(call: Call, word: str) -> None:
+def _make_folder(call: Call, word: str) -> None:
     path = call.path(word)
     if call.is_known(word) and not call.files.disk.exists(path):
         call.change(Written(call.run.step, path, {path: entries.FOLDER}))
@@ -24,7 +24,7 @@ def make_folder(call: Call, word: str) -> None:
 
 def _mkdir(call: Call) -> None:
     for word in arguments_of(call.words[1:], ("-m", "--mode")).operands:
-        make_folder(call, word)
+        _make_folder(call, word)
 
 
 def _rm(call: Call) -> None:
@@ -115,7 +115,7 @@ def _install(call: Call) -> None:
     arguments = _with_destination(call)
     if arguments.has("-d") and call.program == "install":
         for word in arguments.operands:
-            make_folder(call, word)
+            _make_folder(call, word)
         return
     for source, destination in _pairs(call, arguments):
         _may_copy(call, source, destination)

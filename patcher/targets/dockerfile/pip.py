@@ -36,7 +36,7 @@ _REINSTALLS = ("--force", "--force-reinstall", "--reinstall", "-I", "--ignore-in
 def pip(call: Call) -> None:
     arguments = arguments_of_installer(call, is_uv=False)
     prefix = "/root/.local" if arguments.has("--user") else pythons.prefix_of(call)
-    _follow(call, arguments, prefix, is_uv=False)
+    _follow_installer(call, arguments, prefix, is_uv=False)
 
 
 def uv(call: Call) -> None:
@@ -47,7 +47,7 @@ def uv(call: Call) -> None:
         pythons.make_venv(call.of(["uv", *call.words[call.words.index("venv") + 1 :]]))
     elif command == "pip":
         del arguments.operands[0]
-        _follow(call, arguments, _prefix_of_uv(call, arguments), is_uv=True)
+        _follow_installer(call, arguments, _prefix_of_uv(call, arguments), is_uv=True)
     elif command == "build":
         call.may_write(["dist", *arguments.operands[1:]])
     elif command and command not in _HARMLESS_UV:
@@ -75,7 +75,7 @@ def _prefix_of_uv(call: Call, arguments: Arguments) -> str:
     return pythons.prefix_of(call.of(["python3"]))
 
 
-def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
+def _follow_installer(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
     command = arguments.operands.pop(0) if arguments.operands else ""
     if command in ("wheel", "download"):
         folders = ("-w", "--wheel-dir", "-d", "--dest")

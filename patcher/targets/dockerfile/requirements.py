@@ -21,7 +21,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-WITH_VALUE = """
+_WITH_VALUE = """
     -C -P -b -c -e -f -i -p -r -t --abi --build-constraint --cache-dir --cert --client-cert --color
     --config-file --config-setting --config-settings --constraint --constraints --default-index
     --default-timeout --directory --editable --exclude-newer --exists-action --extra
@@ -90,7 +90,7 @@ def arguments_of_installer(call: Call, *, is_uv: bool) -> Arguments:
             option = _VALUE_VARIABLES[name]
             if option not in _CONSTRAINTS or not _is_the_bases_own(value, call):
                 options.append((option, value))
-    arguments = arguments_of(call.words[1:], WITH_VALUE)
+    arguments = arguments_of(call.words[1:], _WITH_VALUE)
     return Arguments(arguments.operands, [*options, *arguments.options])
 
 
@@ -144,7 +144,7 @@ class Request:
             arguments = Arguments([line] if line else [])
             if line.startswith("-"):
                 with suppress(ValueError):
-                    arguments = arguments_of(shlex.split(line), WITH_VALUE)
+                    arguments = arguments_of(shlex.split(line), _WITH_VALUE)
                     self.arguments.options.extend(arguments.options)
             yield from self._in_arguments(arguments, at.inside(f"{path}/.."), is_constraint)
 

@@ -10,13 +10,13 @@ import httpx
 
 from patcher.targets.client import Client, Unreachable
 
-Request = Callable[[int], AbstractContextManager[httpx.Response]]
+AskFrom = Callable[[int], AbstractContextManager[httpx.Response]]
 """A function that asks for a blob from some byte on."""
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d+/(\d{1,18}|\*)")
 
 
-def resumed(request: Request, size: int) -> Generator[bytes, None, None]:
+def resumed(request: AskFrom, size: int) -> Generator[bytes, None, None]:
     """Yield a blob's bytes. Only tries that bring nothing new count against it."""
     received = 0
     pauses = Client.patient_pauses()

@@ -58,7 +58,7 @@ class Settings:
 def read_settings(project: str) -> Settings:
     """Return both tools' settings. Variables outrank files, pip outranks uv, and lists join."""
     pip_variables, uv_variables = _pip_variables(), _uv_variables()
-    pip_files, uv_files = _pip_files(), _uv_files(project)
+    pip_files, uv_files = _options_of_pip_files(), _options_of_uv_files(project)
     options = uv_files | pip_files | uv_variables | pip_variables
 
     def words(key: str) -> tuple[str, ...]:
@@ -159,7 +159,7 @@ def _pip_paths() -> Iterator[Path]:
         yield Path(chosen)
 
 
-def _pip_files() -> _Options:
+def _options_of_pip_files() -> _Options:
     sections: dict[str, _Options] = {"global": {}, "install": {}}
     for path in _pip_paths():
         parser = configparser.RawConfigParser()
@@ -231,7 +231,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
         raise CannotRun(f"uv's configuration {path} does not parse: {error}.") from error
 
 
-def _uv_files(project: str) -> _Options:
+def _options_of_uv_files(project: str) -> _Options:
     options: _Options = {}
     for path in _uv_paths():
         try:
