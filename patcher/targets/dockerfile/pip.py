@@ -15,13 +15,15 @@ from patcher.syntax.shell_words import UNSURE, best_guess
 from patcher.targets.dockerfile import pythons
 from patcher.targets.dockerfile.call import Arguments, Call, arguments_of
 from patcher.targets.dockerfile.changes import Copied, Written
+from patcher.targets.dockerfile.forks import is_named_after, may_be_fork
+from patcher.targets.dockerfile.index_files import follow_pip_config, index_files
 from patcher.targets.dockerfile.requirements import Request, Wanted, arguments_of_installer
 from patcher.targets.git import open_commit
 from patcher.targets.image import layer as entries
 from patcher.targets.image.install import sites_under
 from patcher.targets.install.sites import Package, find_package
 from patcher.targets.record import rows_of
-from patcher.targets.releases.fetch import fetch_release
+from patcher.targets.releases.fetch import fetch_release, is_exact
 from patcher.targets.releases.settings import Settings, checked_url, read_settings
 from patcher.targets.releases.url import open_wheel_url
 from patcher.targets.target import title_of
@@ -34,7 +36,7 @@ _REINSTALLS = ("--force", "--force-reinstall", "--reinstall", "-I", "--ignore-in
 def pip(call: Call) -> None:
     arguments = arguments_of_installer(call, is_uv=False)
     prefix = "/root/.local" if arguments.has("--user") else pythons.prefix_of(call)
-    _follow(call, arguments, prefix, is_uv=False)
+    _follow_installer(call, arguments, prefix, is_uv=False)
 
 
 def uv(call: Call) -> None:
@@ -45,7 +47,7 @@ def uv(call: Call) -> None:
         pythons.make_venv(call.of(["uv", *call.words[call.words.index("venv") + 1 :]]))
     elif command == "pip":
         del arguments.operands[0]
-        _follow(call, arguments, _prefix_of_uv(call, arguments), is_uv=True)
+        _follow_installer(call, arguments, _prefix_of_uv(call, arguments), is_uv=True)
     elif command == "build":
         call.may_write(["dist", *arguments.operands[1:]])
     elif command and command not in _HARMLESS_UV:
@@ -73,12 +75,14 @@ def _prefix_of_uv(call: Call, arguments: Arguments) -> str:
     return pythons.prefix_of(call.of(["python3"]))
 
 
-def _follow(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
+def _follow_installer(call: Call, arguments: Arguments, prefix: str, is_uv: bool) -> None:
     command = arguments.operands.pop(0) if arguments.operands else ""
     if command in ("wheel", "download"):
         folders = ("-w", "--wheel-dir", "-d", "--dest")
         folder = arguments_of(call.words, folders).value(*folders) or "."
         call.may_write([f"{folder}/*.whl"])
+    if command == "config":
+        follow_pip_config(call, arguments)
     if command not in ("install", "uninstall", "sync") or arguments.has("--dry-run"):
         return
     python = arguments.value("-p", "--python")
@@ -123,7 +127,10 @@ class _Installer:
         if wanted.name is None:
             self._doubt(wanted, f"installs `{best_guess(wanted.text)[:60]}`, which cannot be read")
         elif wanted.name != canonicalize_name(self.package):
-            return
+            if may_be_fork(wanted, self.call):
+                title = title_of(self.package)
+                reason = f"installs {wanted.name}, which may be {title} under another name"
+                self._doubt(wanted, reason)
         elif removes:
             self._replace({})
             self._doubt_if_uncertain(wanted)
@@ -157,13 +164,9 @@ class _Installer:
             if wanted.is_constraint and wanted.name == canonicalize_name(self.package):
                 if not wanted.requirement or not self._is_met(wanted.requirement.specifier):
                     return True
-            elif renews_all and not wanted.is_constraint and self._is_plugin(wanted):
-                return True
+            elif renews_all and not wanted.is_constraint and is_named_after(self.package, wanted):
+                return True  # A plugin likely requires the main package.
         return False
-
-    def _is_plugin(self, wanted: Wanted) -> bool:
-        """Return whether a project is named after the main package, and so likely requires it."""
-        return wanted.name != "vllm-patcher" and self.package in (wanted.name or "").split("-")
 
     def _is_met(self, versions: SpecifierSet) -> bool:
         installed = self._installed_version()
@@ -174,8 +177,7 @@ class _Installer:
         for other in self.request.wanted:
             if other.name == wanted.name and other.requirement and not other.requirement.marker:
                 versions &= other.requirement.specifier
-        pins = [each for each in versions if each.operator in ("==", "===")]
-        is_pinned = any("*" not in pin.version for pin in pins)
+        is_pinned = is_exact(versions)
         upgrades = arguments.has("-U", "--upgrade") or self._is_named_by("-P", "--upgrade-package")
         title = title_of(self.package)
         if self._is_met(versions) and not self._reinstalls() and (is_pinned or not upgrades):
@@ -188,6 +190,9 @@ class _Installer:
         if is_pinned or not self._installed():
             name = f"{self.package}{versions}"
             self._unpack(lambda: fetch_release(name, self.package, self._settings))
+        for file in index_files(self.call, arguments, self.site, is_uv=self.is_uv):
+            reason = f"installs {title} from an index that {file} may name"
+            self.call.doubt(f"{self.site}/{self.package}", reason, reads=[file])
         if not is_pinned:
             pin = f"{self.package}==VERSION"
             self._doubt(wanted, f"installs {title} with no exact version", origin=pin)

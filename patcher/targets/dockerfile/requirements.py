@@ -21,7 +21,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-WITH_VALUE = """
+_WITH_VALUE = """
     -C -P -b -c -e -f -i -p -r -t --abi --build-constraint --cache-dir --cert --client-cert --color
     --config-file --config-setting --config-settings --constraint --constraints --default-index
     --default-timeout --directory --editable --exclude-newer --exists-action --extra
@@ -90,16 +90,13 @@ def arguments_of_installer(call: Call, *, is_uv: bool) -> Arguments:
             option = _VALUE_VARIABLES[name]
             if option not in _CONSTRAINTS or not _is_the_bases_own(value, call):
                 options.append((option, value))
-    arguments = arguments_of(call.words[1:], WITH_VALUE)
+    arguments = arguments_of(call.words[1:], _WITH_VALUE)
     return Arguments(arguments.operands, [*options, *arguments.options])
 
 
 def _is_the_bases_own(word: str, call: Call) -> bool:
     """Return whether no step has made a file. The base meets its own constraints already."""
-    path = call.path(word)
-    return (
-        "://" not in word and not call.files.is_from_build(path) and not call.files.makers_of(path)
-    )
+    return "://" not in word and not call.files.is_touched_by_build(call.path(word))
 
 
 class Request:
@@ -147,7 +144,7 @@ class Request:
             arguments = Arguments([line] if line else [])
             if line.startswith("-"):
                 with suppress(ValueError):
-                    arguments = arguments_of(shlex.split(line), WITH_VALUE)
+                    arguments = arguments_of(shlex.split(line), _WITH_VALUE)
                     self.arguments.options.extend(arguments.options)
             yield from self._in_arguments(arguments, at.inside(f"{path}/.."), is_constraint)
 
@@ -235,11 +232,11 @@ class Request:
         """Return the project that a URL names. A repository named after ours may be a fork."""
         if egg := re.search(r"[#&]egg=([\w.-]+)", address):
             return canonicalize_name(egg[1])
-        path = re.split("[?#]", address.partition("://")[2])[0].partition("/")[2]
+        path = _path_of(address)
         if path.endswith(".whl"):
             return _name_in(path)
         package = self._call.run.options.package
-        name = canonicalize_name(posixpath.basename(path.partition("@")[0]).removesuffix(".git"))
+        name = repository_name(address)
         if name in (package, "vllm-patcher"):
             return name
         telling = path.lower()
@@ -248,6 +245,16 @@ class Request:
         if not name or package in telling or UNSURE in telling:
             return None
         return name
+
+
+def repository_name(address: str) -> str:
+    """Return the last part of a URL's path, spelled as a project's name."""
+    path = _path_of(address).partition("@")[0]
+    return canonicalize_name(posixpath.basename(path).removesuffix(".git"))
+
+
+def _path_of(address: str) -> str:
+    return re.split("[?#]", address.partition("://")[2])[0].partition("/")[2]
 
 
 def _by_name(word: str, is_constraint: bool) -> Wanted:
