@@ -10,6 +10,7 @@ from tests.files import contents
 from tests.memory import FILE, Memory, patch, patch_text, source
 
 LIBRARY = source("""
+    from collections import deque
     from dataclasses import dataclass
     from torch import nn
 
@@ -19,7 +20,7 @@ LIBRARY = source("""
 
     @dataclass
     class Config:
-        size: int
+        size: int  # Some spell it sise.
 
         @property
         def area(self):
@@ -28,6 +29,18 @@ LIBRARY = source("""
     def by_position(a, /): ...
 
     async def later(): ...
+
+    class Worker:
+        def change(self, name, value):
+            setattr(self, name, value)
+
+    class Queue: ...
+
+    class FirstInFirstOut(deque, Queue): ...
+
+    class ByPriority(Queue): ...
+
+    def queue() -> Queue: ...
 
     def count() -> int: ...
 
@@ -114,6 +127,22 @@ def with_code(code, **keys):
         ("config.area = 2", "assigns to `config.area`, which is read-only"),
         ("lib.by_position(a=1)", "calls `lib.by_position` wrongly: positional-only"),
         ("lib.later()", "does not await `lib.later`"),
+        ("if lib.later(): return", "does not await `lib.later`"),
+        ("assert base and not lib.later()", "does not await `lib.later`"),
+        ("for each in lib.later(): ...", "does not await `lib.later`"),
+        ("with lib.later(): ...", "does not await `lib.later`"),
+        ("len(lib.later())", "does not await `lib.later`"),
+        ("lib.later()[0]", "does not await"),
+        ("lib.later().size", "does not await the coroutine in `lib.later().size`"),
+        ("lib.later() + 1", "does not await the coroutine in `lib.later() + 1`"),
+        ("config.size = lib.later()", "does not await"),
+        ("if base.run: return", "tests `base.run` without calling it"),
+        ("if not lib.count: return", "tests `lib.count` without calling it"),
+        ("from vllm import envs as e; e.VLLM_B", "reads `e.VLLM_B`, which vllm.envs does not"),
+        ("import vllm.envs as envs; envs.VLLM_B", "reads `envs.VLLM_B`, which vllm.envs does not"),
+        ("from .platforms import current_platform as p; p.is_new", "reads `p.is_new`, which no"),
+        ("lib.Worker().confg", "reads `lib.Worker().confg`, which Worker does not have"),
+        ("config.sise = 2", "assigns to `config.sise`, which Config does not have"),
         ("config.size()", "calls `config.size`, which is no function but of type `int`"),
     ],
 )
@@ -128,6 +157,7 @@ def test_what_must_fail_is_refused(code, message):
     ("code", "doubt"),
     [
         ("base.only_in_child", "Child has it"),
+        ("lib.queue().rotate(1)", "deque has it"),
         ("base.run(1, fast=True)", "Child has a `run` of its own"),
         ("config.set_outside", "vllm/lib.py sets an attribute of that name"),
         ("anything.nowhere", "the value may be of another type"),
@@ -158,6 +188,14 @@ def test_code_that_works_passes_without_a_word():
             print(current_platform.is_cuda(), anything.size, self.an_old_fault)
             config.note = 1
             print(config.note)
+            import asyncio
+            task = asyncio.create_task(lib.later())
+            waiting = lib.later()
+            asyncio.run(waiting)
+            asyncio.create_task(lib.later() if maybe else None)
+            async def number() -> int: ...
+            text: asyncio.Future[str] = number()
+            print(lib.Worker().width, lambda envs: envs.OTHER, len(1), 1 + "")
             self.register_buffer("scale", None)
             print(self.scale)
             if hasattr(self, "height"):
@@ -215,6 +253,13 @@ def test_only_the_patch_that_wrote_the_line_is_blamed():
         ("size: int", "size: int\nmore: int", "lib.Config(1)", "calls `lib.Config`"),
         ("def div(a, step):", "def div(a, /, step):", "lib.div(a=1, step=2)", "calls `lib.div`"),
         ("def count() -> int: ...", "async def count(): ...", "lib.count()", "does not await"),
+        (
+            "def count() -> int: ...",
+            "async def count(): ...",
+            "def usage() -> int: return lib.count()",
+            "does not await",
+        ),
+        ("def count() -> int: ...", "async def count(): ...", "lib.count() + 1", "does not await"),
         ("def count() -> int: ...", "count: int = 1", "lib.count()", "calls `lib.count`"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Judge a read of an attribute that ty does not find.
+"""Judge a use of an attribute that ty does not find.
 
 ty believes annotations, and sees no attribute that is set from outside its class. So there are
 three answers. Where the sources show how the value gets the attribute, there is no fault. Where
@@ -7,6 +7,7 @@ they show it for some values only, the fault has an excuse. Any other is certain
 
 import ast
 import builtins
+import collections
 import re
 
 from patcher.checks.modules import Modules
@@ -14,12 +15,16 @@ from patcher.checks.types.classes import Classes
 from patcher.checks.types.fault import Fault, fault_at
 from patcher.checks.types.place import Place
 from patcher.checks.types.stubs import OF_WRAPPERS, WITH_SPECIAL_NAMES
+from patcher.syntax.rebinding import decorator_names
 
 _BUILT_IN = set(dir(builtins))
-_MAKES_ATTRIBUTES = re.compile(
+_CONTAINERS = vars(builtins) | vars(collections)
+_SETS_BY_A_VARIABLE = re.compile(
     # A `setattr` whose name the class also gives to `getattr` only replaces what is there.
     r"""\A(?![\s\S]*(?:get|has)attr\(self, \w+\))[\s\S]*setattr\(\s*(self|cls),\s*[^\s"']"""
-    r"""|self\.(register_(buffer|parameter|module)|add_module)\(\s*[^\s"']"""
+)
+_MAKES_ATTRIBUTES = re.compile(
+    r"""self\.(register_(buffer|parameter|module)|add_module)\(\s*[^\s"']"""
     r"|self\.__dict__(\.update|\[)|def __getattr"
     r"""|\bextra["']? ?[=:] ?["']allow"""  # Such a pydantic model keeps any field that it is given,
     r"|^ +model_config = [A-Z_]+$",  # and so may one whose settings lie elsewhere.
@@ -39,13 +44,35 @@ def receiver_in(message: str, attribute: str) -> str:
     return "".join(quoted[:1])
 
 
+def is_only_assigned(place: Place) -> bool:
+    """Say whether a place is the target of a plain assignment, which does not read it."""
+    is_updated = isinstance(place.nodes[-2], ast.AugAssign)
+    return isinstance(getattr(place.node, "ctx", None), ast.Store) and not is_updated
+
+
+def field_fault(place: Place, complaint: str, classes: Classes) -> Fault | None:
+    """Return a fault if code gives a dataclass a field that it lacks, and that no code reads."""
+    if not isinstance(node := place.node, ast.Attribute):
+        return None
+    own = _own_classes(receiver_in(complaint, node.attr), place, classes)
+    decorators = [decorator_names(definition) for _, definition in classes.definitions(own)]
+    if not any(names & {"dataclass", "config"} for names in decorators):
+        return None
+    for _, content in classes.modules.sources_with(node.attr):
+        others = re.sub(_assignment(node.attr), "", content.decode(errors="replace"))
+        if re.search(rf"""[."']{node.attr}\b""", others):
+            return None
+    lacking = " or ".join(sorted(own))
+    message = f"assigns to `{ast.unparse(node)}`, which {lacking} does not have and nothing reads"
+    return fault_at(place, message, "")
+
+
 def read_at(place: Place) -> ast.Attribute | None:
     """Return the attribute that a place reads, unless its code has set it or asked for it."""
     node = place.node
-    is_updated = any(isinstance(outer, ast.AugAssign) for outer in place.nodes[-2:])
     if isinstance(node, ast.AugAssign):
         node = node.target
-    if not isinstance(node, ast.Attribute) or (isinstance(node.ctx, ast.Store) and not is_updated):
+    if not isinstance(node, ast.Attribute) or is_only_assigned(place):
         return None
     owner, text = ast.unparse(node.value), place.source.text
     if owner != "self" and re.search(_assignment(ast.unparse(node)), place.source.masked):
@@ -88,10 +115,13 @@ def attribute_fault(place: Place, complaint: str, classes: Classes) -> Fault | N
         if modules.may_define(name):
             return None
         return fault_at(place, message, "AttributeError", openness)
-    if place.overrules_type_of(node.value) and modules.may_define(name):
+    may_be_spelled_elsewhere = place.overrules_type_of(node.value) or _has_setattr(bases, classes)
+    if may_be_spelled_elsewhere and modules.may_define(name):
         return None
 
-    relatives = classes.that_define(name, classes.bases(classes.subclasses(own)) - bases)
+    family = classes.bases(classes.subclasses(own)) - bases
+    relatives = classes.that_define(name, family)
+    relatives |= {base for base in family & _CONTAINERS.keys() if hasattr(_CONTAINERS[base], name)}
     if relatives and classes.leaves(own) <= classes.subclasses(relatives):
         return None
     if relatives:
@@ -120,11 +150,18 @@ def _why_it_may_have_more(own: set[str], classes: Classes) -> str:
     for source, node in classes.definitions(classes.bases(own)):
         if _MAKES_ATTRIBUTES.search(source.text[source.start(node) : source.end(node)]):
             return f"{node.name} makes attributes as it runs"
-        for decorator in node.decorator_list:
-            name = ast.unparse(getattr(decorator, "func", decorator)).rpartition(".")[2]
+        for name in sorted(decorator_names(node)):
             if not (_PLAIN_DECORATOR.fullmatch(name) or classes.modules.defines(name)):
                 return f"`@{name}` may add it"
     return ""
+
+
+def _has_setattr(names: set[str], classes: Classes) -> bool:
+    """Say whether one of some classes sets attributes whose names it is given."""
+    for source, node in classes.definitions(names, "setattr("):
+        if _SETS_BY_A_VARIABLE.search(source.text[source.start(node) : source.end(node)]):
+            return True
+    return False
 
 
 def _set_elsewhere(name: str, modules: Modules) -> str:

@@ -109,7 +109,9 @@ class TypeCheck:
             fault = fault_of(finding, place, self._classes)
             return [Blame(min(authors), fault)] if fault else []
 
-        if is_call and place.call:
+        if finding.rule == ty.COROUTINE_RULE:
+            culprits |= changes.breakers_in(f"`{ast.unparse(place.node)}`")
+        elif is_call and place.call:
             culprits |= changes.breakers_in(f"`{ast.unparse(place.call.func)}`")
         if not culprits and finding.rule not in (*ty.IMPORT_RULES, ty.SYNTAX_RULE):
             # New code may have given a variable a value of another type.

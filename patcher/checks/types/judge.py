@@ -4,7 +4,14 @@ import ast
 import sys
 
 from patcher.checks.types import ty
-from patcher.checks.types.attributes import attribute_fault, module_fault, read_at, receiver_in
+from patcher.checks.types.attributes import (
+    attribute_fault,
+    field_fault,
+    is_only_assigned,
+    module_fault,
+    read_at,
+    receiver_in,
+)
 from patcher.checks.types.calls import call_fault, not_callable_fault
 from patcher.checks.types.classes import Classes
 from patcher.checks.types.fault import Fault, fault_at
@@ -32,14 +39,17 @@ def fault_of(finding: ty.Finding, place: Place, classes: Classes) -> Fault | Non
         return not_callable_fault(finding, place, classes)
     if finding.rule == ty.ATTRIBUTE_RULE and finding.message.startswith("Module "):
         return _module_fault(finding, place, classes)
+    if finding.rule == ty.ATTRIBUTE_RULE and is_only_assigned(place):
+        return field_fault(place, finding.message, classes)
     if finding.rule == ty.ATTRIBUTE_RULE:
         return attribute_fault(place, finding.message, classes)
     if finding.rule == ty.ASSIGNMENT_RULE and "read-only" in finding.message:
         message = f"assigns to `{ast.unparse(place.node)}`, which is read-only"
         return fault_at(place, message, "AttributeError")
-    if finding.rule == ty.COROUTINE_RULE and place.call:
-        message = f"does not await `{ast.unparse(place.call.func)}`, which then does nothing"
-        return fault_at(place, message, "")
+    if finding.rule == ty.COROUTINE_RULE:
+        return _coroutine_fault(place)
+    if finding.rule == ty.CONDITION_RULE and finding.message.startswith(("Method ", "Function ")):
+        return fault_at(place, f"tests `{ast.unparse(place.node)}` without calling it", "")
     if finding.rule == ty.NAME_RULE and (name := ast.unparse(place.node)) in LATER_BUILTINS:
         return fault_at(place, f"reads `{name}`, {_NOT_IN_PYTHON}", "NameError")
     if finding.rule == ty.FIELD_ORDER_RULE:
@@ -60,6 +70,13 @@ def _is_standard(dotted: str) -> bool:
     """Say whether a name is a public one of the standard library. ty lacks the private ones."""
     steps = dotted.split(".")
     return steps[0] in _STANDARD_MODULES and not any(step.startswith("_") for step in steps)
+
+
+def _coroutine_fault(place: Place) -> Fault | None:
+    what = f"the coroutine in `{ast.unparse(place.node)}`"
+    if isinstance(place.node, ast.Call):
+        what = f"`{ast.unparse(place.node.func)}`"
+    return fault_at(place, f"does not await {what}, which then does nothing", "")
 
 
 def _import_fault(place: Place, classes: Classes) -> Fault | None:

@@ -11,8 +11,8 @@ from patcher.checks.modules import Modules
 from patcher.checks.types.attributes import module_fault, read_at
 from patcher.checks.types.classes import Classes
 from patcher.checks.types.fault import Fault, fault_at
-from patcher.checks.types.place import Place, place_at
-from patcher.syntax.bindings import bindings, imported_module, name_bound_by
+from patcher.checks.types.place import Place, imports_in, place_at
+from patcher.syntax.bindings import name_bound_by
 from patcher.syntax.source import Source
 
 _PLATFORM = "vllm.platforms.current_platform"
@@ -50,16 +50,18 @@ class Lookups:
 
     def faults(self, source: Source, rows: set[int], upstream_rows: set[int]) -> Iterator[Fault]:
         """Yield the faults in code such as `envs.NAME` or `x.size()` on some rows of a file."""
-        imported = _imported_names(source)
+        watched = set()
+        for alias, origin in imports_in(source):
+            if origin == _PLATFORM or self._has_getattr(origin):
+                watched.add(name_bound_by(alias))
         for row in sorted(rows):
             line = source.masked_line(row)
             for found in re.finditer(r"(?<![\w.])(\w+)\.\w+", line):
-                dotted = imported.get(found[1], "")
-                if dotted == _PLATFORM or self._has_getattr(dotted):
+                if found[1] in watched:
                     place = place_at(
                         source, (row, found.start()), (row, found.end()), upstream_rows
                     )
-                    if fault := self._read_fault(place, found[1], dotted):
+                    if fault := self._read_fault(place, found[1]):
                         yield fault
             for found in re.finditer(r"\.(\w+)\(\)", line):
                 if found[1] in self._properties:
@@ -75,11 +77,15 @@ class Lookups:
         path = self._modules.file_of(module.replace(".", "/"))
         return path is not None and b"\ndef __getattr__(" in self._modules.patched_sources[path]
 
-    def _read_fault(self, place: Place, name: str, dotted: str) -> Fault | None:
-        if _is_local(place, name):
+    def _read_fault(self, place: Place, name: str) -> Fault | None:
+        meanings = place.meanings_of(name)
+        if len(meanings) != 1:
             return None
-        if dotted != _PLATFORM:
+        (dotted,) = meanings
+        if self._has_getattr(dotted):
             return module_fault(place, dotted, self._modules)
+        if dotted != _PLATFORM:
+            return None
         node = read_at(place)
         if node is None or self._platform_has(node.attr):
             return None
@@ -109,29 +115,3 @@ class Lookups:
                 return None
         message = f"calls `{ast.unparse(place.call.func)}`, which is a property"
         return fault_at(place, message, "TypeError")
-
-
-def _imported_names(source: Source) -> dict[str, str]:
-    """Return what each name stands for that the module binds by one import alone."""
-    places = bindings(source, source.tree).places
-    imported = {}
-    for statement in source.tree.body:
-        if not isinstance(statement, (ast.Import, ast.ImportFrom)):
-            continue
-        for alias in statement.names:
-            name = name_bound_by(alias)
-            if len(places.get(name, ())) != 1:
-                continue
-            if isinstance(statement, ast.ImportFrom):
-                imported[name] = f"{imported_module(source.path, statement)}.{alias.name}"
-            elif alias.asname:
-                imported[name] = alias.name
-    return imported
-
-
-def _is_local(place: Place, name: str) -> bool:
-    for node in place.nodes[1:]:
-        is_scope = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda))
-        if is_scope and name in bindings(place.source, node).places:
-            return True
-    return False

@@ -4,16 +4,17 @@ import ast
 import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from patcher.syntax.bindings import (
     FUNCTIONS,
     bindings,
-    imported_module,
     is_type_checking,
     name_bound_by,
 )
+from patcher.syntax.flow import suites_of
 from patcher.syntax.reads import caught_by
+from patcher.syntax.rebinding import import_origin
 from patcher.syntax.source import Located, Source, row_below
 from patcher.syntax.tree import SUITES
 
@@ -111,7 +112,7 @@ class Place:
     def meanings_of(self, name: str) -> set[str]:
         """Return what a name is bound to here."""
         for scope in reversed(self.nodes):
-            is_scope = isinstance(scope, (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef))
+            is_scope = isinstance(scope, (ast.Module, ast.Lambda, *FUNCTIONS))
             if is_scope and (meanings := meanings_of(name, self.source, scope)):
                 return meanings
         return set()
@@ -144,15 +145,26 @@ def meanings_of(name: str, source: Source, scope: ast.AST) -> set[str]:
     The meaning of an import is the dotted name of what it imports.
     """
     places = bindings(source, scope).places.get(name, ())
-    return {_meaning(place, source, scope) for place in places}
+    return {_meaning(place, source) for place in places}
 
 
-def _meaning(binding: Located, source: Source, scope: ast.AST) -> str:
+def imports_in(source: Source) -> Iterator[tuple[ast.alias, str]]:
+    """Yield each name that a file imports, at any depth, with the dotted name of what it is."""
+    waiting = list(source.tree.body)
+    while waiting:
+        statement = waiting.pop()
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            for alias in statement.names:
+                yield alias, import_origin(statement, name_bound_by(alias), source)
+        elif source.mentions(statement, "import "):
+            waiting += chain.from_iterable(suites_of(statement))
+
+
+def _meaning(binding: Located, source: Source) -> str:
     if isinstance(binding, ast.alias):
-        for node in ast.walk(scope):
-            if isinstance(node, ast.ImportFrom) and binding in node.names:
-                return f"{imported_module(source.path, node)}.{binding.name}"
-        return binding.name if binding.asname else name_bound_by(binding)
+        for alias, origin in imports_in(source):
+            if alias is binding:
+                return origin
     if isinstance(binding, FUNCTIONS):
         return "a definition"
     return f"line {binding.lineno}"

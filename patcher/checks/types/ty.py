@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
 from patcher.checks.types.stubs import STUBS, without_wrappers
@@ -22,6 +23,18 @@ CALL_RULES = (
 NOT_CALLABLE_RULE = "not-callable"
 NAME_RULE = "unresolved-reference"
 COROUTINE_RULE = "unused-coroutine"
+CONDITION_RULE = "redundant-condition"
+_VALUE_RULES = (
+    "not-iterable",
+    "not-subscriptable",
+    "unsupported-operator",
+    "invalid-context-manager",
+    "invalid-argument-type",
+    "invalid-explicit-return",
+)
+"""Annotations are too often wrong for these, so they count only where the value is a coroutine."""
+_OF_A_COROUTINE = re.compile(r"(?:of type|has type|found|` and) `CoroutineType\[[^`]*\]`")
+_WANTS_A_COROUTINE = re.compile(r"Awaitable|Coroutine(?!Type)|Future")
 ASSIGNMENT_RULE = "invalid-assignment"
 FIELD_ORDER_RULE = "invalid-dataclass-field-order"
 SYNTAX_RULE = "invalid-syntax"
@@ -33,6 +46,8 @@ _RULES = (
     NOT_CALLABLE_RULE,
     NAME_RULE,
     COROUTINE_RULE,
+    CONDITION_RULE,
+    *_VALUE_RULES,
     ASSIGNMENT_RULE,
     FIELD_ORDER_RULE,
 )
@@ -56,6 +71,14 @@ object()()
 len(obj=unbound)
 async def later(): ...
 async def caller(): later()
+def tests(): assert function
+def iterates(): [*later()]
+def subscripts(): later()[0]
+def adds(): later() + 1
+def enters():
+    with later(): ...
+def passes(): len(later())
+def returns() -> int: return later()
 number: int = ""
 from dataclasses import dataclass
 @dataclass
@@ -113,8 +136,20 @@ def _trusted(findings: list[Finding], paths: Collection[str]) -> list[Finding]:
     for rule in _RULES:
         if rule not in working:
             raise CannotCheck(f"this version of ty does not report `{rule}`")
-    rules = (*_RULES, SYNTAX_RULE)
-    return [finding for finding in findings if finding.path in paths and finding.rule in rules]
+    wanted = []
+    for finding in findings:
+        if finding.path not in paths:
+            continue
+        if _lacks_await(finding.message):
+            wanted.append(replace(finding, rule=COROUTINE_RULE))
+        elif finding.rule in (*_RULES, SYNTAX_RULE) and finding.rule not in _VALUE_RULES:
+            wanted.append(finding)
+    return wanted
+
+
+def _lacks_await(message: str) -> bool:
+    """Say whether ty complains of a coroutine where code wants something else."""
+    return bool(_OF_A_COROUTINE.search(message)) and not _WANTS_A_COROUTINE.search(message)
 
 
 def _files(sources: Mapping[str, bytes], python: str) -> dict[str, bytes]:
