@@ -99,10 +99,16 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
     release, site = fetch_release(f"vllm=={version}"), folder / "site"
     new = installed(ROOT, folder / "new")
     old = installed(checked_out(commit, folder / "checkout"), folder / "old")
-    # The built-in patches themselves change, so today's engine also gets the earlier texts.
+    # The built-in patches themselves change, so each commit also gets the other's texts of them.
     mixed = installed(ROOT, folder / "mixed")
     shutil.rmtree(folder / "mixed" / BUILT_IN)
     shutil.copytree(folder / "old" / BUILT_IN, folder / "mixed" / BUILT_IN)
+    old_mixed = installed(folder / "checkout", folder / "old-mixed")
+    for patch in SAME:
+        texts = folder / "old-mixed" / BUILT_IN / patch
+        shutil.rmtree(texts)
+        # A patch's test is no part of what it writes, and the earlier commit may not know of one.
+        shutil.copytree(ROOT / "patches" / patch, texts, ignore=shutil.ignore_patterns("test.py"))
     inputs = write_inputs(folder / "inputs", release)
 
     def fresh() -> None:
@@ -124,6 +130,8 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
     old_apply = Work("earlier `apply`", on_site(old, *apply), fresh)
     old_again = Work("earlier, nothing to do", on_site(old, *apply), as_it_is)
     old_check = Work("earlier `check --applied`", on_site(old, *check), as_it_is)
+    same_apply = Work("earlier `apply`, today's texts", on_site(old_mixed, *apply), fresh)
+    same_again = Work("earlier, nothing to do, today's texts", on_site(old_mixed, *apply), as_it_is)
     old_matrix = matrix("earlier `matrix`", old)
     new_matrix = matrix("`matrix`", new)
     new_matrix.yardstick = old_matrix
@@ -139,11 +147,15 @@ def works(folder: Path, version: str, commit: str) -> list[Work]:
         old_apply,
         old_again,
         old_check,
+        same_apply,
+        same_again,
         Work("`apply`, earlier texts", on_site(mixed, *apply), fresh, old_apply, 1.25),
         Work("Nothing to do, earlier texts", on_site(mixed, *apply), as_it_is, old_again, 1.1),
         Work("`apply`, no type check", on_site(new, *apply, NO_TYPES), fresh, old_apply),
-        Work("`apply`", on_site(new, *apply), fresh, old_apply, 1.25),
-        Work("Nothing to do", on_site(new, *apply), as_it_is, old_again, 1.1),
+        Work("`apply`, today's texts", on_site(new, *apply), fresh, same_apply, 1.25),
+        Work("Nothing to do, today's texts", on_site(new, *apply), as_it_is, same_again, 1.1),
+        Work("`apply`", on_site(new, *apply), fresh, old_apply),
+        Work("Nothing to do", on_site(new, *apply), as_it_is, old_again),
         Work("`check --applied`", on_site(new, *check), as_it_is, old_check),
         Work("`apply`, every default patch", on_site(new, "apply"), fresh, old_apply),
         scripts,
