@@ -27,6 +27,8 @@ class Candidate:
     """Why it may be a look-alike."""
     is_right_if_new: bool = False
     """Whether the doubt goes once a base release shows that this code is new."""
+    assigns_the_same: bool = False
+    """Whether it assigns to the name that the anchor does, which says more than likeness does."""
     is_fix: bool = False
     """Whether it looks like the patch's new code, which is then what `wanted` shows."""
     shape: Shape | None = None

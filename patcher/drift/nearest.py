@@ -85,9 +85,24 @@ def nearest(
                 differences=tuple(_widened(difference, source) for difference in differences),
                 doubt=unmet or doubt,
                 is_right_if_new=is_right_if_new and not unmet,
+                assigns_the_same=_assigns_the_same(pattern, place.node),
             )
         )
-    return sorted(candidates, key=lambda candidate: (-candidate.likeness, candidate.row))
+    return sorted(candidates, key=lambda c: (not c.assigns_the_same, -c.likeness, c.row))
+
+
+def _assigns_the_same(pattern: Pattern, node: ast.AST) -> bool:
+    """Return whether a pattern is one assignment, and a node assigns to the same names."""
+    wanted = _targets(pattern.nodes[0])
+    return len(pattern.nodes) == 1 and bool(wanted) and wanted == _targets(node)
+
+
+def _targets(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Assign):
+        return list(map(ast.unparse, node.targets))
+    if isinstance(node, ast.AnnAssign):
+        return [ast.unparse(node.target)]
+    return []
 
 
 def _identifiers_in_use(source: Source, scopes: Sequence[Place]) -> set[Identifier]:

@@ -24,7 +24,7 @@ from patcher.syntax.source import Source
 from patcher.syntax.text import is_python
 
 _UNRELATED = TOO_REMOTE + 3
-"""Even the very anchor is not worth showing in a place more remote than this."""
+"""In another file, even the very anchor is not worth showing if it is more remote than this."""
 _MARGIN = 1.0
 """Candidates whose costs are closer than this are equally near."""
 _MOST_SHOWN = 3
@@ -62,11 +62,13 @@ def _choose(corpus: Corpus, base: Corpus | None, found: Sequence[Candidate]) -> 
     found = [candidate for candidate in found if not _calls_the_moved_code(candidate, found)]
     ranked = sorted(found, key=lambda candidate: candidate.cost)
     if not ranked:
-        return Diagnosis(obstacle="nothing is near")
+        return Diagnosis(obstacle="no likely place was found")
     for candidate in ranked:
         if candidate.is_fix:
             return Diagnosis((candidate,), "upstream seems to have made the fix")
-    best, *others = [candidate for candidate in ranked if not candidate.doubt] or ranked
+    sure = [candidate for candidate in ranked if not candidate.doubt]
+    reassigned = [c for c in ranked if c.assigns_the_same and not c.remoteness]
+    best, *others = sure or reassigned or ranked
     near = [best]
     for other in others:
         if other.cost - best.cost < _MARGIN and not any(_are_one(c, other) for c in near):
@@ -284,7 +286,7 @@ class _Search:
             found = self._near(source, scope)
         for candidate in found:
             candidate = replace(candidate, remoteness=self._remoteness(source, candidate))
-            if candidate.remoteness > _UNRELATED:
+            if candidate.remoteness > _UNRELATED and file != self.shape.file:
                 continue
             if candidate.remoteness > TOO_REMOTE and candidate.distance:
                 continue
@@ -388,7 +390,7 @@ def _row_of_site(source: Source, shape: Shape) -> int | None:
 
 def _is_worth_showing(candidate: Candidate) -> bool:
     if candidate.doubt:
-        return candidate.likeness >= NEAR
+        return candidate.likeness >= NEAR or candidate.assigns_the_same
     # With neither a doubt nor a difference it is a site, one of too few.
     return bool(candidate.differences)
 

@@ -308,3 +308,29 @@ def test_an_attribute_does_not_follow_its_name_into_a_call():
     assert with_base(old, old.replace("mm_config", "get_mm_config"), edit).proposal
     found = with_base(old, old.replace("mm_config", "get_mm_config()"), edit)
     assert "is called" in found.obstacle
+
+
+@pytest.mark.parametrize(
+    ("header", "owner", "kind"), [("class C:", "", ": bool"), ("def C(self):", "self.", "")]
+)
+def test_the_statement_that_still_assigns_the_name_is_the_nearest(header, owner, kind):
+    lines = [f"echo{kind} = True", f"mark{kind} = pick(1) or None", f"_mark_skipped{kind} = False"]
+    text = header + "".join(f"\n    {owner}{line}" for line in lines) + "\n"
+    old, new = (f"{owner}mark{kind} = {value}" for value in (True, False))
+    found = diagnosis(text, {"scope": "C", "find": old, "replace": new})
+    assert not found.looks_fixed
+    assert [near.line for near in found.candidates] == [3]
+
+
+def test_the_very_anchor_in_its_own_file_is_shown_however_remote_its_scope():
+    text = source("""
+        def device_info():
+            return psutil.virtual_memory().available
+        class Snapshot:
+            def measure(self):
+                self.free = 0
+    """)
+    find = "psutil.virtual_memory().available"
+    found = diagnosis(text, {"scope": "Snapshot.measure", "find": find, "replace": f"{find} - 4"})
+    assert [near.scope for near in found.candidates] == ["device_info"]
+    assert not found.proposal
