@@ -263,9 +263,10 @@ class _Walk:
             return ""
         new = self.new
         start, end = new.top(nodes[0]), new.end(nodes[-1])
-        first = new.comments_above(new.row(start))
-        if any(line.strip() in self.new_comments for line in new.lines[first : new.row(start)]):
-            start = new.masked.index(COMMENT, new.starts[first])
+        for row in range(new.comments_above(new.row(start)), new.row(start)):
+            if new.lines[row].strip() in self.new_comments:  # The old ones above it stay in place.
+                start = new.masked.index(COMMENT, new.starts[row])
+                break
         comment = _TRAILING_COMMENT.match(new.masked, end)
         if comment and new.text[end : comment.end()].strip() in self.new_comments:
             end = comment.end()

@@ -108,6 +108,14 @@ def test_twins_in_one_block_are_told_apart_by_a_neighbour():
     ]
 
 
+def test_a_new_comment_below_an_old_one_is_quoted_alone():
+    old = "def f(a):\n    # Old.\n    a.free = a.total\n"
+    new = "def f(a):\n    # Old.\n    # New.\n    a.free = a.total - 4\n"
+    (edit,) = edits(old, new)
+    assert (edit.get("scope"), edit.get("find")) == ("f", "a.free = a.total")
+    assert edit["replace"] == "# New.\na.free = a.total - 4\n"
+
+
 def test_new_statements_keep_their_comments():
     code = "# Why.\nlog(rank)  # And how.\n"
     typed = "        # Why.\n        log(rank)  # And how.\n        if eager:"
