@@ -7,7 +7,7 @@ from textwrap import dedent
 
 from patcher.drift.candidates import Candidate, Diagnosis
 from patcher.drift.likeness import TOKEN
-from patcher.engine.outcome import Outcome, Problem
+from patcher.engine.outcome import Kind, Outcome, Problem
 from patcher.registry.patch import FileDiff
 from patcher.report.console import Prose, Span
 from patcher.syntax.differences import exact_differences
@@ -30,49 +30,32 @@ def problem_lines(problem: Problem, diagnosis: Diagnosis) -> Iterator[list[Span]
     yield from diagnosis_lines(diagnosis)
 
 
-def advice(
+def next_step(
     drifted: Sequence[Outcome], diagnoses: Mapping[Problem, Diagnosis], arguments: Sequence[str]
-) -> Iterator[str]:
-    """Recommend `rebase` where it has something to propose, and else say what to do by hand."""
-    for outcome in drifted:
-        found = diagnoses_of(outcome, diagnoses)
-        rebase = " ".join(["patcher rebase", outcome.id, *arguments])
-        if any(diagnosis.can_rebase for diagnosis in found):
-            yield f"Re-anchor with `{rebase}`."
-        elif any(diagnosis.wants_base for diagnosis in found):
-            yield f"Try `{rebase}`: it compares with the last release that fits."
-        elif _is_diff_that_missed(outcome):
-            yield f"Try `{rebase}`: it merges the diff with what upstream has changed."
-        else:
-            yield from by_hand(outcome, diagnoses)
+) -> str:
+    """Return the one thing to do next about the patches that have drifted."""
+    first = drifted[0]
     if len(drifted) > 1:
-        rebase = " ".join(["patcher rebase --write", *arguments])
-        yield f"`{rebase}` mends all that it can, and finds what upstream has merged."
+        words = ["rebase", "--write"]
+    elif _may_be_rebased(first, diagnoses):
+        words = ["rebase", first.id, "--write"]
+    elif first.patch and any(p.kind in (Kind.NEED, Kind.TRIPWIRE) for p in first.problems):
+        return f"Next, mend it by hand: {first.patch.path}"
+    else:
+        words = ["edit", first.id]
+    return f"Next: `{' '.join(['patcher', *words, *arguments])}`"
 
 
-def _is_diff_that_missed(outcome: Outcome) -> bool:
-    return any(isinstance(problem.part, FileDiff) for problem in outcome.problems)
+def _may_be_rebased(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> bool:
+    """Return whether `rebase`, which has a base, may mend a patch or find it merged."""
+    if any(isinstance(problem.part, FileDiff) for problem in outcome.problems):
+        return True
+    found = diagnoses_of(outcome, diagnoses)
+    return any(each.can_rebase or each.wants_base or each.looks_fixed for each in found)
 
 
 def diagnoses_of(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> list[Diagnosis]:
     return [diagnoses[problem] for problem in outcome.problems if problem in diagnoses]
-
-
-def by_hand(outcome: Outcome, diagnoses: Mapping[Problem, Diagnosis]) -> Iterator[str]:
-    """Yield the next step for a drifted patch that `rebase` cannot mend."""
-    patch = outcome.patch
-    if patch is None:
-        return
-    is_diff = _is_diff_that_missed(outcome)
-    looks_fixed = any(diagnosis.looks_fixed for diagnosis in diagnoses_of(outcome, diagnoses))
-    if looks_fixed and is_diff:
-        yield f"If that is the fix that {patch.id} makes, drop it from the diff: {patch.path}"
-    elif looks_fixed:
-        yield f"If that is the fix that {patch.id} makes, quote it under `fixed`: {patch.path}"
-    elif patch.built_in:
-        yield f"{patch.id} is built in: a newer patcher may know this release."
-    else:
-        yield f"{patch.id} needs mending by hand: {patch.path}"
 
 
 def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[list[Span]]:
@@ -80,7 +63,7 @@ def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[list[Span]]:
         moved = f"{allowance.origin} may have it, and that code has moved to {allowance.file}"
         yield [Prose(moved, hang=2)]
     if not diagnosis.candidates and not diagnosis.allowances:
-        yield ["nothing is near, in this file or in any other"]
+        yield ["no likely place was found"]
     for candidate in diagnosis.candidates:
         yield [Prose(_headline(candidate, diagnosis), hang=2)]
         yield from _comparison(candidate)

@@ -1,12 +1,18 @@
 """What reports say of doubts: the answers so far, and the command for each answer."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from patcher.engine.outcome import Fit, Kind, Outcome, State
+from patcher.engine.outcome import Fit, Kind, Outcome, Problem, State
 from patcher.engine.phrases import one_line
 from patcher.engine.questions import can_be_called_upstream
 from patcher.report.console import Line, Prose
+
+if TYPE_CHECKING:
+    from patcher.drift.candidates import Diagnosis
+
+Diagnoses = Mapping[Problem, "Diagnosis"]
 
 
 def remarks_on_answers(outcome: Outcome) -> Iterator[str]:
@@ -22,21 +28,23 @@ def remarks_on_answers(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def answer_lines(outcomes: Sequence[Outcome], arguments: Sequence[str]) -> Iterator[Line]:
+def answer_lines(
+    outcomes: Sequence[Outcome], diagnoses: Diagnoses, arguments: Sequence[str]
+) -> Iterator[Line]:
     """Yield each answer that can be given, with its command on a line of its own."""
-    for condition, command in possible_answers(outcomes, arguments):
+    for condition, command in possible_answers(outcomes, diagnoses, arguments):
         yield Prose(f"{condition}:", hang=2)
         yield f"  {command}"
 
 
-def answer_sentences(outcome: Outcome, arguments: Sequence[str]) -> list[str]:
+def answer_sentences(outcome: Outcome, diagnoses: Diagnoses, arguments: Sequence[str]) -> list[str]:
     """Return a patch's lapsed answers and the possible ones, for a report that has no layout."""
-    possible = possible_answers([outcome], arguments)
+    possible = possible_answers([outcome], diagnoses, arguments)
     return [*remarks_on_answers(outcome), *(f"{when}: `{command}`" for when, command in possible)]
 
 
 def possible_answers(
-    outcomes: Sequence[Outcome], arguments: Sequence[str]
+    outcomes: Sequence[Outcome], diagnoses: Diagnoses, arguments: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Yield what a person may find to be true, each with the command that records it."""
 
@@ -54,7 +62,7 @@ def possible_answers(
             continue
         if outcome.can_be_accepted:
             yield _condition(outcome), command([outcome])
-        if can_be_called_upstream(outcome) and _may_be_upstream(outcome):
+        if can_be_called_upstream(outcome) and _may_be_upstream(outcome, diagnoses):
             yield f"If this code has the fix of {outcome.id}", command([outcome], "--upstream")
     if of_target:
         yield "If that does not change the code that is patched", command(of_target)
@@ -80,9 +88,12 @@ def _condition(outcome: Outcome) -> str:
     return f"If {outcome.id} has its effect all the same"
 
 
-def _may_be_upstream(outcome: Outcome) -> bool:
+def _may_be_upstream(outcome: Outcome, diagnoses: Diagnoses) -> bool:
     """Say whether `--upstream` is worth suggesting, and would change more than a plain answer."""
     if outcome.skip_reason:
         return False
-    has_missed = any(match.fit is not Fit.SITES for match in outcome.matches)
-    return has_missed or any(p.kind is Kind.MERGED or p.is_final for p in outcome.problems)
+    if any(p.kind is Kind.MERGED or p.is_final for p in outcome.problems):
+        return True
+    if outcome.state is State.DRIFTED:  # That an anchor misses is no sign of a fix.
+        return any(diagnoses[p].looks_fixed for p in outcome.problems if p in diagnoses)
+    return any(match.fit is not Fit.SITES for match in outcome.matches)

@@ -14,8 +14,8 @@ from patcher.errors import CannotRun
 from patcher.registry.patch import Part, Patch
 from patcher.registry.textfile import read_text
 from patcher.report.console import in_actions, plain, print_workflow_commands, show
-from patcher.report.doubts import answer_sentences
-from patcher.report.states import Diagnoses, details
+from patcher.report.doubts import Diagnoses, answer_sentences
+from patcher.report.states import details
 from patcher.syntax.text import with_newlines
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def _annotation(
     for problem in outcome.problems or outcome.warnings:
         lines += [problem.message, *map(plain, details(problem, diagnoses))]
     if outcome.can_be_accepted:
-        lines += answer_sentences(outcome, arguments)
+        lines += answer_sentences(outcome, diagnoses, arguments)
     title = f"{outcome.id}: {outcome.state.value} in {target_name}"
     message = "\n".join(lines) or "`patcher apply` has work left to do."
     return _placed(outcome, title, message, config)

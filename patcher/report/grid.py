@@ -9,9 +9,10 @@ from packaging.version import InvalidVersion, Version
 
 from patcher.engine.outcome import Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
+from patcher.report.doubts import Diagnoses
 from patcher.report.machine import Json, plan_json
 from patcher.report.setup import is_release, quoted
-from patcher.report.states import Diagnoses, diagnoses_for, style_of
+from patcher.report.states import diagnoses_for, style_of
 
 _ABSENT = "-"
 """The cell of a patch that is switched off, and is not in place there."""

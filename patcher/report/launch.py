@@ -5,9 +5,10 @@ import sys
 
 from patcher.launch.review import Review
 from patcher.report.console import Line, Prose, show, warning_line
+from patcher.report.doubts import Diagnoses
 from patcher.report.machine import plan_json, print_json, warnings_json
 from patcher.report.setup import Setup, heading
-from patcher.report.states import Diagnoses, diagnoses_for, next_steps, state_lines
+from patcher.report.states import diagnoses_for, next_steps, state_lines
 from patcher.watchdog.pressure import format_size
 
 

@@ -9,8 +9,8 @@ from patcher.engine.plan import Plan
 from patcher.engine.target import Target
 from patcher.registry.patch import Answer
 from patcher.report.console import Prose, show
-from patcher.report.doubts import possible_answers
-from patcher.report.states import Diagnoses, state_of
+from patcher.report.doubts import Diagnoses, possible_answers
+from patcher.report.states import state_of
 
 FORMAT = 1
 
@@ -61,7 +61,7 @@ def target_json(target: Target) -> Json:
 def outcome_json(
     outcome: Outcome, diagnoses: Diagnoses, arguments: Sequence[str] = (), *, written: bool = False
 ) -> Json:
-    answers = possible_answers([outcome], arguments)
+    answers = possible_answers([outcome], diagnoses, arguments)
     return {
         "id": outcome.id,
         "state": state_of(outcome, written).value,

@@ -67,7 +67,7 @@ def _problem_lines(outcome: Outcome, column: Column) -> Iterator[Line]:
     if outcome.can_be_accepted:
         for remark in remarks_on_answers(outcome):
             yield ["  ", Prose(remark, hang=2)]
-        for condition, command in possible_answers([outcome], column.arguments):
+        for condition, command in possible_answers([outcome], column.diagnoses, column.arguments):
             yield ["  ", Prose(f"{condition}:", hang=2)]
             yield f"    {command}"
 
@@ -89,7 +89,9 @@ def grid_markdown(grid: Grid) -> str:
             note += f": {markdown.code(outcome.problems[0].message)}"
         notes.append(note)
         if outcome.can_be_accepted:
-            for condition, command in possible_answers([outcome], stretch.columns[0].arguments):
+            column = stretch.columns[0]
+            answers = possible_answers([outcome], column.diagnoses, column.arguments)
+            for condition, command in answers:
                 notes.append(f"  - {condition}: {markdown.code(command)}")
     for patch, message, first in grid.warnings():
         notes.append(f"- `{patch}`: warning in {first}: {markdown.code(message)}")

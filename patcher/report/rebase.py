@@ -125,7 +125,7 @@ class RebaseReport:
         if rebased.patch.built_in:
             yield Prose(f"{rebased.patch.id} is built in: a newer patcher may know this release.")
         if not rebased.texts:  # An answer is for the text that is on disk.
-            yield from answer_lines([rebased.outcome], self.setup.arguments)
+            yield from answer_lines([rebased.outcome], rebased.diagnoses, self.setup.arguments)
 
     def _next(self, results: Sequence[Rebased], *named: str) -> str:
         """Return the sentence that names the command to run next."""

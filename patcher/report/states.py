@@ -1,18 +1,12 @@
 """A plan as people read it: each patch's state, and what to do next."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
 
 from patcher.engine.outcome import Goal, Kind, Outcome, Problem, State
 from patcher.engine.plan import Plan
 from patcher.engine.questions import can_be_called_upstream
 from patcher.report.console import Line, Prose, Span
-from patcher.report.doubts import answer_lines, remarks_on_answers
-
-if TYPE_CHECKING:
-    from patcher.drift.candidates import Diagnosis
-
-Diagnoses = Mapping[Problem, "Diagnosis"]
+from patcher.report.doubts import Diagnoses, answer_lines, remarks_on_answers
 
 _MOST_PROBLEMS = 10
 
@@ -139,20 +133,22 @@ def next_steps(
     opening: Sequence[str] = ("Nothing was written.",),
 ) -> Iterator[Line]:
     """Yield what to do about a plan that fails. A damaged block has its own advice already."""
-    for sentence in (*opening, *_advice(plan, diagnoses, arguments)):
+    for sentence in (*opening, *_advice(plan, arguments)):
         yield Prose(sentence, hang=2)
-    yield from answer_lines(plan.outcomes, arguments)
+    yield from answer_lines(plan.outcomes, diagnoses, arguments)
+    if drifted := [each for each in plan.outcomes if each.fails and each.state is State.DRIFTED]:
+        from patcher.report.diagnosis import next_step
+
+        yield Prose(next_step(drifted, diagnoses, arguments), hang=2)
 
 
-def _advice(plan: Plan, diagnoses: Diagnoses, arguments: Sequence[str]) -> Iterator[str]:
+def _advice(plan: Plan, arguments: Sequence[str]) -> Iterator[str]:
     failing = [outcome for outcome in plan.outcomes if outcome.fails]
     if not all(outcome.problems for outcome in failing):
         yield "There are warnings, and --strict fails on them."
-    drifted = [outcome for outcome in failing if outcome.state is State.DRIFTED]
-    if drifted:
-        from patcher.report.diagnosis import advice
-
-        yield from advice(drifted, diagnoses, arguments)
+    for outcome in failing:
+        if outcome.state is State.DRIFTED and outcome.patch and outcome.patch.built_in:
+            yield f"{outcome.id} is built in: a newer patcher may know this release."
     yield from _advice_on_order(plan, failing, arguments)
     yield from _advice_on_tests(failing, arguments)
     skippable = []

@@ -83,10 +83,8 @@ def test_a_drifted_report_shows_the_nearest_and_the_next_step(cli, tree, toml):
                                       ^^^^^^^^^^^^^^^^^
 
         Nothing was written.
-        Re-anchor with `patcher rebase seed --target {new}`.
         To go on without it, add `--skip seed`.
-        If this code has the fix of seed:
-          patcher accept seed --upstream --target {new}
+        Next: `patcher rebase seed --write --target {new}`
     """)
 
 
@@ -99,9 +97,9 @@ def test_the_diagnosis_is_in_the_json(cli, tree, toml):
 
 def test_rebase_is_not_recommended_where_nothing_is_near(cli, tree, toml):
     ran = cli("check", "seed", "--target", tree("new", state=OLD.replace("return (", "# (")))
-    assert "nothing is near" in ran.out
+    assert "no likely place was found" in ran.out
     assert "patcher rebase" not in ran.out
-    assert str(toml) in ran.out
+    assert "Next: `patcher edit seed --target" in ran.out
 
 
 def test_a_run_that_fits_does_not_import_the_diagnosis(tree, toml, tmp_path):
@@ -218,7 +216,7 @@ def test_the_base_is_the_last_release_that_fits(cli, tree, toml, index):
     index.publish("0.34.0", sources={"vllm/state.py": common.format("close")})
     index.publish("0.35.0", sources={f"vllm/{name}.py": text for name, text in moved.items()})
     new = tree("new", **moved)
-    assert "Try `patcher rebase seed --target" in cli("check", "seed", "--target", new).out
+    assert "`patcher rebase seed --write --target" in cli("check", "seed", "--target", new).out
     assert cli("rebase", "seed", "--target", new, "--no-base").code == 1
     ran = cli("rebase", "seed", "--target", new)
     assert ran.code == 0
@@ -261,7 +259,7 @@ def test_a_diff_is_sent_to_rebase_which_asks_for_a_base(cli, tree, tmp_path):
     header = "--- a/vllm/state.py\n+++ b/vllm/state.py\n@@ -4 +4 @@\n"
     (tmp_path / "patches" / "seed.diff").write_text(f"{header}-{last}\n+        return 0\n")
     new = tree("new", state=RENAMED)
-    for command, advice in (("check", "Try `patcher rebase seed"), ("rebase", "with --base")):
+    for command, advice in (("check", "Next: `patcher rebase seed"), ("rebase", "with --base")):
         ran = cli(command, "seed", "--target", new)
         assert ran.code == 1
         assert "vllm/state.py:4 is the nearest" in ran.out

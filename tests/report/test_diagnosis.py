@@ -40,18 +40,32 @@ def test_a_long_line_is_cut_down_to_its_difference():
     assert wanted.index("old") == found.index("new") == marks.index("^^^")
 
 
+REBASE, EDIT_IT = "Next: `patcher rebase p --write`", "Next: `patcher edit p`"
+
+
 @pytest.mark.parametrize(
-    ("files", "said", "advice"),
+    ("files", "said", "last"),
     [
-        ({"vllm/b.py": CODE}, "it has moved to vllm/b.py:2", "Re-anchor"),
-        (CODE.replace("start", "start_up"), f"it is now in start_up, at {FILE}:2", "Re-anchor"),
-        ({"vllm/a.py": CODE, "vllm/b.py": CODE}, "vllm/b.py:2 has it too", "Try `patcher rebase"),
-        (CODE.replace("False", "True, warn=2"), "looks like upstream's own fix", "`fixed`"),
-        ("def start(): pass\n", "nothing is near", "by hand"),
+        ({"vllm/b.py": CODE}, "it has moved to vllm/b.py:2", REBASE),
+        (CODE.replace("start", "start_up"), f"it is now in start_up, at {FILE}:2", REBASE),
+        ({"vllm/a.py": CODE, "vllm/b.py": CODE}, "vllm/b.py:2 has it too", REBASE),
+        (CODE.replace("False", "True, warn=2"), "looks like upstream's own fix", REBASE),
+        ("def start(): pass\n", "no likely place was found", EDIT_IT),
     ],
 )
-def test_each_diagnosis_has_its_next_step(files, said, advice):
+def test_each_diagnosis_ends_with_its_next_command(files, said, last):
     planned = Memory(files).plan(patch("p", EDIT))
     diagnoses = diagnose(planned)
     assert any(said in plain(line) for line in state_lines(planned, diagnoses))
-    assert advice in plain(list(next_steps(planned, diagnoses))[1])
+    steps = list(map(plain, next_steps(planned, diagnoses)))
+    assert steps[-1] == last
+    assert ("  patcher accept p --upstream" in steps) == ("own fix" in said)
+
+
+def test_several_drifted_patches_have_one_next_command():
+    planned = Memory("def start(): pass\n").plan(patch("p", EDIT), patch("q", EDIT))
+    assert list(map(plain, next_steps(planned, diagnose(planned)))) == [
+        "Nothing was written.",
+        "To go on without one, add `--skip ID`.",
+        "Next: `patcher rebase --write`",
+    ]
