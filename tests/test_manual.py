@@ -22,7 +22,7 @@ RUN_HERE = ["docs/bumps.md", "docs/commands.md", "docs/guide.md", "docs/run.md"]
 RUN_ELSEWHERE = {
     "README.md": "the tests below, and .ci/run",
     "docs/development/benchmarks.md": "the test below",
-    "docs/built-in-patches.md": "tests/cli/test_matrix.py",
+    "docs/development/architecture.md": "tests/cli/test_matrix.py",
     "docs/development/rig.md": "tests/rig/test_other_machines.py",
     "docs/edit.md": "tests/authoring/test_edit.py",
     "docs/new.md": "tests/authoring/test_new.py",

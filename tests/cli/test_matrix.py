@@ -204,7 +204,7 @@ def test_every_built_in_patch_is_in_the_docs_index():
 @pytest.mark.releases
 def test_the_docs_table_is_current(cli):
     page = ROOT / "docs/built-in-patches.md"
-    [command] = commands_in(page)
+    [command] = commands_in(ROOT / "docs/development/architecture.md")
     ran = cli(*command)
     assert ran.code in (0, 1), ran.err
     table = ran.out.partition("\n\n")[0].strip()
