@@ -8,7 +8,7 @@ from pathlib import Path
 from patcher.authoring.rebase_patch import Rebased, files_in
 from patcher.authoring.writer import FileChange, text_change
 from patcher.errors import CannotRun
-from patcher.registry.answers import texts_with_answers
+from patcher.registry.answers import folder_for_answers, texts_with_answers
 from patcher.registry.load import PATCH_FILE
 from patcher.registry.patch import Answer, Patch
 
@@ -30,8 +30,7 @@ def file_changes(
     to_save = [rebased for rebased in results if rebased.is_to_be_saved]
     answers: dict[Path, list[Answer]] = defaultdict(list)
     for rebased in to_save:
-        holders = [folder for folder in folders if rebased.patch.path.is_relative_to(folder)]
-        answers[max(holders, default=own_patches)] += rebased.answers
+        answers[folder_for_answers(rebased.patch, folders, own_patches)] += rebased.answers
     for folder, here in answers.items():
         yield from starmap(text_change, texts_with_answers(folder, here))
     for rebased in to_save:

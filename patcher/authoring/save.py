@@ -35,6 +35,7 @@ from patcher.engine.plan import Plan
 from patcher.engine.questions import answer_to
 from patcher.engine.target import Target, TargetDoubt
 from patcher.errors import CannotRun, PatchFailed
+from patcher.registry.answers import folder_for_answers
 from patcher.registry.discovery import Registry
 from patcher.registry.folder import SERIES_FILE
 from patcher.registry.load import PATCH_FILE, parse_patch
@@ -159,8 +160,8 @@ def to_save(
         # A patch that is skipped today may still have to be merged.
         if all(option != "--skip" for option, _ in work.folder.record.arguments):
             changes += obsolete_texts([*others, made.patch], pins, Bump(work.ground.bare))
-    holders = [folder for folder in registry.folders if made.patch.path.is_relative_to(folder)]
-    changes += answer_changes(max(holders, default=work.own_patches), answers)
+    answers_folder = folder_for_answers(made.patch, registry.folders, work.own_patches)
+    changes += answer_changes(answers_folder, answers)
     followers = {other.id for other in others if work.id in other.follows}
     frees_others = any(misses(each) and each.id in followers for each in failing)
     return Saved(True, changes, notes, answers, planned, outcome, failing, frees_others)

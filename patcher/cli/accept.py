@@ -16,8 +16,8 @@ from patcher.engine.plan import Plan
 from patcher.engine.questions import answers_for, upstream_answers_for
 from patcher.engine.target import Target
 from patcher.errors import CannotRun, PatchFailed
-from patcher.registry.answers import answered, texts_with_answers
-from patcher.registry.patch import Answer, Patch, Selection
+from patcher.registry.answers import answered, folder_for_answers, texts_with_answers
+from patcher.registry.patch import Answer, Selection
 from patcher.report.accept import print_accepted
 from patcher.report.setup import Setup
 from patcher.targets.kinds import locked_target
@@ -112,17 +112,10 @@ def _changes(answers: Sequence[Answer], setup: Setup, own_folder: Path) -> Itera
     """Yield the changes that record each answer in the folder of its patch."""
     ids_by_folder = defaultdict(list)
     for patch in setup.registry.patches.values():
-        ids_by_folder[_folder_of(patch, setup, own_folder)].append(patch.id)
+        folder = folder_for_answers(patch, setup.registry.folders, own_folder)
+        ids_by_folder[folder].append(patch.id)
     for folder, ids in ids_by_folder.items():
         here = [answer for answer in answers if answer.patch in ids]
         own_ids = [name for name in ids if not setup.registry.patches[name].built_in]
         for path, old, new in texts_with_answers(folder, here, own_ids):
             yield text_change(path, old, new)
-
-
-def _folder_of(patch: Patch, setup: Setup, own_folder: Path) -> Path:
-    """Return the innermost folder of patches that holds a patch, or else the user's own."""
-    holders = [folder for folder in setup.registry.folders if patch.path.is_relative_to(folder)]
-    if patch.built_in or not holders:
-        return own_folder.resolve()
-    return max(holders, key=lambda folder: len(folder.parts))

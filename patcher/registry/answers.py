@@ -180,3 +180,11 @@ def _refuse_if_misread(text: str, path: Path, answers: Sequence[Answer]) -> None
             f"{path} is laid out so that no answer can be added. Write each of its values on a "
             "line of its own, as `answer.KEY.NAME = …`."
         )
+
+
+def folder_for_answers(patch: Patch, folders: Iterable[Path], own_patches: Path) -> Path:
+    """Return the innermost folder of patches that holds a patch, or else the user's own."""
+    holders = [folder for folder in folders if patch.path.is_relative_to(folder)]
+    if patch.built_in or not holders:
+        return own_patches.resolve()
+    return max(holders, key=lambda folder: len(folder.parts))
