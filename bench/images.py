@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import statistics
@@ -93,7 +94,10 @@ def add_layer(layout: Path, texts: Mapping[str, bytes], library: str, megabytes:
 
 
 def build(layout: Path, version: str) -> int:
-    """Write the tags `base`, `next` and `whole`, and return the size of the first."""
+    """Write the tags `base`, `next` and `whole`, and return the size of the first.
+
+    The digests of their layers go into a file beside the layout.
+    """
     (layout / "blobs/sha256").mkdir(parents=True)
     release = fetch_release(f"vllm=={version}").contents.held
     vllm = {f"{SITE}/{path}": data for path, data in release.items() if "/RECORD" not in path}
@@ -120,6 +124,8 @@ def build(layout: Path, version: str) -> int:
         add_layer(layout, sources(f"{SITE}/extra", 1), f"{SITE}/extra0/lib", 80),
     ]
     other_top = add_layer(layout, sources(f"{SITE}/other", 1), f"{SITE}/other0/lib", 80)
+    digests = [str(layer.descriptor["digest"]) for layer in (*layers, other_top)]
+    (layout.parent / "layers").write_text("\n".join(digests))
     tags = {
         "base": (layers, [PATH]),
         "next": ([*layers[:-1], other_top], [PATH]),
@@ -175,8 +181,9 @@ def measure(folder: Path, command: str) -> Run:
     if result.returncode:
         sys.exit(f"{command} failed:\n{result.stdout}{result.stderr}")
     seconds, user, system, peak, blocks = map(float, (folder / "figures").read_text().split())
-    blobs = log.read_text().count('"GET /v2/vllm/blobs/')
-    return Run(seconds, user + system, peak * 1024 / 1e6, blocks * 512 / 1e6, blobs - 1)
+    asked = re.findall(r'"GET /v2/vllm/blobs/sha256:(\w+)', log.read_text())
+    layers = [digest for digest in asked if digest in (folder / "layers").read_text()]
+    return Run(seconds, user + system, peak * 1024 / 1e6, blocks * 512 / 1e6, len(layers))
 
 
 def one_round(folder: Path, name: str) -> Iterator[tuple[str, Run]]:

@@ -2,6 +2,7 @@
 
 import difflib
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -202,3 +203,10 @@ def test_a_deletion_is_the_same_whichever_equal_lines_the_diff_takes(signs):
     gone = f"def run(size):\n{first}{third}"
     assert state(gone, made) == "upstream"
     assert state(f"{gone}\n\ndef later(size):\n{second}", made) == "unsure"
+
+
+def test_an_assert_that_the_patch_itself_turns_into_a_raise_is_no_doubt():
+    raises = '    if size % 128 != 0:\n        raise ValueError("bad")\n'
+    assert state(module(raises), diff_of(module(CHECK), module(raises))) == "upstream"
+    edit = {"scope": "start", "find": CHECK.strip(), "replace": dedent(raises)}
+    assert outcome(module(raises), edit).state == "upstream"
